@@ -1,0 +1,5 @@
+import sys
+
+from ctrflow.cli import main
+
+sys.exit(main())

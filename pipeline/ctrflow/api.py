@@ -1,0 +1,98 @@
+"""The Python interface. Importing it loads nothing heavy."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.config import Config
+from ctrflow.config.loading import Overrides, load_config, with_overrides
+from ctrflow.errors import UserError
+
+if TYPE_CHECKING:
+    from ctrflow.serving.predictor import Predictor
+    from ctrflow.transform.texts import Array
+
+__all__ = ["Model", "RunResult", "load_config", "load_model", "run"]
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    out: str
+    model: str  # the selected one
+    metrics: dict[str, dict[str, Any]]  # of that model, by split
+    mlflow_run_id: str
+    version: int | None  # in the registry; None if the model was not promoted
+
+
+class Model:
+    """An exported model. Get one from `load_model`."""
+
+    def __init__(self, predictor: "Predictor") -> None:
+        self._predictor = predictor
+
+    def predict(self, frame: Any) -> "Array":
+        """One score for each raw row of a data frame, an Arrow table or a dict of columns."""
+        return self._predictor.predict(frame)
+
+
+def run(
+    config: Config | PathLike, out: PathLike | None = None, overrides: Overrides = ()
+) -> RunResult:
+    """Run every stage that is not current. `out` defaults to `runs/NAME`."""
+    from ctrflow.stages.plan import plan
+
+    if isinstance(config, Config):
+        config = with_overrides(config, overrides)
+    else:
+        config = load_config(config, overrides)
+    planned = plan(config, run_folder(config, out))
+
+    from ctrflow.stages.pipeline import run_all
+
+    version = run_all(planned).facts["version"]
+    model = planned.selected().facts["model"]
+    metrics = planned.evaluated(model).facts["metrics"]
+    return RunResult(str(planned.folder.root), model, metrics, planned.tracked.id, version)
+
+
+def load_model(model: PathLike) -> Model:
+    """Load a run folder, an exported model repository, or `models:/NAME@champion`."""
+    return Model(open_predictor(model))
+
+
+def run_folder(config: Config, out: PathLike | None) -> UPath:
+    return storage.locate(out or f"runs/{config.name}")
+
+
+def open_predictor(model: PathLike) -> "Predictor":
+    from ctrflow.serving.predictor import Predictor
+
+    if os.fspath(model).startswith("models:"):
+        from ctrflow.tracking.registry import download
+
+        return Predictor(*download(os.fspath(model)))
+    folder = storage.locate(model)
+    if not folder.is_dir():
+        raise UserError(
+            f"{model} is not a folder. Give a run folder, a model repository, or "
+            "models:/NAME@champion."
+        )
+    if (folder / "export").is_dir():
+        folder /= "export"
+    if storage.is_local(folder):
+        return Predictor(Path(folder.path))
+    scratch = tempfile.TemporaryDirectory(prefix="ctrflow-")
+    storage.copy_tree(folder, UPath(scratch.name))
+    return Predictor(Path(scratch.name), scratch)
+
+
+def _load_pyfunc(data_path: str) -> Model:
+    """MLflow calls this. Registered models name it, so it stays in this module."""
+    return load_model(data_path)

@@ -1,0 +1,37 @@
+"""The `ctrflow` command. A user's mistake exits 2, and any other failure 1."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from ctrflow.cli.arguments import build_parser
+from ctrflow.errors import StageError, UserError
+from ctrflow.progress import say
+
+
+class _Terminated(BaseException):
+    """SIGTERM, as an exception, so that locks are released and MLflow hears of it."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    earlier_handler = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        arguments.handle(arguments)
+        sys.stdout.flush()
+    except UserError as error:
+        say(f"error: {error}")
+        return 2
+    except (StageError, OSError) as error:
+        say(f"error: {error}")
+        return 1
+    except (KeyboardInterrupt, _Terminated) as stop:
+        say("Stopped. Finished stages are kept, and the same command goes on from there.")
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
+    return 0
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated

@@ -1,0 +1,68 @@
+"""The command line's grammar."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+
+import ctrflow
+from ctrflow.cli import commands
+
+_STAGES = {
+    "plan": "check the config against its files, and pin both",
+    "etl": "fit the transform and encode the rows",
+    "train": "train the models",
+    "evaluate": "score the held-out rows",
+    "select": "pick the best model",
+    "export": "write and check the Triton ensemble",
+    "promote": "register the export in MLflow",
+}
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="ctrflow", description=ctrflow.__doc__, epilog="Try: ctrflow run demo"
+    )
+    parser.add_argument("--version", action="version", version=f"ctrflow {ctrflow.__version__}")
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str, handle: Callable[[Namespace], None]) -> ArgumentParser:
+        added = choices.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        added.set_defaults(handle=handle)
+        return added
+
+    for name, purpose in {"run": "run every stage that is not current", **_STAGES}.items():
+        stage = command(name, purpose, commands.stage)
+        stage.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
+        stage.add_argument("--out", metavar="DIR", help="the run folder (default: runs/NAME)")
+        _add_set(stage, "override a key, such as etl.min_count=5")
+        if name in ("train", "evaluate"):
+            stage.add_argument("--model", action="append", metavar="NAME", help="only this model")
+
+    predict = command("predict", "score raw rows", commands.predict)
+    predict.add_argument(
+        "model", metavar="MODEL", help="a run folder, a model repository or models:/NAME@champion"
+    )
+    predict.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
+    predict.add_argument("-o", "--output", metavar="FILE", required=True, help=".csv or .parquet")
+    _add_set(predict, "say how to read DATA, such as data.decimal=,")
+
+    recipes = command("recipes", "list the recipes, or print one", commands.recipes)
+    recipes.add_argument("name", metavar="NAME", nargs="?")
+
+    synth = command("synth", "write Criteo-shaped logs with a planted signal", commands.synth)
+    synth.add_argument("-o", "--output", metavar="FILE", default="synthetic.tsv", help="or .gz")
+    synth.add_argument("--rows", type=_at_least(1), default=1_000_000, help="default: 1000000")
+    synth.add_argument("--seed", type=_at_least(0), default=0, help="draws other rows")
+    return parser
+
+
+def _add_set(parser: ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=purpose)
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.replace("_", "").isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"{text} is not a whole number of {least} or more")
+        return int(text)
+
+    return whole_number

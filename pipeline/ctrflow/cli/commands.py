@@ -1,0 +1,85 @@
+"""What each command does."""
+
+import shlex
+import sys
+from argparse import Namespace
+
+from ctrflow import api, storage
+from ctrflow.config import load_config
+from ctrflow.config import recipes as shipped
+from ctrflow.config.files import FileOptions
+from ctrflow.config.loading import apply_overrides, validate
+from ctrflow.errors import UserError, listed, nearest
+
+
+def stage(arguments: Namespace) -> None:
+    config = load_config(arguments.config, arguments.set)
+    command, out = arguments.command, api.run_folder(config, arguments.out)
+    models = getattr(arguments, "model", None) or list(config.models)
+    for name in models:
+        if name not in config.models:
+            raise UserError(f"--model {name}: the config's models are {listed(config.models)}.")
+
+    from ctrflow.runs.plan import FROZEN_CONFIG
+    from ctrflow.stages.plan import plan, reopen
+
+    is_frozen = storage.locate(arguments.config) == out / FROZEN_CONFIG and not arguments.set
+    run = (reopen if is_frozen and command not in ("run", "plan") else plan)(config, out)
+
+    from ctrflow.cli import summary
+    from ctrflow.stages import pipeline
+
+    if command in ("run", "promote"):
+        promotion = pipeline.run_all(run) if command == "run" else pipeline.ONCE[command](run)
+        print(summary.closing(run, promotion, show_reuse=command == "run"))
+        return
+    if command in pipeline.ONCE:
+        pipeline.ONCE[command](run)
+    for name in models if command in pipeline.FOR_EACH_MODEL else ():
+        pipeline.FOR_EACH_MODEL[command](run, name)
+    if sys.stdout.isatty():  # under a scheduler, nobody types the next command
+        print(summary.next_stage(run, command))
+
+
+def predict(arguments: Namespace) -> None:
+    from ctrflow.serving.file_scoring import score_files
+
+    predictor = api.open_predictor(arguments.model)
+    settings = {"data": predictor.info.file_options.model_dump()}
+    apply_overrides(settings, arguments.set)
+    if len(settings) > 1:
+        keys = listed(f"data.{key}" for key in FileOptions.model_fields)
+        raise UserError(f"--set for predict takes only {keys}.")
+    options = validate(FileOptions, settings["data"], "--set data")
+    rows = score_files(predictor, arguments.data, storage.locate(arguments.output), options)
+    print(f"Wrote {rows:,} scores to {arguments.output}")
+
+
+def recipes(arguments: Namespace) -> None:
+    files = shipped.recipes()
+    if arguments.name is None:
+        for name, path in files.items():
+            print(f"{name:{max(map(len, files))}}  {shipped.describe(path)[0]}")
+        print("\nRun one:   ctrflow run demo\nCopy one:  ctrflow recipes demo > mine.yaml")
+    elif arguments.name in files:
+        print(files[arguments.name].read_text(encoding="utf-8"), end="")
+    else:
+        hint = nearest(arguments.name, files) or f" The recipes are {listed(files)}."
+        raise UserError(f"There is no recipe {arguments.name}.{hint}")
+
+
+def synth(arguments: Namespace) -> None:
+    import pyarrow as pa
+
+    from ctrflow.stages import synthesize
+
+    output = storage.locate(arguments.output)
+    if output.suffix.lower() in (".parquet", ".csv", ".jsonl", ".zip", ".zst"):
+        raise UserError(f"-o {output}: synth writes tab-separated text. End it in .tsv or .tsv.gz.")
+    with storage.replacing(output) as file:
+        codec = "gzip" if output.suffix == ".gz" else None
+        with pa.output_stream(file, compression=codec) as stream:
+            best = synthesize.write(stream, arguments.rows, arguments.seed)
+    print(f"Wrote {arguments.rows:,} rows to {arguments.output}")
+    print(f"Best reachable AUC: {'undefined (one class)' if best is None else f'{best:.4f}'}")
+    print(f"Next: ctrflow run criteo-kaggle --set {shlex.quote(f'data.train={arguments.output}')}")

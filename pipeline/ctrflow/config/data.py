@@ -1,0 +1,205 @@
+"""The `data` section: where the logs are, and what their columns mean."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+
+from ctrflow.config.base import Column, Columns, Count, Section, Text, Texts, Urls, repeated
+from ctrflow.config.files import FileOptions
+from ctrflow.errors import nearest
+
+Task = Literal["binary", "regression"]
+SPLITS = ("train", "valid", "test")
+
+
+class Synthetic(Section):
+    synthetic: Count = Field(description="Rows of Criteo-shaped logs to generate.")
+
+
+Input = Annotated[
+    Annotated[Urls, Tag("<paths>")] | Annotated[Synthetic, Tag("<synthetic>")],
+    Discriminator(lambda raw: "<synthetic>" if isinstance(raw, dict | Synthetic) else "<paths>"),
+]
+
+
+class Label(Section):
+    column: Column
+    above: float | None = Field(None, description="A number above this is a click.")
+    positive: Texts = Field([], description="The values that are clicks.")
+    negative: Texts = Field([], description="The other values, if there is more than one.")
+    task: Task = Field("binary", description="`regression` predicts the number itself.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.above is not None) + bool(self.positive) + (self.task == "regression") > 1:
+            raise ValueError("give only one of above, positive and task: regression.")
+        if self.negative and not self.positive:
+            raise ValueError("negative needs positive too.")
+        if value := repeated(self.positive + self.negative):
+            raise ValueError(f"{value} is listed twice.")
+        return self
+
+    @property
+    def is_number(self) -> bool:
+        return self.above is not None or self.task == "regression"
+
+
+class Time(Section):
+    column: Column
+    format: str = Field(
+        "iso", description="`iso`, `unix` (seconds), `unix_ms`, or a pattern such as `%y%m%d%H`."
+    )
+    features: list[Literal["hour", "weekday"]] = Field(
+        ["hour", "weekday"], description="Each becomes the categorical column `COLUMN_FEATURE`."
+    )
+
+    @field_validator("format")
+    @classmethod
+    def _know_format(cls, pattern: str) -> str:
+        if pattern not in ("iso", "unix", "unix_ms") and "%" not in pattern:
+            raise ValueError("use iso, unix, unix_ms or a strptime pattern such as %y%m%d%H.")
+        return pattern
+
+    @property
+    def derived(self) -> dict[str, str]:
+        return {f"{self.column}_{feature}": feature for feature in self.features}
+
+
+class Join(FileOptions):
+    path: Urls = Field(description="The side table's files.")
+    key: Column = Field(description="The column that the logs and the side table share.")
+    take: Columns = Field(min_length=1, description="The side table's columns to add.")
+
+
+class Split(Section):
+    by: Literal["random", "time"] = Field("random", description="`time` holds out the newest rows.")
+    valid: float = Field(0.1, gt=0, lt=1, description="The share held out without `data.valid`.")
+    test: float = Field(0.0, ge=0, lt=1, description="The share held out without `data.test`.")
+
+
+class Downsample(Section):
+    keep_negatives: float = Field(gt=0, le=1, description="The share of non-clicks that is kept.")
+    already_done: list[Literal["train", "valid", "test"]] = Field(
+        [], description="The inputs that were sampled upstream. ctrflow then drops no rows."
+    )
+
+
+class DataConfig(FileOptions):
+    train: Input = Field(description="A path, folder, glob, URL or list; or `{synthetic: ROWS}`.")
+    valid: Input | None = Field(None, description="Without it, a part of `train` is held out.")
+    test: Input | None = Field(None, description="Reported, and never used to choose.")
+    label: Label = Field(description="A column's name, or a mapping.")
+    weight: Column | None = Field(None, description="A column of row weights.")
+    dense: Columns = Field([], description="Columns of numbers.")
+    categorical: Columns = Field([], description="Columns whose text is a category.")
+    multi_valued: dict[Column, Annotated[Text, Field(min_length=1)]] = Field(
+        {}, description="Columns of several categories, each with the separator between them."
+    )
+    integer: Columns = Field([], description="Categorical columns in which `260.0` means 260.")
+    time: Time | None = Field(None, description="A column of times.")
+    crosses: dict[Column, Annotated[Columns, Field(min_length=2)]] = Field(
+        {}, description="New categorical columns, each from the columns that it combines."
+    )
+    joins: list[Join] = Field([], description="Side tables, left-joined to the logs.")
+    split: Split = Field(Split(), description="How rows are held out of `train`.")
+    downsample: Downsample | None = Field(None, description="Train on a share of the non-clicks.")
+    bad_rows: Literal["stop", "skip"] = Field("stop", description="`skip` sets them aside.")
+    max_bad_share: float = Field(0.01, ge=0, le=1, description="The most that `skip` may drop.")
+
+    @field_validator("label", "time", mode="before")
+    @classmethod
+    def _name_alone(cls, raw: Any) -> Any:
+        return {"column": raw} if isinstance(raw, str | int) else raw
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        features = [*self.dense, *self.single_valued, *self.multi_valued]
+        if not features:
+            raise ValueError("name at least one feature, under dense, categorical or multi_valued.")
+        if name := repeated([self.label.column, *filter(None, [self.weight]), *features]):
+            raise ValueError(f"column {name} has two roles, or is listed twice. Keep one.")
+        for name in self.text_columns:
+            if name in (self.label.column, self.weight, *self.dense, *self.derived):
+                raise ValueError(
+                    f"column {name} is read as text, for a cross, a join or the time, so it "
+                    "cannot also be the label, the weight, dense or derived."
+                )
+        for name in self.integer:
+            if name not in self.text_columns or name in self.multi_valued:
+                raise ValueError(
+                    f"integer names {name}, which is not a categorical column or a join's key."
+                    f"{nearest(name, self.text_columns)}"
+                )
+        for name, parts in self.crosses.items():
+            if several := set(parts) & set(self.multi_valued):
+                raise ValueError(f"cross {name} cannot use the multi-valued {several.pop()}.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_joins(self) -> Self:
+        if name := repeated(self.joined):
+            raise ValueError(f"joins take {name} twice. Take it from one side table.")
+        available = set(self.inputs)
+        for join in self.joins:
+            if join.key not in available:
+                raise ValueError(f"the join key {join.key} must be in the logs or an earlier join.")
+            available.update(join.take)
+        for name in self.joined:
+            if name not in (*self.dense, *self.text_columns):
+                raise ValueError(
+                    f"joins take {name}, which nothing uses. List it under dense, categorical or "
+                    "multi_valued."
+                )
+        if self.time and self.time.column in self.joined:
+            raise ValueError("time.column must be in the logs, not in a side table.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        for name in ("valid", "test"):
+            if getattr(self, name) and getattr(self.split, name) != getattr(Split(), name):
+                raise ValueError(f"split.{name} has no effect beside data.{name}. Remove one.")
+        if sum(self.held_out_shares.values()) >= 1:
+            raise ValueError("split.valid and split.test leave no rows to train on.")
+        if self.split.by == "time" and not self.time:
+            raise ValueError("split.by: time needs data.time.")
+        if self.split.by == "time" and not self.held_out_shares:
+            raise ValueError("split.by has no effect beside data.valid. Remove one.")
+        if self.downsample and self.label.task != "binary":
+            raise ValueError("downsample needs a binary label.")
+        done = self.downsample.already_done if self.downsample else []
+        if done and ("train" not in done or not all(getattr(self, split) for split in done)):
+            raise ValueError("downsample.already_done lists train, and only inputs that exist.")
+        return self
+
+    @property
+    def held_out_shares(self) -> dict[str, float]:
+        """The splits that are cut from the training files."""
+        shares = {"valid": self.split.valid, "test": self.split.test}
+        return {name: share for name, share in shares.items() if share and not getattr(self, name)}
+
+    @property
+    def derived(self) -> list[str]:
+        return [*(self.time.derived if self.time else []), *self.crosses]
+
+    @property
+    def single_valued(self) -> list[str]:
+        return [*self.categorical, *self.derived]
+
+    @property
+    def joined(self) -> list[str]:
+        return [name for join in self.joins for name in join.take]
+
+    @property
+    def text_columns(self) -> list[str]:
+        """All columns that are read as text, from the logs or from side tables."""
+        from_time = self.time.derived if self.time else {}
+        parts = [part for parts in self.crosses.values() for part in parts if part not in from_time]
+        keys = [join.key for join in self.joins]
+        times = [self.time.column] if self.time else []
+        return list(dict.fromkeys([*self.categorical, *self.multi_valued, *parts, *keys, *times]))
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a request brings."""
+        return [name for name in (*self.dense, *self.text_columns) if name not in self.joined]

@@ -1,0 +1,53 @@
+"""How files are read. Each setting that is left out is detected, file by file."""
+
+import codecs
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from ctrflow.config.base import Section, Texts, repeated
+from ctrflow.errors import quoted
+
+
+class FileOptions(Section):
+    columns: Texts | None = Field(None, description="All columns, for files without a header.")
+    separator: str | None = Field(None, min_length=1, description="Between cells, such as `::`.")
+    encoding: str | None = Field(None, description="A Python codec name, such as `shift_jis`.")
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark. Once set, the other mark may group thousands."
+    )
+    quoting: bool | None = Field(None, description="Whether a double quote encloses a cell.")
+    skip_lines: Annotated[int, Field(ge=0)] | None = Field(
+        None, description="Lines above the header, or above the first row if there is no header."
+    )
+    missing: Texts = Field([], description="Markers that mean missing, besides an empty cell.")
+
+    @field_validator("separator", mode="before")
+    @classmethod
+    def _spell_tab(cls, separator: Any) -> Any:
+        if isinstance(separator, str) and set(separator) & set('\r\n"'):
+            raise ValueError("a separator cannot hold a quote or a line break.")
+        return "\t" if separator in ("tab", "\\t") else separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _know_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            if encoding is not None:
+                "".encode(encoding)
+        except LookupError:
+            raise ValueError(
+                f"{quoted(encoding)} is not an encoding. Try utf-8, utf-16 or cp1252."
+            ) from None
+        return encoding and codecs.lookup(encoding).name
+
+    @field_validator("columns")
+    @classmethod
+    def _distinct_columns(cls, columns: list[str] | None) -> list[str] | None:
+        if name := repeated(columns or []):
+            raise ValueError(f"{name} is listed twice. Give each column its own name.")
+        return columns
+
+    def file_options(self) -> "FileOptions":
+        """These settings alone, without those of the section that extends them."""
+        return FileOptions(**{key: getattr(self, key) for key in FileOptions.model_fields})

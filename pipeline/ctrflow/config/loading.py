@@ -1,0 +1,149 @@
+"""From a YAML file and overrides to a checked `Config`, and back."""
+
+import copy
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from ctrflow import storage
+from ctrflow.config.base import as_list
+from ctrflow.config.data import SPLITS
+from ctrflow.config.pipeline import Config
+from ctrflow.config.recipes import recipes
+from ctrflow.config.yaml_text import format_yaml, parse_yaml
+from ctrflow.errors import UserError, listed, nearest, quoted
+
+Overrides = Mapping[str, Any] | Iterable[str]
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def load_config(source: str | os.PathLike[str], overrides: Overrides = ()) -> Config:
+    """Load a YAML file or a recipe, with overrides as `KEY=VALUE` strings or a mapping.
+
+    Paths in a file are relative to it. Paths in a recipe or an override are relative to the
+    working folder.
+    """
+    name, path = os.fspath(source), storage.locate(source)
+    if path.is_file():
+        text, base = path.read_bytes(), Path(path.path).parent if storage.is_local(path) else None
+    elif name in recipes():
+        text, base = recipes()[name].read_bytes(), None
+    else:
+        hint = nearest(name, recipes()) or f" The recipes are {listed(recipes())}."
+        raise UserError(f"{name} is neither a config file nor a recipe.{hint}")
+    raw = _parse(text, name)
+    if not isinstance(raw, dict):
+        raise UserError(f"{name} must hold keys such as name: and data:. See: ctrflow recipes demo")
+    return _finish(_anchored(raw, base), overrides, name)
+
+
+def with_overrides(config: Config, overrides: Overrides) -> Config:
+    return _finish(config.model_dump(exclude_unset=True), overrides, config.name)
+
+
+def frozen_text(config: Config) -> str:
+    """The config as a run keeps it: loadable, with absolute paths."""
+    return format_yaml(config.model_dump(exclude_unset=True))
+
+
+def apply_overrides(raw: dict[str, Any], overrides: Overrides) -> None:
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split, overrides)
+    for key, value in pairs:
+        *parents, last = key.split(".")
+        section: Any = raw
+        for depth, part in enumerate(parents):
+            if isinstance(section, list) and part.isdigit() and int(part) < len(section):
+                section = section[int(part)]
+                continue
+            if isinstance(section, dict):
+                child = section.get(part)
+                if part in ("label", "time") and isinstance(child, str):
+                    child = {"column": child}
+                # A copy, since YAML anchors let two keys share one mapping.
+                section[part] = section = {} if child is None else copy.copy(child)
+            if not isinstance(section, dict | list):
+                raise UserError(f"--set {key}: {'.'.join(parents[: depth + 1])} has no keys.")
+        if not isinstance(section, dict):
+            raise UserError(f"--set {key}: {'.'.join(parents)} is a list. Set it as a whole.")
+        section[last] = _plain(value)
+
+
+def validate(model: type[_Model], raw: object, origin: str) -> _Model:
+    try:
+        return model.model_validate(raw)
+    except ValidationError as error:
+        problems = [_explain(problem) for problem in error.errors()[:8]]
+        raise UserError("\n".join(f"{origin}: {problem}" for problem in problems)) from None
+
+
+def _finish(raw: dict[str, Any], overrides: Overrides, origin: str) -> Config:
+    apply_overrides(raw, overrides)
+    return validate(Config, _anchored(raw, None), origin)
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return parse_yaml(text)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(
+            f"{origin}{line}: {error.problem}. Fix the YAML: indent with spaces, and put text "
+            "with special characters in quotes."
+        ) from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not YAML text. Save it as UTF-8. ({error})") from None
+
+
+def _split(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not key or not equals:
+        raise UserError(f"--set {override}: write KEY=VALUE, such as etl.min_count=5.")
+    if re.fullmatch(r"[\t ,;|:?#-]+|\*.*", text):  # separators and globs, which YAML would mangle
+        return key, text
+    return key, _parse(text, f"--set {key}")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _anchored(raw: dict[str, Any], base: Path | None) -> dict[str, Any]:
+    """Make each path absolute. What is malformed is left for the validation to name."""
+
+    def anchor(section: Any, key: str) -> None:
+        if isinstance(section, dict) and isinstance(section.get(key), str | list):
+            section[key] = [
+                storage.absolute(path, base) if path and isinstance(path, str) else path
+                for path in as_list(section[key])
+            ]
+
+    data, tracking = raw.get("data"), raw.get("tracking")
+    for split in SPLITS:
+        anchor(data, split)
+    for join in as_list(data.get("joins")) if isinstance(data, dict) else ():
+        anchor(join, "path")
+    if isinstance(tracking, dict) and str(tracking.get("uri")).startswith("sqlite:///"):
+        database = tracking["uri"].removeprefix("sqlite:///")
+        tracking["uri"] = "sqlite:///" + storage.absolute(database, base)
+    return raw
+
+
+def _explain(problem: ErrorDetails) -> str:
+    path = ".".join(str(part) for part in problem["loc"] if not str(part).startswith(("<", "[")))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        return f"{path} is required."
+    if message.startswith("unknown key ") and path:
+        return message.replace("unknown key ", f"unknown key {path}.", 1)
+    if problem["type"] == "value_error":
+        return f"{path}: {message}" if path else message
+    wanted = re.sub(r"dictionary( or instance of \w+)?", "mapping of keys", message)
+    return f"{path} is {quoted(problem['input'])}. {wanted.replace('Input', 'It')}."

@@ -1,0 +1,144 @@
+"""The whole config, and the checks that span its sections."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from ctrflow.config.base import Count, Name, Section, Url, repeated
+from ctrflow.config.data import DataConfig
+from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions, DenseOptions, EtlConfig
+from ctrflow.config.model import ModelConfig
+from ctrflow.errors import nearest
+
+
+class ExportConfig(Section):
+    backend: Literal["onnxruntime", "python"] = Field(
+        "onnxruntime", description="The Triton backend that runs the ONNX file."
+    )
+    max_batch_size: Count = Field(4096, description="The most rows in one request.")
+
+
+class TrackingConfig(Section):
+    uri: Url | None = Field(
+        None, description="Else `MLFLOW_TRACKING_URI`, else a SQLite store under `CTRFLOW_HOME`."
+    )
+    experiment: str | None = Field(None, min_length=1, description="By default, `name`.")
+
+
+class Config(Section):
+    name: Name = Field(description="Names the DAG, the experiment, the model and the ensemble.")
+    seed: int = Field(0, ge=0, lt=1 << 63, description="For splits, shuffles and initial weights.")
+    data: DataConfig
+    etl: EtlConfig = EtlConfig()
+    models: dict[Name, ModelConfig] = Field(
+        {"default": ModelConfig()}, min_length=1, description="Candidates; the best is exported."
+    )
+    export: ExportConfig = ExportConfig()
+    tracking: TrackingConfig = TrackingConfig()
+
+    @property
+    def binned(self) -> dict[str, str]:
+        """The dense column behind each column of quantile bins."""
+        return {
+            f"{name}_bin": name for name in self.data.dense if self.etl.dense_options(name).bins
+        }
+
+    @property
+    def vocabulary_tables(self) -> list[str]:
+        columns = [*self.data.single_valued, *self.data.multi_valued]
+        return list(dict.fromkeys(self.etl.table_of(column) for column in columns))
+
+    @model_validator(mode="after")
+    def _check_tables(self) -> Self:
+        columns = [*self.data.single_valued, *self.data.multi_valued]
+        members = [member for members in self.etl.shared.values() for member in members]
+        if name := repeated(members):
+            raise ValueError(f"etl.shared lists {name} twice. A column has one table.")
+        for name in members:
+            if name not in columns:
+                raise ValueError(
+                    f"etl.shared lists {name}, which is not categorical.{nearest(name, columns)}"
+                )
+        for name, own in self.etl.shared.items():
+            if name in (*columns, *self.data.dense) and name not in own:
+                raise ValueError(f"etl.shared.{name} has another column's name. Rename it.")
+        known = [*self.vocabulary_tables, *self.data.dense]
+        for name, options in self.etl.columns.items():
+            if name not in known:
+                hint = f" Use etl.columns.{self.etl.table_of(name)}." if name in members else ""
+                raise ValueError(
+                    f"etl.columns.{name} is not a dense column or a table."
+                    f"{hint or nearest(name, known)}"
+                )
+            kind = DenseOptions if name in self.data.dense else CategoricalOptions
+            if foreign := options.model_fields_set - set(kind.model_fields):
+                raise ValueError(
+                    f"etl.columns.{name}.{min(foreign)} is for another kind of column."
+                )
+        taken = {*known, *columns, *self.data.inputs, self.data.label.column}
+        if clash := set(self.binned) & taken:
+            raise ValueError(f"bins would add the column {min(clash)}, which exists. Rename it.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        for table in self.vocabulary_tables:
+            options = self.etl.categorical_options(table)
+            reserved = PADDING_AND_MISSING_IDS + options.buckets
+            if options.max_size and options.max_size < reserved + (not options.hash_only):
+                raise ValueError(
+                    f"etl.max_size {options.max_size} leaves {table} no room for a value: padding, "
+                    f"missing and etl.buckets take {reserved} ids. Raise it."
+                )
+            if options.hash_only and options.buckets == 1:
+                raise ValueError(f"etl.hash_only gives {table} a single id. Set etl.buckets too.")
+        for column in self.data.dense:
+            dense = self.etl.dense_options(column)
+            if dense.min is not None and dense.max is not None and dense.min >= dense.max:
+                raise ValueError(f"etl.dense.min must be below etl.dense.max, for {column}.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_models(self) -> Self:
+        has_dense, tables = bool(self.data.dense), self._sparse_count()
+        for name, model in self.models.items():
+            if model.interaction_for(has_dense=has_dense, has_tables=tables > 0) != "dot":
+                continue
+            if tables + has_dense < 2:
+                raise ValueError(
+                    f"models.{name}.interaction: dot needs two vectors to multiply. Use concat."
+                )
+            widths = model.bottom_mlp
+            if (
+                widths is not None
+                and widths[-1:] != [model.embedding_dim]
+                and (widths or has_dense)
+            ):
+                raise ValueError(
+                    f"models.{name}.bottom_mlp is {widths}, but the dot interaction needs it to "
+                    f"end at models.{name}.embedding_dim, {model.embedding_dim}. Change one of them, "
+                    "or set interaction: concat."
+                )
+        return self
+
+    def warnings(self) -> list[str]:
+        """Settings that are valid but cannot take effect."""
+        found = []
+        for name, model in self.models.items():
+            if model.bottom_mlp and not self.data.dense:
+                found.append(f"models.{name}.bottom_mlp has no effect: there is no dense column.")
+            if model.checkpoint_every_steps:
+                found.append(
+                    f"models.{name}.checkpoint_every_steps has no effect: this version writes no "
+                    "checkpoints, and interrupted training starts again."
+                )
+            if model.pool:
+                found.append(f"models.{name}.pool has no effect: tasks run in the default pool.")
+        if self.etl.dense != DenseOptions() and not self.data.dense:
+            found.append("etl.dense has no effect: there is no dense column.")
+        if "max_bad_share" in self.data.model_fields_set and self.data.bad_rows != "skip":
+            found.append("data.max_bad_share has no effect without data.bad_rows: skip.")
+        return found
+
+    def _sparse_count(self) -> int:
+        return len(self.data.single_valued) + len(self.data.multi_valued) + len(self.binned)

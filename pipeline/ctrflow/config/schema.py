@@ -1,0 +1,49 @@
+"""The feature schema: the one owner of the encoded columns' order, types and table sizes."""
+
+from itertools import accumulate
+
+from pydantic import BaseModel, ConfigDict
+
+from ctrflow.config.data import Task
+
+ROW_ID = "__row__"
+WEIGHT = "__weight__"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class SparseFeature(_Record):
+    name: str
+    table: str
+    multi_valued: bool = False
+
+
+class Schema(_Record):
+    label: str
+    task: Task
+    dense: list[str]
+    sparse: list[SparseFeature]  # the single-valued ones come first
+    tables: dict[str, int]  # the rows of each table
+    transform: str  # the fingerprint of the transform that gives the ids their meaning
+
+    @property
+    def single_valued(self) -> list[str]:
+        return [feature.name for feature in self.sparse if not feature.multi_valued]
+
+    @property
+    def multi_valued(self) -> list[str]:
+        return [feature.name for feature in self.sparse if feature.multi_valued]
+
+    def model_size(self) -> dict[str, int]:
+        """Each column's largest id."""
+        return {feature.name: self.tables[feature.table] - 1 for feature in self.sparse}
+
+    def table_offsets(self) -> dict[str, int]:
+        """Where each table starts if all are laid end to end."""
+        return dict(zip(self.tables, accumulate(self.tables.values(), initial=0), strict=False))
+
+    def feature_offsets(self) -> list[int]:
+        offsets = self.table_offsets()
+        return [offsets[feature.table] for feature in self.sparse]

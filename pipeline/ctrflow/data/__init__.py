@@ -1,0 +1,1 @@
+"""Files in and out: raw logs, encoded data and synthetic logs."""

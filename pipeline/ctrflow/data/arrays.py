@@ -1,0 +1,67 @@
+"""Between Arrow's arrays and NumPy's.
+
+A text column is held as a dictionary array without nulls, in which "" means missing. Work on it
+touches the distinct values alone. Its dictionary may hold a value twice.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrflow.transform.texts import WORD, Array, Texts
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> Array:
+    values: Array = whole(column).to_numpy(zero_copy_only=False)
+    return values
+
+
+def with_dictionary(column: pa.DictionaryArray, dictionary: pa.Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(column.indices, dictionary, safe=False)
+
+
+def spread(per_value: Array, column: pa.DictionaryArray) -> Array:
+    """From a result for each dictionary value to one for each row."""
+    return np.take(per_value, to_numpy(column.indices))
+
+
+def map_in_python(
+    values: pa.Array, function: Callable[[Any], object], kind: pa.DataType
+) -> pa.Array:
+    return pa.array([function(value) for value in values.to_pylist()], kind)
+
+
+def plain_text(column: pa.DictionaryArray) -> pa.Array:
+    """One string a row, and null where it is missing."""
+    values = column.dictionary
+    return pc.if_else(pc.equal(values, ""), None, values).take(column.indices)
+
+
+def to_texts(strings: pa.Array) -> Texts:
+    width = np.int64 if pa.types.is_large_string(strings.type) else np.int32
+    _, offset_buffer, data_buffer = strings.buffers()
+    if not len(strings) or data_buffer is None:
+        return Texts.of([b""] * len(strings))
+    offsets = np.frombuffer(offset_buffer, width)[strings.offset :][: len(strings) + 1]
+    data = np.zeros(offsets[-1] - offsets[0] + WORD, np.uint8)
+    data[:-WORD] = np.frombuffer(data_buffer, np.uint8)[offsets[0] : offsets[-1]]
+    return Texts(np.subtract(offsets, offsets[0], dtype=np.int64), data)
+
+
+def from_texts(texts: Texts) -> pa.Array:
+    buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(texts.data)]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def ragged_positions(starts: Array, lengths: Array) -> tuple[Array, Array]:
+    """The positions of several ranges, one after another, and the offsets between them."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]), offsets

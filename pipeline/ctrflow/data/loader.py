@@ -1,0 +1,68 @@
+"""Streaming batches from encoded data, read ahead on a thread."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from ctrflow.data import keyed
+from ctrflow.data.batch import Batch
+from ctrflow.data.encoded import CHUNK_ROWS, Split
+
+_CHUNKS_PER_WINDOW = 2
+_Item = TypeVar("_Item")
+
+
+def in_order(split: Split, batch_size: int) -> Iterator[Batch]:
+    chunks = (_chunk(split, index) for index in range(_chunk_count(split)))
+    return _cut(_read_ahead(chunks), batch_size)
+
+
+def shuffled(split: Split, batch_size: int, seed: int, epoch: int) -> Iterator[Batch]:
+    """Every row once. The order follows from the seed and the epoch, not from the files' sizes.
+
+    The ETL has already mixed rows over the whole split. Each epoch draws a new order of chunks,
+    and a new order of rows within each few chunks.
+    """
+    return _cut(_read_ahead(_windows(split, seed, epoch)), batch_size)
+
+
+def _windows(split: Split, seed: int, epoch: int) -> Iterator[Batch]:
+    order = keyed.generator(seed, "chunks", epoch).permutation(_chunk_count(split)).tolist()
+    for start in range(0, len(order), _CHUNKS_PER_WINDOW):
+        chunks = order[start : start + _CHUNKS_PER_WINDOW]
+        window = Batch.concatenate([_chunk(split, index) for index in chunks])
+        yield window.take(keyed.generator(seed, "rows", epoch, start).permutation(len(window)))
+
+
+def _chunk_count(split: Split) -> int:
+    return -(-split.rows // CHUNK_ROWS)
+
+
+def _chunk(split: Split, index: int) -> Batch:
+    return split.read(index * CHUNK_ROWS, min((index + 1) * CHUNK_ROWS, split.rows))
+
+
+def _cut(windows: Iterable[Batch], size: int) -> Iterator[Batch]:
+    held: list[Batch] = []
+    for window in windows:
+        start = 0
+        while start < len(window):
+            needed = size - sum(map(len, held))
+            held.append(window.take(slice(start, start + needed)))
+            start += needed
+            if len(held[-1]) == needed:
+                yield Batch.concatenate(held)
+                held = []
+    if held:
+        yield Batch.concatenate(held)
+
+
+def _read_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    def fetch() -> _Item | None:
+        return next(items, None)
+
+    with ThreadPoolExecutor(1, thread_name_prefix="ctrflow-loader") as thread:
+        upcoming = thread.submit(fetch)
+        while (item := upcoming.result()) is not None:
+            upcoming = thread.submit(fetch)
+            yield item

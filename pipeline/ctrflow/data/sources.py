@@ -1,0 +1,156 @@
+"""Finding input files, pinning their versions, and opening them whatever their compression."""
+
+import glob
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import IO, Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.errors import UserError, nearest
+
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip", b"BZh91A": "bz2"}
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "updated", "created")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    size: int
+    version: str
+    compression: str | None = None
+    member: str | None = None  # the file inside a zip archive
+
+    def __str__(self) -> str:
+        return storage.shown(self.path) + (f" ({self.member})" if self.member else "")
+
+    @property
+    def partition_values(self) -> dict[str, str]:
+        """The columns that folders such as `date=2026-01-31` stand for."""
+        pairs = [part.split("=", 1) for part in self.path.split("/")[:-1] if "=" in part]
+        return {
+            unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            for key, value in pairs
+        }
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The decompressed bytes. A damaged archive is an error when the reader gets there."""
+        try:
+            with ExitStack() as stack:
+                stream: Any = stack.enter_context(storage.locate(self.path).open("rb"))
+                if self.member:
+                    archive = stack.enter_context(zipfile.ZipFile(stream))
+                    stream = stack.enter_context(archive.open(self.member))
+                elif self.compression:
+                    stream = pa.CompressedInputStream(stream, self.compression)
+                yield stream
+        except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+            raise _unreadable(str(self), error) from error
+
+    def check_unchanged(self) -> None:
+        path = storage.locate(self.path)
+        path.fs.invalidate_cache()
+        info = path.fs.info(path.path) if path.exists() else None
+        if not info or (info["size"], _version(info)) != (self.size, self.version):
+            raise UserError(
+                f"{self} has changed since the run was planned. Wait until it is complete, "
+                "then start the run again."
+            )
+
+
+def find_sources(patterns: list[str], setting: str) -> list[Source]:
+    """The files behind paths, folders and globs, sorted and without repeats."""
+    found: dict[str, Source] = {}
+    for pattern in patterns:
+        try:
+            matches = list(_expand(pattern))
+        except OSError as error:
+            raise _unreadable(f"{setting}: {pattern}", error) from error
+        if not matches:
+            raise UserError(f"{setting}: {_why_nothing(pattern)}")
+        found |= {source.path: source for source in matches}
+    return [source for path in sorted(found) for source in _unpack(found[path])]
+
+
+def _expand(pattern: str) -> Iterator[Source]:
+    path = storage.locate(pattern)
+    files = path.fs
+    files.invalidate_cache()
+    if files.isfile(path.path):
+        yield _source(path, path.path)
+        return
+    is_glob = glob.has_magic(path.path) and not files.exists(path.path)
+    for root in _glob(path) if is_glob else [path.path.rstrip("/")]:
+        if files.isfile(root):
+            if not root.rpartition("/")[2].startswith(".") and not root.endswith("/_SUCCESS"):
+                yield _source(path, root)
+            continue
+        for name in files.find(root):
+            if not _is_hidden(name[len(root) :]) and files.isfile(name):
+                yield _source(path, name)
+
+
+def _glob(pattern: UPath) -> list[str]:
+    # The folders that exist are taken literally: a project may lie in a folder called `ads[eu]`.
+    base = next((parent for parent in pattern.parents if parent.is_dir()), pattern.parents[-1])
+    root = base.path.rstrip("/")
+    if storage.is_local(pattern):
+        return glob.glob(glob.escape(root) + pattern.path[len(root) :], recursive=True)
+    return list(pattern.fs.glob(pattern.path))
+
+
+def _source(anchor: UPath, name: str) -> Source:
+    info = anchor.fs.info(name)
+    full = name if storage.is_local(anchor) else anchor.fs.unstrip_protocol(name)
+    return Source(full, info["size"], _version(info))
+
+
+def _version(info: dict[str, Any]) -> str:
+    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+
+
+def _is_hidden(relative: str) -> bool:
+    """Markers and checksums, such as `_SUCCESS`, `.part.crc` and `__MACOSX/`."""
+    return any(part.startswith((".", "_")) for part in relative.split("/"))
+
+
+def _unpack(source: Source) -> list[Source]:
+    with source.open() as stream:
+        head = stream.read(8)
+        compression = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+        if compression != "zip":
+            return [replace(source, compression=compression)]
+        members = zipfile.ZipFile(stream).namelist()
+    if "[Content_Types].xml" in members:
+        raise UserError(f"{source} is an Excel workbook. Save the sheet as CSV.")
+    return [
+        replace(source, compression="zip", member=name)
+        for name in sorted(members)
+        if not name.endswith("/") and not _is_hidden(name)
+    ]
+
+
+def _why_nothing(pattern: str) -> str:
+    path = storage.locate(pattern)
+    if path.is_dir():
+        return f"the folder {pattern} holds no files. Put the logs there, or fix the path."
+    if glob.has_magic(pattern):
+        return f"no file matches {pattern}. Fix the pattern."
+    siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
+    return f"{pattern} does not exist.{nearest(path.name, siblings) or ' Fix the path.'}"
+
+
+def _unreadable(name: str, error: Exception) -> UserError:
+    remedy = (
+        "Check its permissions."
+        if isinstance(error, PermissionError)
+        else "If it is truncated or damaged, copy it again."
+    )
+    return UserError(f"{name} cannot be read: {error}. {remedy}")

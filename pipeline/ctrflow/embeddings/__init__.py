@@ -1,0 +1,1 @@
+"""Where the tables' rows live, and how they are updated."""

@@ -1,0 +1,1 @@
+"""Metrics over every held-out row."""

@@ -1,0 +1,1 @@
+"""Fitting the transform and applying it in bulk, on Dask and Arrow."""

@@ -1,0 +1,98 @@
+"""Pass 2: count the values and measure the numbers of each partition's training rows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrflow.config import Config
+from ctrflow.data import keyed
+from ctrflow.data.arrays import spread, to_numpy, to_texts
+from ctrflow.data.cells import TARGET
+from ctrflow.data.layout import Wanted
+from ctrflow.features import spill
+from ctrflow.features.bulk import split_bags
+from ctrflow.features.job import Job, Partition
+from ctrflow.features.numbers import Moments, unfitted_dense
+from ctrflow.features.splits import Splitter, row_ids
+from ctrflow.transform.texts import Array, mix
+
+COUNTS = pa.schema({"value": pa.large_string(), "count": pa.int64()})
+
+
+@dataclass
+class Counted:
+    digest: int
+    rows: dict[str, int]  # by split
+    missing: Counter[str] = field(default_factory=Counter)  # by table
+    present: Counter[str] = field(default_factory=Counter)
+    moments: dict[str, Moments] = field(default_factory=dict)
+    samples: dict[str, Array] = field(default_factory=dict)
+    bag_items: int = 0
+
+
+def count_partition(
+    job: Job, splitter: Splitter, shards: dict[str, int], partition: Partition
+) -> Counted:
+    """Writes one part of counts for each shard of each table, in the order of `shards`."""
+    config, rows = job.config, spill.read(partition.parsed(job))
+    masks = splitter.masks(partition, rows)
+    counted = Counted(
+        _digest(config, partition, rows), {split: int(mask.sum()) for split, mask in masks.items()}
+    )
+    if "train" not in masks:
+        return counted
+    training = np.flatnonzero(masks["train"])
+    for name in config.data.dense:
+        values = unfitted_dense(config, name).unscaled(to_numpy(rows[name])[training])
+        counted.moments[name] = Moments.of(values)
+    for name in config.binned.values():
+        counted.samples[name] = to_numpy(rows[name])[masks["train"] & splitter.sampled(partition)]
+
+    def parts() -> Iterator[pa.RecordBatch]:
+        for table, count in shards.items():
+            entries = _table_counts(config, table, rows, training, counted)
+            if count == 1:
+                yield entries
+                continue
+            hashes = to_texts(entries["value"]).hashes()
+            order, bounds = spill.grouped((hashes >> np.uint64(33)).astype(int) % count, count)
+            yield from (entries.take(order[start:stop]) for start, stop in bounds)
+
+    spill.write_parts(partition.counts(job), COUNTS, parts())
+    return counted
+
+
+def _table_counts(
+    config: Config, table: str, rows: pa.RecordBatch, training: Array, counted: Counted
+) -> pa.RecordBatch:
+    entries = []
+    for name in config.etl.shared.get(table, [table]):
+        values = rows[name].dictionary
+        counts = np.bincount(rows[name].indices.to_numpy()[training], minlength=len(values))
+        if separator := config.data.multi_valued.get(name):
+            values, lengths = split_bags(values, separator)
+            counts = np.repeat(counts, lengths)
+            counted.bag_items += int(counts.sum())
+        is_missing = to_numpy(pc.equal(values, ""))
+        counted.missing[table] += int(counts[is_missing].sum())
+        counted.present[table] += int(counts[~is_missing].sum())
+        wanted = (counts > 0) & ~is_missing & (not config.etl.categorical_options(table).hash_only)
+        entries.append(pa.record_batch([values.filter(wanted), counts[wanted]], COUNTS))
+    return pa.concat_batches(entries)
+
+
+def _digest(config: Config, partition: Partition, rows: pa.RecordBatch) -> int:
+    """A sum over rows of a hash of each one's place and content, so partitions simply add up."""
+    hashes = keyed.bits(row_ids(partition), 0, "digest")
+    for name in (TARGET, *Wanted.for_training(config.data).names[1:]):
+        column = rows[name]
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        if pa.types.is_dictionary(column.type):
+            hashes ^= spread(to_texts(column.dictionary).hashes(), column)
+        else:
+            hashes ^= to_numpy(column).view(f"u{column.type.byte_width}")
+    return int(mix(hashes).sum())

@@ -1,0 +1,109 @@
+"""Passes 4 and 5: encode each partition, and shuffle the training rows over the whole split.
+
+Each training row draws a key from the seed and its place. Ranges of keys are buckets, and a bucket
+sorted by key is a file. So the order of rows is the same for any partition or bucket size.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ctrflow import storage
+from ctrflow.config import DataConfig
+from ctrflow.config.schema import ROW_ID, WEIGHT
+from ctrflow.data import keyed
+from ctrflow.data.arrays import plain_text, to_numpy
+from ctrflow.data.cells import TARGET
+from ctrflow.data.encoded import write_parquet
+from ctrflow.data.layout import Wanted
+from ctrflow.features import spill
+from ctrflow.features.bulk import Columns, columns_of
+from ctrflow.features.job import Job, Partition
+from ctrflow.features.profile import Tally, tally
+from ctrflow.features.splits import Splitter, row_ids
+from ctrflow.transform.texts import Array
+
+_KEY = "__key__"
+
+
+@dataclass
+class Encoded:
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    bucket_rows: Counter[int] = field(default_factory=Counter)
+
+
+def part_name(index: int) -> str:
+    return f"part-{index:06d}.parquet"
+
+
+def encode_partition(
+    job: Job, splitter: Splitter, buckets: int, task: tuple[int, Partition]
+) -> Encoded:
+    index, partition = task
+    data, transform = job.config.data, job.load_transform(job.transform_folder)
+    parsed = spill.read(partition.parsed(job))
+    raw = columns_of(parsed)
+    features = {data.label.column: raw[TARGET], **transform.encode(raw)}
+    result = Encoded()
+    for split, mask in splitter.masks(partition, parsed).items():
+        if not mask.any():
+            continue
+        chosen = np.flatnonzero(mask)
+        weights = _weights(data, partition, split, raw)
+        rows = pa.record_batch(features | weights)
+        result.tallies[split] = tally(transform, data.label.column, rows, raw, mask)
+        ids = row_ids(partition)[chosen]
+        if split == "train":
+            keys = keyed.bits(ids, job.config.seed, "shuffle")
+            result.bucket_rows = _scatter(job, partition, rows, chosen, keys, buckets)
+        else:
+            held_out = rows.take(chosen).append_column(ROW_ID, pa.array(ids))
+            write_parquet(job.out / split / part_name(index), pa.table(held_out))
+            folder = storage.make_folder(job.out / "raw" / split)
+            with (folder / part_name(index)).open("wb") as stream:
+                pq.write_table(_raw_rows(data, parsed, chosen, ids), stream)
+    return result
+
+
+def shuffle_bucket(job: Job, partitions: list[Partition], task: tuple[int, int]) -> None:
+    bucket, first_row = task
+    parts = [spill.read(partition.scattered(job), bucket) for partition in partitions]
+    rows = pa.Table.from_batches(parts)
+    order = pa.array(np.argsort(to_numpy(rows[_KEY])))
+    path = job.out / "train" / part_name(bucket)
+    write_parquet(path, rows.drop_columns(_KEY).take(order), first_row)
+
+
+def _scatter(
+    job: Job, partition: Partition, rows: pa.RecordBatch, chosen: Array, keys: Array, buckets: int
+) -> Counter[int]:
+    bucket = ((keys >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
+    order, bounds = spill.grouped(bucket, buckets)
+    rows = rows.take(chosen[order]).append_column(_KEY, pa.array(keys[order]))
+    spill.write_parts(partition.scattered(job), rows.schema, (rows[a:b] for a, b in bounds))
+    return Counter({at: stop - start for at, (start, stop) in enumerate(bounds)})
+
+
+def _weights(data: DataConfig, partition: Partition, split: str, raw: Columns) -> Columns:
+    """Held-out non-clicks that were sampled upstream stand for those that were dropped."""
+    sampling = data.downsample
+    if split == "train" or not sampling or partition.origin not in sampling.already_done:
+        return {WEIGHT: raw[WEIGHT]} if data.weight else {}
+    weights = np.where(to_numpy(raw[TARGET]) > 0, 1, 1 / sampling.keep_negatives)
+    if data.weight:
+        weights *= to_numpy(raw[WEIGHT])
+    return {WEIGHT: pa.array(weights.astype(np.float32))}
+
+
+def _raw_rows(data: DataConfig, parsed: pa.RecordBatch, chosen: Array, ids: Array) -> pa.Table:
+    columns = {}
+    for name in Wanted.for_training(data).names:
+        column = parsed[name].take(chosen)
+        is_text = pa.types.is_dictionary(column.type)
+        columns[name] = (
+            plain_text(column) if is_text else pa.array(to_numpy(column), from_pandas=True)
+        )
+    return pa.table({**columns, ROW_ID: ids})

@@ -1,0 +1,113 @@
+"""Running the ETL's tasks on Dask: on local threads, or on the user's cluster.
+
+Threads suffice on one machine, since Arrow and NumPy release the GIL. Tasks exchange data through
+files and return only small summaries, so any of them can be run again.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from dask.callbacks import Callback
+from dask.delayed import delayed
+from dask.system import CPU_COUNT
+from dask.threaded import get as compute_on_threads
+
+from ctrflow import progress
+from ctrflow.config import EtlConfig
+from ctrflow.errors import UserError
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_IDLE_PROCESS_BYTES = 200 << 20
+_LEAST_THREAD_BYTES = 128 << 20
+_PEAK_PER_INPUT_BYTE = 24  # with a margin; short cells take the most
+_LARGEST_PARTITION = 64 << 20
+# Results are looked at between waves, so that an error in one stops the run early.
+_WAVE_PER_THREAD = 16
+_CONNECT_SECONDS = 15
+
+
+class Executor:
+    def __init__(self, config: EtlConfig, client: Any = None) -> None:
+        usable = config.memory_limit - _IDLE_PROCESS_BYTES
+        affordable = max(usable // _LEAST_THREAD_BYTES, 1)
+        if (config.workers or 0) > affordable:
+            progress.warn(f"etl.memory_limit has room for {affordable} of the etl.workers.")
+        self._client = client
+        self._threads = 1 if client else min(config.workers or CPU_COUNT, affordable)
+        self.partition_size = config.partition_size or min(
+            usable // self._threads // _PEAK_PER_INPUT_BYTE, _LARGEST_PARTITION
+        )
+
+    def map(
+        self, label: str, task: Callable[[_Item], _Result], items: Sequence[_Item]
+    ) -> list[_Result]:
+        return list(self.stream(label, task, items))
+
+    def stream(
+        self,
+        label: str,
+        task: Callable[[_Item], _Result],
+        items: Sequence[_Item],
+        *,
+        one_at_a_time: bool = False,
+    ) -> Generator[_Result, None, None]:
+        """The results, in the items' order."""
+        calls = [partial(_run, task, item) for item in items]
+        with progress.track(f"etl: {label}", len(calls)) as advance:
+            if self._client:
+                yield from self._on_cluster(calls, advance)
+            else:
+                yield from _on_threads(calls, 1 if one_at_a_time else self._threads, advance)
+
+    def _on_cluster(self, calls: list[Any], advance: progress.Advance) -> Iterator[Any]:
+        futures = self._client.compute([delayed(call, pure=False)() for call in calls])
+        try:
+            for future in futures:
+                yield future.result()
+                advance()
+        finally:
+            self._client.cancel(futures)
+
+
+def _on_threads(calls: list[Any], threads: int, advance: progress.Advance) -> Iterator[Any]:
+    wave = threads * _WAVE_PER_THREAD
+    counting = Callback(posttask=lambda *_: advance())
+    with ThreadPoolExecutor(threads, thread_name_prefix="ctrflow-etl") as pool:
+        for start in range(0, len(calls), wave):
+            graph = {("task", at): (call,) for at, call in enumerate(calls[start : start + wave])}
+            yield from compute_on_threads(
+                graph, list(graph), pool=pool, callbacks=[counting._callback]
+            )
+
+
+def _run(task: Callable[[_Item], _Result], item: _Item) -> _Result:
+    try:
+        return task(item)
+    finally:
+        pa.default_memory_pool().release_unused()
+
+
+@contextmanager
+def open_executor(config: EtlConfig) -> Iterator[Executor]:
+    if not config.scheduler:
+        yield Executor(config)
+        return
+    from distributed import Client
+
+    try:
+        client = Client(config.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"etl.scheduler: no Dask scheduler answers at {config.scheduler} ({error}). Start it, "
+            "or remove the setting to run on this machine."
+        ) from error
+    with client:
+        if not client.nthreads():
+            progress.say(f"etl: waiting for a worker to join {config.scheduler}")
+        yield Executor(config, client)

@@ -1,0 +1,62 @@
+"""What every task of one ETL run knows."""
+
+import tempfile
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.config import Config
+from ctrflow.features.bulk import BulkTransform
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    out: UPath
+    scratch: UPath  # of this attempt alone
+    partition_size: int
+
+    @property
+    def transform_folder(self) -> UPath:
+        return self.out / "transform"
+
+    @property
+    def unfitted_folder(self) -> UPath:
+        """The transform as far as it follows from the config: enough to derive columns."""
+        return self.scratch / "unfitted"
+
+    def load_transform(self, folder: UPath) -> BulkTransform:
+        if storage.is_local(folder):
+            return BulkTransform(Path(folder.path))
+        download = _download(str(folder), attempt=str(self.scratch))
+        return BulkTransform(Path(download.name))
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A block of parsed rows in the scratch folder."""
+
+    name: str
+    origin: str  # the input that it came from: train, valid or test
+    first_row: int  # its place among that input's rows, with the files sorted
+    rows: int
+
+    def parsed(self, job: Job) -> UPath:
+        return job.scratch / f"{self.name}.parsed"
+
+    def counts(self, job: Job) -> UPath:
+        return job.scratch / f"{self.name}.counts"
+
+    def scattered(self, job: Job) -> UPath:
+        return job.scratch / f"{self.name}.scattered"
+
+
+@lru_cache(maxsize=2)
+def _download(folder: str, attempt: str) -> "tempfile.TemporaryDirectory[str]":
+    """Once a process and attempt, not once a task."""
+    copy = tempfile.TemporaryDirectory(prefix="ctrflow-")
+    storage.copy_tree(storage.locate(folder), UPath(copy.name))
+    return copy

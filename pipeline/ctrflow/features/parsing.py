@@ -1,0 +1,153 @@
+"""Pass 1: parse each block of the input once, and keep it dictionary-encoded in scratch files."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+
+import pyarrow as pa
+
+from ctrflow import progress
+from ctrflow.config import Config
+from ctrflow.config.data import SPLITS
+from ctrflow.data.layout import InputFile, Wanted
+from ctrflow.data.reader import CutInsideQuotes, Piece, cut, describe, read_piece
+from ctrflow.errors import UserError, listed, quoted
+from ctrflow.features import spill
+from ctrflow.features.bad_rows import BadBlock, keep, set_aside
+from ctrflow.features.bulk import Columns
+from ctrflow.features.executor import Executor
+from ctrflow.features.job import Job, Partition
+
+_ENTRY_BYTES = 12  # a counted value's offset and count
+
+
+@dataclass
+class _ParsedPiece:
+    rows: dict[str, int] = field(default_factory=dict)  # of each block
+    distinct_bytes: Counter[str] = field(default_factory=Counter)
+    bad_blocks: list[BadBlock] = field(default_factory=list)
+    non_clicks: set[str] = field(default_factory=set)
+    warnings: set[str] = field(default_factory=set)
+    cut_inside_quotes: bool = False
+
+
+@dataclass(frozen=True)
+class Parsed:
+    partitions: list[Partition]
+    distinct_bytes: Counter[str]  # by table, summed over the training input's partitions
+    bad_rows: int
+
+    @property
+    def training(self) -> list[Partition]:
+        return [partition for partition in self.partitions if partition.origin == "train"]
+
+
+def parse_inputs(job: Job, executor: Executor, inputs: dict[str, list[InputFile]]) -> Parsed:
+    files = [(origin, file) for origin in SPLITS for file in inputs.get(origin, [])]
+    partitions: list[Partition] = []
+    rows: Counter[str] = Counter()
+    distinct_bytes: Counter[str] = Counter()
+    bad_blocks: list[BadBlock] = []
+    non_clicks: dict[str, InputFile] = {}
+    warnings: dict[str, InputFile] = {}
+    by_file = _parse_files(job, executor, [file for _, file in files])
+    for (origin, file), pieces in zip(files, by_file, strict=True):
+        for piece in pieces:
+            for name, count in piece.rows.items():
+                partitions.append(Partition(name, origin, rows[origin], count))
+                rows[origin] += count
+            if origin == "train":
+                distinct_bytes += piece.distinct_bytes
+            bad_blocks += piece.bad_blocks
+            non_clicks |= dict.fromkeys(piece.non_clicks, file)
+            warnings |= dict.fromkeys(piece.warnings, file)
+        if not any(piece.rows or piece.bad_blocks for piece in pieces):
+            progress.warn(f"{file.source} has no rows.")
+    for warning, file in warnings.items():
+        progress.warn(f"{file.source}: {warning}")
+    _refuse_third_label(job, non_clicks)
+    bad_rows = set_aside(job, bad_blocks, good_rows=rows.total())
+    for origin in dict(files):
+        if not rows[origin]:
+            raise UserError(f"data.{origin} has no rows. Point it at files that do.")
+    return Parsed(partitions, distinct_bytes, bad_rows)
+
+
+def _parse_files(job: Job, executor: Executor, files: list[InputFile]) -> list[list[_ParsedPiece]]:
+    wanted = Wanted.for_training(job.config.data)
+    pieces = [
+        (index, f"{index}-{number}", piece)
+        for index, file in enumerate(files)
+        for number, piece in enumerate(cut(file, wanted, job.partition_size))
+    ]
+    parsed: list[list[_ParsedPiece]] = [[] for _ in files]
+    uncuttable: set[int] = set()
+
+    def collect(label: str, tasks: list[tuple[int, str, Piece]]) -> None:
+        with closing(executor.stream(label, partial(_parse_piece, job), tasks)) as results:
+            for (index, _, piece), result in zip(tasks, results, strict=True):
+                if result.cut_inside_quotes:
+                    uncuttable.add(index)
+                # After a cut inside quotes, what the later pieces of that file found is noise.
+                if index not in uncuttable:
+                    _stop_at_bad_row(job, result)
+                    parsed[index].append(result)
+                elif piece == Piece(piece.file):
+                    parsed[index] = [result]
+
+    collect("parsing", pieces)
+    collect("parsing again", [(at, f"{at}-whole", Piece(files[at])) for at in sorted(uncuttable)])
+    return parsed
+
+
+def _parse_piece(job: Job, task: tuple[int, str, Piece]) -> _ParsedPiece:
+    _, prefix, piece = task
+    piece.file.source.check_unchanged()
+    transform = job.load_transform(job.unfitted_folder)
+    blocks = read_piece(piece, Wanted.for_training(job.config.data), job.partition_size)
+    result = _ParsedPiece()
+    try:
+        for number, block in enumerate(blocks):
+            name = f"{prefix}-{number}"
+            result.non_clicks |= block.non_clicks
+            result.warnings |= block.warnings
+            if len(block.rows):
+                columns = transform.derive(block.rows)
+                spill.write(job.scratch / f"{name}.parsed", pa.record_batch(columns))
+                result.rows[name] = len(block.rows)
+                result.distinct_bytes += _distinct_bytes(job.config, columns)
+            if block.bad_rows:
+                result.bad_blocks.append(keep(job.scratch / f"{name}.bad", piece.file, block))
+            if piece == Piece(piece.file):
+                _stop_at_bad_row(job, result)  # at once, since a whole file may take long
+    except CutInsideQuotes:
+        return _ParsedPiece(cut_inside_quotes=True)
+    return result
+
+
+def _distinct_bytes(config: Config, columns: Columns) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for name in (*config.data.single_valued, *config.data.multi_valued):
+        values = columns[name].dictionary
+        sizes[config.etl.table_of(name)] += values.nbytes + _ENTRY_BYTES * len(values)
+    return sizes
+
+
+def _stop_at_bad_row(job: Job, piece: _ParsedPiece) -> None:
+    if piece.bad_blocks and job.config.data.bad_rows == "stop":
+        bad = piece.bad_blocks[0]
+        raise UserError(
+            f"{describe(bad.file, bad.offset, bad.first)}\n"
+            "Fix the row, or set data.bad_rows: skip to count and set aside such rows."
+        )
+
+
+def _refuse_third_label(job: Job, non_clicks: dict[str, InputFile]) -> None:
+    """Labels of three values are not binary, and one of them may be a misspelt click."""
+    if len(non_clicks) > 1:
+        found = listed(f"{quoted(text)} ({non_clicks[text].source})" for text in sorted(non_clicks))
+        raise UserError(
+            f"column {job.config.data.label.column} has several values that are not clicks: "
+            f"{found}. List each value under data.label.positive or data.label.negative."
+        )

@@ -1,0 +1,92 @@
+"""The data profile: rows and label rate by split, and missing and unknown rates by column."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from ctrflow.config.schema import WEIGHT
+from ctrflow.data.arrays import to_numpy
+from ctrflow.data.encoded import to_bags
+from ctrflow.storage import Format, Json
+from ctrflow.transform.saved import SavedTransform
+from ctrflow.transform.spec import MISSING_ID, UNKNOWN_ID, Table
+from ctrflow.transform.texts import Array
+
+PROFILE = Format("profile", 1)
+
+
+@dataclass
+class Tally:
+    rows: int = 0
+    weight: float = 0.0
+    label: float = 0.0  # the weighted sum
+    values: Counter[str] = field(default_factory=Counter)
+    missing: Counter[str] = field(default_factory=Counter)
+    unknown: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Tally") -> None:
+        self.rows += other.rows
+        self.weight += other.weight
+        self.label += other.label
+        self.values.update(other.values)
+        self.missing.update(other.missing)
+        self.unknown.update(other.unknown)
+
+    def count_ids(self, name: str, table: Table, ids: Array) -> None:
+        self.values[name] += len(ids)
+        if table.kind != "identity":
+            missing = int(np.count_nonzero(ids == MISSING_ID))
+            self.missing[name] += missing
+            if table.rows > UNKNOWN_ID + table.buckets or table.buckets == 1:  # not pure hashing
+                reserved = int(np.count_nonzero(ids < UNKNOWN_ID + table.buckets))
+                self.unknown[name] += reserved - missing
+
+    @property
+    def label_mean(self) -> float:
+        return self.label / self.weight if self.weight else 0.0
+
+    def unknown_rates(self) -> dict[str, float]:
+        return {name: count / max(self.values[name], 1) for name, count in self.unknown.items()}
+
+
+def tally(
+    transform: SavedTransform,
+    label: str,
+    encoded: pa.RecordBatch,
+    raw: Mapping[str, pa.Array],
+    mask: Array,
+) -> Tally:
+    labels = to_numpy(encoded[label])[mask].astype(np.float64)
+    has_weights = WEIGHT in encoded.schema.names
+    weights = to_numpy(encoded[WEIGHT])[mask] if has_weights else np.ones(len(labels))
+    result = Tally(len(labels), float(weights.sum(dtype=float)), float((labels * weights).sum()))
+    for dense in transform.spec.dense:
+        result.values[dense.name] = len(labels)
+        result.missing[dense.name] = int(
+            np.count_nonzero(np.isnan(to_numpy(raw[dense.name])) & mask)
+        )
+    for feature in transform.spec.sparse:
+        column = encoded[feature.name]
+        ids = to_bags(column.filter(mask)).ids if feature.separator else to_numpy(column)[mask]
+        result.count_ids(feature.name, transform.tables[feature.table], ids)
+    return result
+
+
+def profile(tallies: dict[str, Tally], distinct: dict[str, int | None], bad_rows: int) -> Json:
+    def describe(split: Tally) -> Json:
+        unknown = split.unknown_rates()
+        return {
+            "rows": split.rows,
+            "label_rate": split.label_mean,
+            "columns": {
+                name: {"missing_rate": split.missing[name] / count}
+                | ({"unknown_rate": unknown[name]} if name in unknown else {})
+                for name, count in split.values.items()
+            },
+        }
+
+    splits = {name: describe(split) for name, split in tallies.items()}
+    return {"splits": splits, "distinct_values": distinct, "bad_rows": bad_rows}

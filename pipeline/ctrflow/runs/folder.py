@@ -1,0 +1,152 @@
+"""Committing a step's files, and telling whether they are current.
+
+A step builds in a private work folder. Its files then move into place, and its manifest is written
+last. Before they move, their names go into a ledger, so that even after a crash ctrflow knows which
+files are its own. It replaces and deletes no others.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.errors import UserError
+
+_MANIFEST = storage.Format("manifest", 1)
+_LEDGER = storage.Format("ledger", 1)
+_MANIFEST_NAME = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    digests: dict[str, str] = field(default_factory=dict)  # what later steps depend on
+    facts: storage.Json = field(default_factory=dict)  # what the summary shows
+
+
+class Manifest(BaseModel):
+    fingerprint: str  # of all that went in
+    digests: dict[str, str]
+    facts: storage.Json
+    seconds: float
+    files: dict[str, int]
+
+
+class RunFolder:
+    """Steps are named by their folders, such as `etl` and `train/main`."""
+
+    def __init__(self, root: UPath) -> None:
+        self.root = root
+        self._private = root / ".ctrflow"
+
+    def __truediv__(self, name: str) -> UPath:
+        return self.root / name
+
+    def current(self, step: str, fingerprint: str) -> Manifest | None:
+        """The step's manifest, if it was made from these inputs and its files are intact."""
+        manifest = self._manifest(step)
+        if manifest is None or manifest.fingerprint != fingerprint:
+            return None
+        present = storage.files_under(self / step)
+        return manifest if manifest.files.items() <= present.items() else None
+
+    def build(self, step: str, fingerprint: str, make: Callable[[UPath], Outcome]) -> Manifest:
+        """Have `make` fill an empty folder, and commit that. The caller holds the step's lock."""
+        self.refuse_foreign(step)
+        work, started = self._private / "work" / step, time.perf_counter()
+        storage.remove_tree(work)
+        try:
+            outcome = make(storage.make_folder(work))
+            files = storage.files_under(work)
+            self._replace(step, work, files)
+        finally:
+            with suppress(OSError):  # a cluster's cancelled tasks may still be writing
+                storage.remove_tree(work)
+        manifest = Manifest(
+            fingerprint=fingerprint,
+            digests=outcome.digests,
+            facts=outcome.facts,
+            seconds=time.perf_counter() - started,
+            files=files,
+        )
+        _MANIFEST.write(self / step / _MANIFEST_NAME, manifest.model_dump())
+        return manifest
+
+    @contextmanager
+    def lock(self, step: str, *, wait: bool = False) -> Iterator[None]:
+        """One writer at a time. Object stores have no locks, so there the scheduler sees to it."""
+        if not storage.is_local(self.root):
+            yield
+            return
+        lock = FileLock(Path(self._private.path) / "locks" / f"{step}.lock")
+        try:
+            lock.acquire(blocking=wait)
+        except Timeout:
+            raise UserError(
+                f"Another process is running {step} in {self.root}. Wait for it, or use another "
+                "--out."
+            ) from None
+        except OSError as error:
+            raise UserError(f"--out {self.root} cannot be written: {error}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def refuse_foreign(self, step: str) -> None:
+        """Before any work: the step's folder must be new, empty or ours."""
+        self._refuse_files_among([step, *_folders_of(step)], self.root)
+        if not self._own_files(step) and (found := storage.files_under(self / step)):
+            raise not_ours(self / step / next(iter(found)))
+
+    def _replace(self, step: str, work: UPath, files: dict[str, int]) -> None:
+        target, own = self / step, self._own_files(step)
+        present = set(storage.files_under(target))
+        for name in sorted(present.intersection(files) - own):
+            raise not_ours(target / name)
+        self._refuse_files_among({f for name in files for f in _folders_of(name)} - own, target)
+        _LEDGER.write(self._ledger(step), {"files": sorted(own.union(files))})
+        for name in [_MANIFEST_NAME, *(own & present)]:
+            (target / name).unlink(missing_ok=True)
+        if storage.is_local(target):
+            for folder in sorted({f for name in own for f in _folders_of(name)}, reverse=True):
+                with suppress(OSError):  # it holds a file of the user's
+                    (target / folder).rmdir()
+        for name in files:
+            storage.make_folder((target / name).parent)
+            work.fs.mv((work / name).path, (target / name).path)
+        _LEDGER.write(self._ledger(step), {"files": sorted(files)})
+
+    def _refuse_files_among(self, folders: Iterable[str], parent: UPath) -> None:
+        for folder in folders:
+            if (parent / folder).is_file():
+                raise not_ours(parent / folder)
+
+    def _own_files(self, step: str) -> set[str]:
+        ledger, manifest = self._ledger(step), self._manifest(step)
+        listed = _LEDGER.read(ledger)["files"] if ledger.is_file() else []
+        return {*listed, *(manifest.files if manifest else ())}
+
+    def _manifest(self, step: str) -> Manifest | None:
+        path = self / step / _MANIFEST_NAME
+        path.fs.invalidate_cache()
+        return Manifest.model_validate(_MANIFEST.read(path)) if path.is_file() else None
+
+    def _ledger(self, step: str) -> UPath:
+        return self._private / "ledgers" / f"{step}.json"
+
+
+def not_ours(path: UPath) -> UserError:
+    return UserError(
+        f"{path} is in the way, and ctrflow did not write it. Move it, or use another --out."
+    )
+
+
+def _folders_of(name: str) -> list[str]:
+    parts = name.split("/")
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts))]

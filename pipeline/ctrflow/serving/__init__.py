@@ -1,0 +1,1 @@
+"""From a trained model to a Triton repository, and scoring with one."""

@@ -1,0 +1,83 @@
+"""Scoring raw files of any size into a file of scores."""
+
+import os
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import csv
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.config.files import FileOptions
+from ctrflow.data.layout import InputFile, Wanted
+from ctrflow.data.reader import inspect_files, read_strictly
+from ctrflow.errors import UserError
+from ctrflow.features.profile import Tally
+from ctrflow.serving.predictor import Predictor
+
+_BLOCK_BYTES = 8 << 20
+_SCORES = pa.schema({"score": pa.float32()})
+
+
+def score_files(predictor: Predictor, data: str, output: UPath, options: FileOptions) -> int:
+    """Write one score a row, in input order, and return the count. On an error, write nothing."""
+    if output.suffix.lower() not in (".csv", ".parquet"):
+        raise UserError(f"-o {output}: end the name with .csv or .parquet.")
+    files, wanted = _inspect(predictor, storage.absolute(data), options)
+    if any(_same_file(file.source.path, output) for file in files):
+        raise UserError(f"-o {output} is one of the inputs. Choose another name.")
+    rows, seen = 0, Tally()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        nonlocal rows
+        warnings: set[str] = set()
+        with progress.track("predict", len(files)) as advance:
+            for file in files:
+                for block in read_strictly([file], wanted, _BLOCK_BYTES):
+                    for warning in block.warnings - warnings:
+                        progress.warn(f"{file.source}: {warning}")
+                    warnings |= block.warnings
+                    rows += len(block.rows)
+                    yield pa.record_batch([predictor.score(block.rows, seen)], _SCORES)
+                    advance(0, f"{rows:,} rows")
+                advance()
+
+    with storage.replacing(output) as stream:
+        _write(stream, output.suffix.lower(), batches())
+    predictor.warn_of_unknowns(seen)
+    return rows
+
+
+def _inspect(
+    predictor: Predictor, data: str, options: FileOptions
+) -> tuple[list[InputFile], Wanted]:
+    """Read the files as the training files were read, or else as they are detected."""
+    wanted = predictor.wanted(options)
+    try:
+        return inspect_files([data], wanted, "DATA"), wanted
+    except UserError:
+        if options != predictor.info.file_options or not (options.separator or options.skip_lines):
+            raise
+    wanted = predictor.wanted(FileOptions(columns=options.columns, missing=options.missing))
+    return inspect_files([data], wanted, "DATA"), wanted
+
+
+def _same_file(path: str, output: UPath) -> bool:
+    if storage.is_local(output) and output.exists() and "://" not in path:
+        return os.path.samefile(path, output.path)
+    return path == str(output)
+
+
+def _write(stream: IO[bytes], suffix: str, batches: Iterator[pa.RecordBatch]) -> None:
+    if suffix == ".csv":
+        stream.write(b"score\n")  # Arrow would put the name in quotes
+        writer = csv.CSVWriter(
+            stream, _SCORES, write_options=csv.WriteOptions(include_header=False)
+        )
+    else:
+        writer = pq.ParquetWriter(stream, _SCORES, use_dictionary=False)
+    with writer:
+        for batch in batches:
+            writer.write_batch(batch)

@@ -1,0 +1,86 @@
+"""Scoring raw rows with an export, without Triton and without torch."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ctrflow.config.files import FileOptions
+from ctrflow.data.arrays import to_numpy
+from ctrflow.data.encoded import to_bags
+from ctrflow.data.frames import read_frame
+from ctrflow.data.layout import Wanted
+from ctrflow.errors import UserError
+from ctrflow.features.bulk import BulkTransform
+from ctrflow.features.profile import Tally
+from ctrflow.progress import warn
+from ctrflow.serving.repository import Export
+from ctrflow.transform.request import model_inputs, padded
+from ctrflow.transform.spec import TransformError
+from ctrflow.transform.texts import Array
+
+_BATCH_ROWS = 4096
+_ROWS_TO_JUDGE = 50
+_ALARMING_UNKNOWN_RISE = 0.5
+
+
+class Predictor:
+    def __init__(self, folder: Path, keep_alive: object = None) -> None:
+        """`keep_alive` owns the folder, if that is a temporary download."""
+        export = Export.find(folder)
+        self.info = export.read_info()
+        try:
+            self._transform = BulkTransform(export.transform)
+        except TransformError as error:
+            raise UserError(str(error)) from None
+        except FileNotFoundError as error:
+            raise UserError(f"{error.filename} is missing. Copy the whole export.") from None
+        self._session = export.open_session()
+        self._keep_alive = keep_alive
+
+    def wanted(self, options: FileOptions) -> Wanted:
+        spec = self._transform.spec
+        return Wanted(
+            columns=spec.inputs,
+            options=options,
+            separators={
+                sparse.name: sparse.separator for sparse in spec.sparse if sparse.separator
+            },
+            time=(spec.time.column, spec.time.format) if spec.time else None,
+            unneeded=tuple(self.info.training_only_columns),
+        )
+
+    def predict(self, frame: Any) -> Array:
+        seen = Tally()
+        scores = self.score(read_frame(frame, self.wanted(self.info.file_options)), seen)
+        self.warn_of_unknowns(seen)
+        return scores
+
+    def score(self, rows: pa.RecordBatch, seen: Tally) -> Array:
+        spec, scores = self._transform.spec, np.empty(len(rows), np.float32)
+        encoded = pa.record_batch(self._transform.encode(self._transform.derive(rows)))
+        for start in range(0, len(rows), _BATCH_ROWS):
+            part = encoded.slice(start, _BATCH_ROWS)
+            singles, matrices = [], []
+            for feature in spec.sparse:
+                if feature.separator:
+                    bags = to_bags(part[feature.name])
+                    matrices.append(padded(ids := bags.ids, bags.lengths))
+                else:
+                    singles.append(ids := to_numpy(part[feature.name]))
+                seen.count_ids(feature.name, self._transform.tables[feature.table], ids)
+            dense = [to_numpy(part[column.name]) for column in spec.dense]
+            (output,) = self._session.run(None, model_inputs(dense, singles, matrices))
+            scores[start : start + _BATCH_ROWS] = output[:, 0]
+        return scores
+
+    def warn_of_unknowns(self, seen: Tally) -> None:
+        """Ids in another spelling would otherwise just give poor scores."""
+        for name, rate in seen.unknown_rates().items():
+            usual = self.info.unknown_rates.get(name, 0.0)
+            if seen.values[name] >= _ROWS_TO_JUDGE and rate - usual > _ALARMING_UNKNOWN_RISE:
+                warn(
+                    f"{rate:.0%} of column {name} is unknown to the model, against {usual:.0%} in "
+                    "validation. A category is its text: 7, 007 and 7.0 all differ."
+                )

@@ -1,0 +1,96 @@
+"""The `config.pbtxt` of each model in the repository."""
+
+from dataclasses import dataclass, replace
+from textwrap import indent
+
+from ctrflow.config.pipeline import ExportConfig
+from ctrflow.serving.signature import SCORE, TensorSpec
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    name: str
+    version: int
+    options: ExportConfig
+    raw: list[TensorSpec]
+    encoded: list[TensorSpec]
+
+    def configs(self) -> dict[str, str]:
+        """The text of each config, by its model's name."""
+        transform, model = f"{self.name}_transform", f"{self.name}_model"
+        # Raw columns may have any name but a reserved one, so the tensors between steps take those.
+        between = [replace(tensor, name=f"__{tensor.name}__") for tensor in self.encoded]
+        is_taken = any(tensor.name == SCORE.name for tensor in self.raw)
+        score = replace(SCORE, name="__score__") if is_taken else SCORE
+        steps = [
+            self._step(transform, _pairs(self.raw, self.raw), _pairs(between, between)),
+            self._step(model, _pairs(self.encoded, between), _pairs([SCORE], [score])),
+        ]
+        member = [
+            "dynamic_batching {}",
+            f"version_policy {{ specific {{ versions: {self.version} }} }}",
+        ]
+        on_cpu = ["instance_group { kind: KIND_CPU }"]
+        backend = self.options.backend
+        return {
+            transform: self._model(
+                transform, 'backend: "python"', self.raw, between, member + on_cpu
+            ),
+            model: self._model(
+                model,
+                f'backend: "{backend}"',
+                self.encoded,
+                [SCORE],
+                member + (on_cpu if backend == "python" else []),
+            ),
+            self.name: self._model(
+                self.name,
+                'platform: "ensemble"',
+                self.raw,
+                [score],
+                [_block("ensemble_scheduling", steps)],
+            ),
+        }
+
+    def _model(
+        self,
+        name: str,
+        engine: str,
+        inputs: list[TensorSpec],
+        outputs: list[TensorSpec],
+        more: list[str],
+    ) -> str:
+        lines = [f"name: {_string(name)}", engine, f"max_batch_size: {self.options.max_batch_size}"]
+        lines += [
+            f"{role} {{ name: {_string(t.name)} data_type: TYPE_{t.type} dims: [{t.width}] }}"
+            for role, tensors in (("input", inputs), ("output", outputs))
+            for t in tensors
+        ]
+        return "\n".join(lines + more) + "\n"
+
+    def _step(self, model: str, inputs: dict[str, str], outputs: dict[str, str]) -> str:
+        # Pinned, since "the latest" could pair a new vocabulary with old weights.
+        lines = [f"model_name: {_string(model)}", f"model_version: {self.version}"]
+        lines += [
+            f"{role}_map {{ key: {_string(own)} value: {_string(shared)} }}"
+            for role, names in (("input", inputs), ("output", outputs))
+            for own, shared in names.items()
+        ]
+        return _block("step", lines)
+
+
+def _pairs(own: list[TensorSpec], shared: list[TensorSpec]) -> dict[str, str]:
+    return {ours.name: theirs.name for ours, theirs in zip(own, shared, strict=True)}
+
+
+def _block(name: str, lines: list[str]) -> str:
+    return name + " {\n" + indent("\n".join(lines), "  ") + "\n}"
+
+
+def _string(text: str) -> str:
+    """A literal in protobuf's text format, whatever the user's column is called."""
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}"
+        for byte in text.encode()
+    )
+    return f'"{"".join(escaped)}"'

@@ -1,0 +1,1 @@
+"""Files that an export copies to `model.py`. They run inside Triton, without ctrflow."""

@@ -1,0 +1,55 @@
+"""Fit the transform on the training rows, and encode every split."""
+
+from upath import UPath
+
+from ctrflow import progress
+from ctrflow.config import Config
+from ctrflow.data.encoded import Dataset
+from ctrflow.features.profile import PROFILE
+from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.stages import fingerprints
+from ctrflow.stages.run import Run
+from ctrflow.storage import fingerprint
+
+
+def etl(run: Run) -> Manifest:
+    def make(work: UPath) -> Outcome:
+        from ctrflow.features.etl import run_etl
+
+        dataset = run_etl(run.config, run.plan.inputs, work)
+        if "valid" not in dataset.splits:
+            progress.warn("no row was held out, so no model can be trained. Add rows.")
+        rows = ", ".join(f"{split.rows:,} {name}" for name, split in dataset.splits.items())
+        summary = f"{rows} rows; {sum(dataset.features.tables.values()):,} table rows"
+        return Outcome(_digests(run.config, dataset), {"summary": summary})
+
+    def record(manifest: Manifest) -> None:
+        folder = run.folder / "etl"
+        for origin, digest in Dataset.load(folder).digests.items():
+            files = [file.source.path for file in run.plan.inputs[origin]]
+            run.tracked.log_dataset(f"{run.config.name}-{origin}", digest, files, origin)
+            run.tracked.set_tag(f"ctrflow.data_digest.{origin}", digest)
+        profile = PROFILE.read(folder / "profile.json")
+        totals = {
+            name: {"rows": split["rows"], "label_rate": split["label_rate"]}
+            for name, split in profile["splits"].items()
+        }
+        run.tracked.log_metrics({"data": {**totals, "bad_rows": profile["bad_rows"]}}, "/")
+        run.tracked.log_metrics({"etl_seconds": manifest.seconds})
+        run.tracked.log_file(folder / "model_size.json")
+        run.tracked.log_file(folder / "profile.json")
+
+    return run.step("etl", fingerprints.of_etl(run.config, run.plan.inputs), make, record)
+
+
+def _digests(config: Config, dataset: Dataset) -> dict[str, str]:
+    """Of the content, so that a file that was only touched or converted retrains nothing."""
+    choice_of_rows = config.data.model_dump(include={"split", "downsample"})
+    content = [dataset.digests.get(origin) for origin in ("train", "valid")]
+    shares = config.data.held_out_shares
+    return {
+        "training": fingerprint(
+            dataset.features.model_dump(), content, config.seed, choice_of_rows, shares
+        ),
+        "test": dataset.digests.get("test", ""),
+    }

@@ -1,0 +1,52 @@
+"""Score every held-out row with a model as it was saved."""
+
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.data.encoded import Dataset
+from ctrflow.evaluation.metrics import Metrics, headline
+from ctrflow.evaluation.scoring import evaluate_split, write_scores
+from ctrflow.models.files import SavedModel
+from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.stages import fingerprints
+from ctrflow.stages.run import Run
+
+_FEW_ROWS = 20
+
+
+def evaluate(run: Run, name: str) -> Manifest:
+    fingerprint = fingerprints.of_evaluation(run.encoded(), run.trained(name))
+    step, tracked = f"evaluate/{name}", run.tracked.child(name)
+
+    def make(work: UPath) -> Outcome:
+        from ctrflow.training.pytorch.model import TorchModel, choose_device
+
+        with storage.local_copy(run.folder / f"train/{name}/model") as folder:
+            model = TorchModel.load(
+                SavedModel(folder), choose_device(run.config.models[name].device)
+            )
+        dataset, metrics = Dataset.load(run.folder / "etl"), {}
+        for split in (split for split in dataset.splits if split != "train"):
+            rows = dataset.open(run.folder / "etl", split)
+            with progress.track(f"evaluate {name}: {split}", rows.rows) as advance:
+                metrics[split], scores = evaluate_split(
+                    model.score, rows, dataset.features.task, advance
+                )
+            _warn_of_few_clicks(split, metrics[split])
+            write_scores(work / f"{split}_scores.parquet", scores)
+        storage.write_json(work / "metrics.json", metrics)
+        summary = "; ".join(f"{split} {headline(own)}" for split, own in metrics.items())
+        return Outcome(facts={"summary": summary, "metrics": metrics})
+
+    def record(manifest: Manifest) -> None:
+        tracked.log_metrics(manifest.facts["metrics"])
+        tracked.log_file(run.folder / step / "metrics.json")
+
+    return run.step(step, fingerprint, make, record, tracked)
+
+
+def _warn_of_few_clicks(split: str, metrics: Metrics) -> None:
+    if metrics.get("auc") is not None and metrics["clicks"] < _FEW_ROWS:
+        progress.warn(
+            f"the {split} rows hold {metrics['clicks']} click(s): their AUC is mostly chance."
+        )

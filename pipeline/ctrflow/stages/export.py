@@ -1,0 +1,58 @@
+"""Write the selected model as a Triton ensemble, and prove that it gives evaluation's scores."""
+
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.data.encoded import Dataset
+from ctrflow.evaluation.scoring import first_rows
+from ctrflow.features.profile import PROFILE
+from ctrflow.models.files import SavedModel
+from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.serving.repository import REPOSITORY, Export, ExportInfo
+from ctrflow.stages import fingerprints
+from ctrflow.stages.run import Run
+from ctrflow.tracking.registry import EXPORT_ARTIFACT
+
+_CHECKED_ROWS = 10_000
+
+
+def export(run: Run) -> Manifest:
+    selected = run.selected()
+    name = selected.facts["model"]
+
+    def make(work: UPath) -> Outcome:
+        from ctrflow.serving.exporting import check_export, write_export
+
+        valid_files = Dataset.load(run.folder / "etl").splits["valid"].files
+        raw = first_rows(
+            [run.folder / "etl/raw/valid" / file for file in valid_files], _CHECKED_ROWS
+        )
+        evaluated = first_rows([run.folder / f"evaluate/{name}/valid_scores.parquet"], len(raw))
+        with (
+            storage.local_copy(run.folder / f"train/{name}/model") as model_folder,
+            storage.local_draft(work / REPOSITORY) as repository,
+        ):
+            saved, written = SavedModel(model_folder), Export(repository, run.config.name)
+            write_export(written, saved, _info(run, saved), run.config.export)
+            difference = check_export(written, raw, evaluated)
+        summary = f"{len(raw):,} raw rows score within {difference:.0e} of evaluation"
+        return Outcome(facts={"summary": summary, "largest_difference": difference})
+
+    def record(manifest: Manifest) -> None:
+        run.tracked.log_folder(
+            run.folder / "export" / REPOSITORY, f"{EXPORT_ARTIFACT}/{REPOSITORY}"
+        )
+
+    return run.step("export", fingerprints.of_export(run.config, selected), make, record)
+
+
+def _info(run: Run, saved: SavedModel) -> ExportInfo:
+    data = run.config.data
+    columns = PROFILE.read(run.folder / "etl/profile.json")["splits"]["valid"]["columns"]
+    return ExportInfo(
+        model=saved.spec,
+        model_digest=saved.digest,
+        file_options=data.file_options(),
+        training_only_columns=[data.label.column, *filter(None, [data.weight])],
+        unknown_rates={name: column.get("unknown_rate", 0) for name, column in columns.items()},
+    )

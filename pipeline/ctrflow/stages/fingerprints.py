@@ -1,0 +1,51 @@
+"""What each step's result depends on. Nothing that only changes its speed is among that."""
+
+from ctrflow.config import Config, etl, model
+from ctrflow.data.layout import InputFile
+from ctrflow.runs.folder import Manifest
+from ctrflow.storage import Json, fingerprint
+
+Inputs = dict[str, list[InputFile]]
+
+
+def etl_settings(config: Config) -> Json:
+    settings = config.etl.model_dump(exclude={*etl.RESOURCE_KEYS, "columns"})
+    overrides = {
+        name: own.model_dump(exclude_unset=True) for name, own in config.etl.columns.items()
+    }
+    return settings | {"columns": overrides}
+
+
+def model_settings(config: Config, name: str) -> Json:
+    return config.models[name].model_dump(exclude=model.RESOURCE_KEYS)
+
+
+def of_etl(config: Config, inputs: Inputs) -> str:
+    versions = {
+        name: [(f.source.path, f.source.member, f.source.size, f.source.version) for f in files]
+        for name, files in inputs.items()
+    }
+    return fingerprint(config.seed, config.data.model_dump(), etl_settings(config), versions)
+
+
+def of_training(config: Config, name: str, encoded: Manifest) -> str:
+    return fingerprint(config.seed, model_settings(config, name), encoded.digests["training"])
+
+
+def of_evaluation(encoded: Manifest, trained: Manifest) -> str:
+    return fingerprint(encoded.digests, trained.digests)
+
+
+def of_selection(evaluated: dict[str, Manifest]) -> str:
+    return fingerprint({name: manifest.fingerprint for name, manifest in evaluated.items()})
+
+
+def of_export(config: Config, selected: Manifest) -> str:
+    reading = config.data.file_options().model_dump()
+    return fingerprint(config.name, config.export.model_dump(), reading, selected.digests)
+
+
+def of_plan(config: Config, inputs: Inputs) -> str:
+    models = {name: model_settings(config, name) for name in config.models}
+    others = config.model_dump(include={"name", "export", "tracking"})
+    return fingerprint(of_etl(config, inputs), models, others)

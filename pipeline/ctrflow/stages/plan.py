@@ -1,0 +1,105 @@
+"""Check the config against the files, and pin both. Mistakes surface here, before heavy work."""
+
+from typing import TYPE_CHECKING
+
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.config import Config
+from ctrflow.config.data import SPLITS, Synthetic
+from ctrflow.config.loading import frozen_text
+from ctrflow.data.layout import Wanted
+from ctrflow.data.reader import inspect_files
+from ctrflow.errors import UserError
+from ctrflow.runs.folder import RunFolder
+from ctrflow.runs.plan import FROZEN_CONFIG, Plan, frozen_digest, read_plan, write_plan
+from ctrflow.stages import fingerprints, synthesize
+
+if TYPE_CHECKING:
+    from ctrflow.stages.run import Run
+
+
+def plan(config: Config, out: UPath) -> "Run":
+    for warning in config.warnings():
+        progress.warn(warning)
+    folder = RunFolder(out)
+    if out.is_file():
+        raise UserError(f"--out {out} is a file. Give a folder.")
+    read_plan(folder)
+    per_model = [f"{stage}/{name}" for stage in ("train", "evaluate") for name in config.models]
+    for step in ("etl", *per_model, "select", "export", "promote"):
+        folder.refuse_foreign(step)
+    inputs = _inspect_inputs(config, folder)
+
+    from ctrflow.stages.run import Run
+    from ctrflow.tracking.runs import TrackedRun
+    from ctrflow.tracking.store import Store
+
+    store = Store(config.tracking.uri)
+    with folder.lock("plan", wait=True):
+        earlier, fingerprint = read_plan(folder), fingerprints.of_plan(config, inputs)
+        is_same = earlier and earlier.fingerprint == fingerprint
+        tracked = TrackedRun.find(store, earlier.mlflow_run_id) if earlier and is_same else None
+        if tracked is None:
+            experiment = config.tracking.experiment or config.name
+            tracked = TrackedRun.create(store, experiment, config.name)
+        text = frozen_text(config)
+        pinned = Plan(
+            fingerprint=fingerprint,
+            inputs=inputs,
+            tracking_uri=store.public_uri,
+            mlflow_run_id=tracked.id,
+            config_digests=[storage.fingerprint(text), frozen_digest(folder)],
+        )
+        write_plan(folder, pinned, text)
+    tracked.log_parameters(
+        config.model_dump(include={"name", "seed", "data", "export"})
+        | {"etl": fingerprints.etl_settings(config)}
+    )
+    tracked.set_tag("ctrflow.out", str(out))
+    tracked.log_file(folder / FROZEN_CONFIG)
+    sizes = [file.source.size for files in inputs.values() for file in files]
+    progress.say(f"plan: {len(sizes)} input file(s), {sum(sizes) / 1e6:,.1f} MB")
+    return Run(config, folder, pinned, tracked)
+
+
+def reopen(config: Config, out: UPath) -> "Run":
+    """The run as it was planned, without another look at its inputs."""
+    from ctrflow.stages.run import Run
+    from ctrflow.tracking.runs import TrackedRun
+    from ctrflow.tracking.store import Store
+
+    folder = RunFolder(out)
+    pinned = read_plan(folder)
+    if pinned is None or pinned.fingerprint != fingerprints.of_plan(config, pinned.inputs):
+        return plan(config, out)
+    store = Store(config.tracking.uri)
+    tracked = TrackedRun.find(store, pinned.mlflow_run_id)
+    if tracked is None:
+        raise UserError(
+            f"This run was planned with MLflow at {pinned.tracking_uri}, and {store.public_uri} "
+            "does not have it. Set MLFLOW_TRACKING_URI and CTRFLOW_HOME alike for all stages, or "
+            "run `ctrflow plan` again."
+        )
+    return Run(config, folder, pinned, tracked)
+
+
+def _inspect_inputs(config: Config, folder: RunFolder) -> fingerprints.Inputs:
+    data, inputs = config.data, {}
+    for split in SPLITS:
+        if patterns := getattr(data, split):
+            if isinstance(patterns, Synthetic):
+                patterns = [synthesize.logs(folder, split, patterns.synthetic, config.seed)]
+            inputs[split] = inspect_files(patterns, Wanted.for_training(data), f"data.{split}")
+    training = {file.source for file in inputs["train"]}
+    for split in SPLITS[1:]:
+        for file in inputs.get(split, []):
+            if file.source in training:
+                progress.warn(
+                    f"{file.source} is in both data.train and data.{split}, so its metrics will "
+                    "flatter the model."
+                )
+    for index, join in enumerate(data.joins):
+        wanted = Wanted.for_join(data, index)
+        inputs[f"joins.{index}"] = inspect_files(join.path, wanted, f"{wanted.section}.path")
+    return inputs

@@ -1,0 +1,29 @@
+"""Pick the model that did best on the validation rows. Test rows play no part."""
+
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.evaluation.metrics import rank_key
+from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.stages import fingerprints
+from ctrflow.stages.run import Run
+
+
+def select(run: Run) -> Manifest:
+    evaluated = run.all_evaluated()
+
+    def make(work: UPath) -> Outcome:
+        valid = {name: manifest.facts["metrics"]["valid"] for name, manifest in evaluated.items()}
+        best = max(valid, key=lambda name: rank_key(valid[name]))
+        storage.write_json(work / "selection.json", {"model": best, "candidates": valid})
+        summary = f"{best}, of {len(valid)} candidate(s)"
+        return Outcome(run.trained(best).digests, {"summary": summary, "model": best})
+
+    def record(manifest: Manifest) -> None:
+        best = manifest.facts["model"]
+        run.tracked.set_tag("ctrflow.selected", best)
+        run.tracked.log_metrics(evaluated[best].facts["metrics"])
+        run.tracked.log_file(run.folder / f"evaluate/{best}/metrics.json")
+        run.tracked.log_file(run.folder / "select/selection.json")
+
+    return run.step("select", fingerprints.of_selection(evaluated), make, record)

@@ -1,0 +1,162 @@
+"""Paths, local or any fsspec URL, and the small versioned JSON files that ctrflow keeps."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from upath import UPath
+
+from ctrflow.errors import UserError
+
+Json = dict[str, Any]
+
+_EXTRA_FOR_PROTOCOL = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
+
+
+def home() -> Path:
+    """Where ctrflow keeps what belongs to no single run."""
+    return Path(os.environ.get("CTRFLOW_HOME") or "~/.ctrflow").expanduser().absolute()
+
+
+def absolute(location: str | os.PathLike[str], base: Path | None = None) -> str:
+    """A URL as it is, and a local path made absolute against `base` or the working folder."""
+    text = os.fspath(location).removeprefix("file://")
+    if "://" in text:
+        return text
+    return os.path.abspath((base or Path.cwd()) / os.path.expanduser(text))
+
+
+def locate(location: str | os.PathLike[str]) -> UPath:
+    text = absolute(location)
+    try:
+        path = UPath(text)
+        _ = path.fs
+    except ImportError as error:
+        package = _EXTRA_FOR_PROTOCOL.get(text.partition("://")[0])
+        remedy = f"Run: pip install {package}" if package else str(error)
+        raise UserError(f"{text} needs a package that is not installed. {remedy}") from error
+    except ValueError as error:
+        raise UserError(f"{text} is not a path or an fsspec URL: {error}") from error
+    return path
+
+
+def is_local(path: UPath) -> bool:
+    return path.protocol in ("", "file")
+
+
+def shown(path: UPath | str) -> str:
+    """A path for the console: relative where it lies below the working folder."""
+    return str(path).removeprefix(os.getcwd().rstrip("/") + "/")
+
+
+def files_under(folder: UPath) -> dict[str, int]:
+    """The size of every file below a folder, by relative path."""
+    folder.fs.invalidate_cache()
+    found = folder.fs.find(folder.path, detail=True)
+    start = len(folder.path.rstrip("/")) + 1
+    return {name[start:]: info["size"] for name, info in sorted(found.items()) if name[start:]}
+
+
+def make_folder(folder: UPath) -> UPath:
+    if is_local(folder):  # object stores have no folders, and would try to make a bucket
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def remove_tree(folder: UPath) -> None:
+    folder.fs.invalidate_cache()
+    if folder.exists():
+        folder.fs.rm(folder.path, recursive=True)
+
+
+def copy_tree(source: UPath, target: UPath) -> None:
+    for name in files_under(source):
+        make_folder((target / name).parent)
+        with (source / name).open("rb") as reader, (target / name).open("wb") as writer:
+            shutil.copyfileobj(reader, writer, 1 << 22)
+
+
+@contextmanager
+def local_copy(folder: UPath) -> Iterator[Path]:
+    """The folder itself if it is local, else a temporary download of it."""
+    if is_local(folder):
+        yield Path(folder.path)
+        return
+    with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
+        copy_tree(folder, UPath(scratch))
+        yield Path(scratch)
+
+
+@contextmanager
+def local_draft(folder: UPath) -> Iterator[Path]:
+    """A local folder whose files end up in `folder`, for writers that need a real disk."""
+    if is_local(folder):
+        yield Path(make_folder(folder).path)
+        return
+    with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
+        yield Path(scratch)
+        copy_tree(UPath(scratch), folder)
+
+
+@contextmanager
+def replacing(path: UPath | Path) -> Iterator[IO[bytes]]:
+    """Write a whole file. Until that succeeds, readers see the old one."""
+    target = locate(str(path))
+    beside = make_folder(target.parent).path if is_local(target) else None
+    with tempfile.TemporaryDirectory(prefix=".ctrflow-", dir=beside) as scratch:
+        draft = Path(scratch) / target.name
+        with draft.open("wb") as stream:
+            yield stream
+        if beside:
+            draft.replace(target.path)
+        else:
+            target.fs.put_file(str(draft), target.path)
+
+
+def write_text(path: UPath | Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
+def write_json(path: UPath | Path, content: Json) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: UPath | Path) -> Json:
+    try:
+        content: Json = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it and run again.") from error
+    return content
+
+
+class Format:
+    """A stored JSON format. It stamps what it writes, and refuses what a later release wrote."""
+
+    def __init__(self, name: str, version: int) -> None:
+        self.name, self.version = f"ctrflow.{name}", version
+
+    def write(self, path: UPath | Path, content: Json) -> None:
+        write_json(path, {"format": self.name, "version": self.version, **content})
+
+    def read(self, path: UPath | Path) -> Json:
+        content = read_json(path)
+        if not isinstance(content, dict) or content.pop("format", None) != self.name:
+            raise UserError(f"{path} is not a {self.name} file. Move it away and run again.")
+        if (version := content.pop("version")) > self.version:
+            raise UserError(
+                f"{path} has format version {version}, and this ctrflow reads up to "
+                f"{self.version}. Upgrade ctrflow."
+            )
+        return content
+
+
+def fingerprint(*parts: object) -> str:
+    """A short digest of JSON-like values. The order of a mapping's keys counts."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,6 @@
+"""All that touches MLflow."""
+
+import os
+
+# MLflow reads this once, when it is imported, and otherwise logs each step of its own set-up.
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")

@@ -1,0 +1,143 @@
+"""MLflow runs: one for the pipeline, and a child for each model."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.errors import StageError
+from ctrflow.tracking.store import Store, ignoring
+
+_PARENT = "mlflow.parentRunId"
+_LONGEST_PARAMETER = 6000
+_LONGEST_KEY = 250
+
+
+class TrackedRun:
+    def __init__(self, store: Store, run_id: str) -> None:
+        self.store, self.id = store, run_id
+        self._client = store.client
+
+    @classmethod
+    def create(cls, store: Store, experiment: str, name: str) -> "TrackedRun":
+        with store.errors():
+            run = store.client.create_run(store.experiment(experiment), run_name=name)
+        return cls(store, run.info.run_id)
+
+    @classmethod
+    def find(cls, store: Store, run_id: str) -> "TrackedRun | None":
+        with store.errors(), ignoring("RESOURCE_DOES_NOT_EXIST"):
+            if store.client.get_run(run_id).info.lifecycle_stage == "active":
+                return cls(store, run_id)
+        return None
+
+    def child(self, name: str) -> "TrackedRun":
+        with self.store.errors():
+            experiment = self._client.get_run(self.id).info.experiment_id
+            for run in self._client.search_runs([experiment], f"tags.`{_PARENT}` = '{self.id}'"):
+                if run.data.tags.get("ctrflow.model") == name:
+                    return TrackedRun(self.store, run.info.run_id)
+            tags = {_PARENT: self.id, "ctrflow.model": name}
+            run = self._client.create_run(experiment, tags=tags, run_name=name)
+        return TrackedRun(self.store, run.info.run_id)
+
+    @property
+    def url(self) -> str | None:
+        if not self.store.public_uri.startswith("http"):
+            return None
+        experiment = self._client.get_run(self.id).info.experiment_id
+        return f"{self.store.public_uri.rstrip('/')}/#/experiments/{experiment}/runs/{self.id}"
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Marks the run as running, and as failed or killed if the block does not finish."""
+        self.set_status("RUNNING")
+        try:
+            yield
+        except BaseException as error:
+            with suppress(StageError):  # the first failure is the one to report
+                self.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+
+    def finish(self) -> None:
+        """Leaves the end time alone where a rerun had nothing to do."""
+        with self.store.errors():
+            if self._client.get_run(self.id).info.status != "FINISHED":
+                self.set_status("FINISHED")
+
+    def set_status(self, status: str) -> None:
+        with self.store.errors():
+            if status == "RUNNING":
+                self._client.update_run(self.id, status)
+            else:
+                self._client.set_terminated(self.id, status)
+
+    def tag(self, key: str) -> str | None:
+        with self.store.errors():
+            value: str | None = self._client.get_run(self.id).data.tags.get(key)
+        return value
+
+    def set_tag(self, key: str, value: str) -> None:
+        with self.store.errors():
+            self._client.set_tag(self.id, key, value)
+
+    def log_parameters(self, nested: Mapping[str, Any]) -> None:
+        parameters = [
+            Param(
+                key, (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_PARAMETER]
+            )
+            for key, value in _flatten(nested, ".").items()
+            if value not in (None, [], {})
+        ]
+        with self.store.errors():
+            self._client.log_batch(self.id, params=parameters)
+
+    def log_metrics(self, nested: Mapping[str, Any], separator: str = "_", step: int = 0) -> None:
+        now = int(time.time() * 1000)
+        metrics = [
+            Metric(key, float(value), now, step)
+            for key, value in _flatten(nested, separator).items()
+            if isinstance(value, int | float)
+        ]
+        with self.store.errors():
+            self._client.log_batch(self.id, metrics=metrics)
+
+    def log_dataset(self, name: str, digest: str, files: list[str], context: str) -> None:
+        source = json.dumps({"uri": files[0], "files": len(files)})
+        dataset = Dataset(name, digest, "http" if "://" in files[0] else "local", source)
+        used = DatasetInput(dataset, [InputTag("mlflow.data.context", context)])
+        with self.store.errors():
+            self._client.log_inputs(self.id, [used])
+
+    def log_file(self, path: UPath | Path) -> None:
+        with self.store.errors():
+            self._client.log_text(self.id, path.read_bytes().decode(), path.name)
+
+    def log_folder(self, folder: UPath, name: str) -> None:
+        with self.store.errors(), storage.local_copy(folder) as local:
+            self._client.log_artifacts(self.id, str(local), name)
+
+
+def _flatten(nested: Mapping[str, Any], separator: str) -> dict[str, Any]:
+    flat = {}
+    for name, value in nested.items():
+        key = _as_key(name)
+        if isinstance(value, Mapping):
+            for inner, leaf in _flatten(value, separator).items():
+                flat[f"{key}{separator}{inner}"[:_LONGEST_KEY]] = leaf
+        else:
+            flat[key] = value
+    return flat
+
+
+def _as_key(name: str) -> str:
+    """MLflow refuses most punctuation in keys. A digest keeps cleaned names apart."""
+    clean = re.sub(r"[^\w\- ]", "_", name)[:60]
+    return clean if clean == name else f"{clean}-{storage.fingerprint(name)[:6]}"

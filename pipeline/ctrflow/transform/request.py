@@ -1,0 +1,131 @@
+"""Raw columns to the model's inputs, for a request of a few rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .saved import SavedTransform
+from .spec import CROSS_SEPARATOR, PADDING_ID, Sparse, Table, TransformError
+from .texts import Array, Texts
+from .values import canonical_integer, parse_time, time_feature
+
+
+def model_inputs(dense: list[Array], ids: list[Array], bags: list[Array]) -> dict[str, Array]:
+    """The tensors that the ONNX model takes, by name. It has no input without columns."""
+    tensors = {"dense": np.stack(dense, axis=1)} if dense else {}
+    if ids:
+        tensors["ids"] = np.stack(ids, axis=1).astype(np.int64, copy=False)
+    return tensors | {f"bag_{index}": bag for index, bag in enumerate(bags)}
+
+
+def padded(ids: Array, lengths: Array) -> Array:
+    """Bags of ids as the rows of a matrix."""
+    matrix = np.full((len(lengths), lengths.max(initial=1)), PADDING_ID, np.int64)
+    matrix[np.arange(matrix.shape[1]) < lengths[:, None]] = ids
+    return matrix
+
+
+class RequestTransform(SavedTransform):
+    def __call__(self, request: Mapping[str, Array]) -> dict[str, Array]:
+        """A column is float32 or UTF-8 bytes. A missing value is NaN or b""."""
+        columns = self._read(request)
+        self._derive(columns)
+        ids, bags = [], []
+        for feature in self.spec.sparse:
+            if feature.separator:
+                bags.append(self._bag(feature, feature.separator, columns[feature.name]))
+            else:
+                ids.append(self._single_ids(feature, columns))
+        dense = [column.apply(columns[column.name]) for column in self.spec.dense]
+        return model_inputs(dense, ids, bags)
+
+    def _read(self, request: Mapping[str, Array]) -> dict[str, Any]:
+        markers = {marker.encode() for marker in self.spec.missing}
+        numeric_markers = [np.float32(number) for number in numbers_among(self.spec.missing)]
+        columns: dict[str, Any] = {}
+        for name, kind in self.spec.inputs.items():
+            values = request[name].reshape(-1)
+            if kind == "number":
+                for marker in numeric_markers:
+                    values = np.where(values == marker, np.float32("nan"), values)
+                columns[name] = values
+                continue
+            texts = [value.strip() for value in values.tolist()]
+            if markers:
+                texts = [b"" if text in markers else text for text in texts]
+            columns[name] = [_integer(name, text) for text in texts] if kind == "integer" else texts
+        if len(counts := {len(column) for column in columns.values()}) > 1:
+            raise TransformError(f"the columns differ in length: {sorted(counts)}.")
+        return columns
+
+    def _derive(self, columns: dict[str, Any]) -> None:
+        for join, side in zip(self.spec.joins, self.side_tables, strict=True):
+            rows = side.rows(Texts.of(columns[join.key]))
+            for name, values in side.columns.items():
+                if isinstance(values, Texts):
+                    columns[name] = [values[row] for row in rows]
+                else:
+                    columns[name] = values[rows]
+        if time := self.spec.time:
+            seconds = np.array([_time(time.column, t, time.format) for t in columns[time.column]])
+            for name, feature in time.features.items():
+                numbers = time_feature(seconds, feature).tolist()
+                columns[name] = [b"%d" % number if number >= 0 else b"" for number in numbers]
+        for name, parts in self.spec.crosses.items():
+            columns[name] = [
+                CROSS_SEPARATOR.encode().join(row) if all(row) else b""
+                for row in zip(*(columns[part] for part in parts), strict=True)
+            ]
+
+    def _single_ids(self, feature: Sparse, columns: dict[str, Any]) -> Array:
+        table = self.tables[feature.table]
+        if table.kind == "bins":
+            bins = self.spec.bins[feature.name]
+            return bins.apply(columns[bins.column])
+        if table.kind == "identity":
+            return _identity_ids(feature.name, table, columns[feature.name])
+        return self.ids(table, Texts.of(columns[feature.name]))
+
+    def _bag(self, feature: Sparse, separator: str, cells: list[bytes]) -> Array:
+        bags = [
+            [value for part in cell.split(separator.encode()) if (value := part.strip())] or [b""]
+            for cell in cells
+        ]
+        ids = self.ids(self.tables[feature.table], Texts.of([v for bag in bags for v in bag]))
+        return padded(ids, np.array([len(bag) for bag in bags], np.int64))
+
+
+def numbers_among(markers: list[str]) -> list[float]:
+    """The markers of missing values that are numbers, such as -999."""
+    numbers = []
+    for marker in markers:
+        try:
+            numbers.append(float(marker))
+        except ValueError:
+            continue
+    return numbers
+
+
+def _integer(column: str, text: bytes) -> bytes:
+    number = canonical_integer(text.decode(errors="replace")) if text else ""
+    if number is None:
+        raise TransformError(f"column {column} holds {text[:60]!r}, which is not an integer.")
+    return number.encode()
+
+
+def _time(column: str, text: bytes, pattern: str) -> float:
+    seconds = parse_time(text.decode(errors="replace"), pattern)
+    if text and np.isnan(seconds):
+        raise TransformError(f"column {column} holds {text[:60]!r}, not a time in {pattern} form.")
+    return seconds
+
+
+def _identity_ids(column: str, table: Table, texts: list[bytes]) -> Array:
+    for text in texts:
+        if not text.isdigit() or int(text) >= table.rows:
+            raise TransformError(
+                f"column {column} holds the id {text[:60].decode(errors='replace')!r}, but its "
+                f"ids run from 0 to {table.rows - 1}."
+            )
+    return np.array([int(text) for text in texts], np.int64)

@@ -1,0 +1,71 @@
+"""A transform on disk: its spec, vocabularies and side tables, all memory-mapped."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .spec import MISSING_ID, UNKNOWN_ID, Join, Table, TransformSpec
+from .texts import Array, Texts, load_array
+from .vocabulary import Vocabulary
+
+
+def table_folder(root: Path, index: int) -> Path:
+    return root / "tables" / str(index)
+
+
+def join_folder(root: Path, index: int) -> Path:
+    return root / "joins" / str(index)
+
+
+@dataclass(frozen=True)
+class SideTable:
+    """Each column has one row more than there are keys: the missing value, for absent keys."""
+
+    keys: Vocabulary
+    columns: dict[str, Texts | Array]
+
+    @classmethod
+    def load(cls, folder: Path, join: Join) -> "SideTable":
+        columns: dict[str, Texts | Array] = {}
+        for index, (name, kind) in enumerate(join.columns.items()):
+            is_number = kind == "number"
+            path = folder / (f"{index}.npy" if is_number else str(index))
+            columns[name] = load_array(path) if is_number else Texts.load(path)
+        return cls(Vocabulary.load(folder / "keys"), columns)
+
+    def save(self, folder: Path) -> None:
+        self.keys.save(folder / "keys")
+        for index, column in enumerate(self.columns.values()):
+            if isinstance(column, Texts):
+                column.save(folder / str(index))
+            else:
+                np.save(folder / f"{index}.npy", column)
+
+    def rows(self, keys: Texts) -> Array:
+        found = self.keys.find(keys, keys.hashes())
+        return np.where(found < 0, len(self.keys.values), found)
+
+
+class SavedTransform:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.spec = TransformSpec.load(folder)
+        self.tables = {table.name: table for table in self.spec.tables}
+        self.side_tables = [
+            SideTable.load(join_folder(folder, index), join)
+            for index, join in enumerate(self.spec.joins)
+        ]
+        self._vocabularies = {
+            table.name: Vocabulary.load(table_folder(folder, index))
+            for index, table in enumerate(self.spec.tables)
+            if table.kind == "vocabulary"
+        }
+
+    def ids(self, table: Table, texts: Texts) -> Array:
+        """The id of each text. An empty one is missing."""
+        hashes = texts.hashes()
+        found = self._vocabularies[table.name].find(texts, hashes)
+        buckets = ((hashes >> np.uint64(16)) % np.uint64(table.buckets)).astype(np.int64)
+        ids = UNKNOWN_ID + np.where(found < 0, buckets, table.buckets + found)
+        return np.where(texts.lengths == 0, MISSING_ID, ids)

@@ -1,0 +1,102 @@
+"""Many short strings in two flat arrays, hashed and compared without a Python loop over them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+HASH_NAME = "splitmix-words-v1"
+WORD = 8
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(WORD + 1)], np.uint64)
+
+
+def mix(values: Array) -> Array:
+    """SplitMix64's finaliser: a bijection on uint64 that spreads each bit over all."""
+    mixed: Array = values ^ (values >> np.uint64(30))
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(27)
+    mixed *= np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def load_array(path: Path) -> Array:
+    """Memory-map a .npy file, as a plain array: NumPy's memmap class slows each operation."""
+    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+
+
+@dataclass(frozen=True)
+class Texts:
+    """String i is `data[offsets[i]:offsets[i + 1]]`, in UTF-8.
+
+    `data` has eight spare bytes at its end, so that a whole word can be read at any offset.
+    """
+
+    offsets: Array
+    data: Array
+
+    @classmethod
+    def of(cls, values: Sequence[bytes]) -> "Texts":
+        offsets = np.zeros(len(values) + 1, np.int64)
+        np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
+        return cls(offsets, np.frombuffer(b"".join(values) + bytes(WORD), np.uint8))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Texts":
+        return cls(load_array(folder / "offsets.npy"), load_array(folder / "text.npy"))
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        np.save(folder / "offsets.npy", self.offsets)
+        np.save(folder / "text.npy", self.data)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> bytes:
+        return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes()
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def slice(self, start: int, stop: int) -> "Texts":
+        return Texts(self.offsets[start : stop + 1], self.data)
+
+    def hashes(self) -> Array:
+        """h = (length + 1) * golden, then h = mix(h ^ word) for each little-endian word."""
+        starts, lengths = self.offsets[:-1], self.lengths
+        hashes = (lengths + 1).astype(np.uint64) * _GOLDEN
+        for rows, at, mask in _word_steps(lengths):
+            hashes[rows] = mix(hashes[rows] ^ (self._words[starts[rows] + at] & mask))
+        return hashes
+
+    def equal(self, indices: Array, other: "Texts", other_indices: Array) -> Array:
+        """Whether each chosen string equals its counterpart."""
+        starts, other_starts = self.offsets[indices], other.offsets[other_indices]
+        lengths = self.offsets[indices + 1] - starts
+        same: Array = lengths == other.offsets[other_indices + 1] - other_starts
+        for rows, at, mask in _word_steps(lengths * same):
+            difference = self._words[starts[rows] + at] ^ other._words[other_starts[rows] + at]
+            same[rows] &= (difference & mask) == 0
+        return same
+
+    @property
+    def _words(self) -> Array:
+        return np.ndarray((len(self.data) - WORD + 1,), "<u8", self.data.data, strides=(1,))
+
+
+def _word_steps(lengths: Array) -> Iterator[tuple[Any, int, Array]]:
+    """For each word position: the strings that reach it, and the mask of their bytes in it."""
+    yield slice(None), 0, _FIRST_BYTES[np.minimum(lengths, WORD)]
+    at, rows = WORD, np.flatnonzero(lengths > WORD)
+    while len(rows):
+        left = lengths[rows] - at
+        yield rows, at, _FIRST_BYTES[np.minimum(left, WORD)]
+        at, rows = at + WORD, rows[left > WORD]

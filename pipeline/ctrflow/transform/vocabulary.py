@@ -1,0 +1,64 @@
+"""A set of strings that finds each one's position in constant time, straight from disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .texts import Array, Texts, load_array
+
+_EMPTY = -1
+_VALUES_PER_STEP = 1 << 18  # bounds the temporary arrays while a large index is built
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`slots` is an open-addressing table of positions in `values`, at most half full.
+
+    A value's search starts at the slot that its hash's low bits name. Candidates are compared by
+    their text, so two values with one hash stay apart.
+    """
+
+    values: Texts
+    slots: Array
+
+    @classmethod
+    def of(cls, values: Texts) -> "Vocabulary":
+        """Index distinct values."""
+        size = 1 << (2 * len(values)).bit_length()
+        slots = np.full(size, _EMPTY, np.int32 if len(values) < 1 << 31 else np.int64)
+        for start in range(0, len(values), _VALUES_PER_STEP):
+            part = values.slice(start, start + _VALUES_PER_STEP)
+            positions, at = np.arange(start, start + len(part)), _first_slots(part.hashes(), size)
+            while len(positions):
+                free = slots[at] == _EMPTY
+                # The last write wins, so reversed order gives frequent values the nearest slots.
+                slots[at[free][::-1]] = positions[free][::-1]
+                unplaced = slots[at] != positions
+                positions, at = positions[unplaced], (at[unplaced] + 1) & (size - 1)
+        return cls(values, slots)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Vocabulary":
+        return cls(Texts.load(folder), load_array(folder / "slots.npy"))
+
+    def save(self, folder: Path) -> None:
+        self.values.save(folder)
+        np.save(folder / "slots.npy", self.slots)
+
+    def find(self, texts: Texts, hashes: Array) -> Array:
+        """The position of each text, or -1."""
+        found = np.full(len(texts), _EMPTY, np.int64)
+        rows, at = np.arange(len(texts)), _first_slots(hashes, len(self.slots))
+        while len(rows):
+            candidates = self.slots[at]
+            taken = candidates != _EMPTY
+            rows, at, candidates = rows[taken], at[taken], candidates[taken]
+            same = texts.equal(rows, self.values, candidates)
+            found[rows[same]] = candidates[same]
+            rows, at = rows[~same], (at[~same] + 1) & (len(self.slots) - 1)
+        return found
+
+
+def _first_slots(hashes: Array, size: int) -> Array:
+    return (hashes & np.uint64(size - 1)).astype(np.int64)
