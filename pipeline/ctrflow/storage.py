@@ -131,8 +131,10 @@ def write_json(path: UPath | Path, content: Json) -> None:
 def read_json(path: UPath | Path) -> Json:
     try:
         content: Json = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Delete it and run again.") from error
+    except ValueError:
+        raise UserError(
+            f"{path} is damaged, or ctrflow did not write it. Move it away and run again."
+        ) from None
     return content
 
 

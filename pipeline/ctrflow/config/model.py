@@ -24,7 +24,9 @@ class ModelConfig(Section):
     top_mlp: list[Count] = Field([256, 128], description="Hidden widths; the output is implied.")
     optimizer: Optimizer = Field("adagrad", description="For the tables and the dense layers.")
     learning_rate: Annotated[float, Field(gt=0)] | None = Field(
-        None, description="By default 0.1 for SGD, 0.002 for Adam and 0.02 for the Adagrads."
+        None,
+        description="A constant rate. By default 0.1 for SGD, 0.002 for Adam and 0.02 for the "
+        "Adagrads, falling to zero over the last three quarters of the steps.",
     )
     batch_size: Count | None = Field(
         None, description="By default about 1/200 of the rows, from 32 to 4,096."

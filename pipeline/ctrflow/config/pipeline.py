@@ -116,7 +116,7 @@ class Config(Section):
             ):
                 raise ValueError(
                     f"models.{name}.bottom_mlp is {widths}, but the dot interaction needs it to "
-                    f"end at models.{name}.embedding_dim, {model.embedding_dim}. Change one of them, "
+                    f"end at models.{name}.embedding_dim, {model.embedding_dim}. Change one, "
                     "or set interaction: concat."
                 )
         return self

@@ -15,7 +15,8 @@ from upath import UPath
 from ctrflow import storage
 from ctrflow.errors import UserError, nearest
 
-_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip", b"BZh91A": "bz2"}
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
+_MAGIC |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "updated", "created")
 
 

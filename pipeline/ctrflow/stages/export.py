@@ -11,7 +11,7 @@ from ctrflow.runs.folder import Manifest, Outcome
 from ctrflow.serving.repository import REPOSITORY, Export, ExportInfo
 from ctrflow.stages import fingerprints
 from ctrflow.stages.run import Run
-from ctrflow.tracking.registry import EXPORT_ARTIFACT
+from ctrflow.tracking import registry
 
 _CHECKED_ROWS = 10_000
 
@@ -39,9 +39,7 @@ def export(run: Run) -> Manifest:
         return Outcome(facts={"summary": summary, "largest_difference": difference})
 
     def record(manifest: Manifest) -> None:
-        run.tracked.log_folder(
-            run.folder / "export" / REPOSITORY, f"{EXPORT_ARTIFACT}/{REPOSITORY}"
-        )
+        registry.upload(run.tracked, run.folder / "export" / REPOSITORY, manifest.fingerprint)
 
     return run.step("export", fingerprints.of_export(run.config, selected), make, record)
 

@@ -4,7 +4,7 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.runs.folder import Manifest, Outcome
-from ctrflow.stages.export import export
+from ctrflow.serving.repository import REPOSITORY
 from ctrflow.stages.run import Run
 from ctrflow.tracking import registry
 
@@ -12,15 +12,15 @@ from ctrflow.tracking import registry
 def promote(run: Run) -> Manifest:
     exported, name = run.exported(), run.config.name
     valid = run.evaluated(run.selected().facts["model"]).facts["metrics"]["valid"]
-    if run.tracked.tag("ctrflow.recorded.export") != exported.fingerprint:
-        export(run)  # it is current, but its files are not in this MLflow run yet
 
     def make(work: UPath) -> Outcome:
         version = None
         if "note" in valid:
             summary = f"not promoted. {valid['note']} Hold out more rows."
         else:
-            version = registry.register(run.tracked, name, exported.fingerprint)
+            repository = run.folder / "export" / REPOSITORY
+            path = registry.upload(run.tracked, repository, exported.fingerprint)
+            version = registry.register(run.tracked, name, path, exported.fingerprint)
             registry.set_alias(run.tracked.store, name, registry.CHAMPION, version)
             summary = f"version {version} is models:/{name}@{registry.CHAMPION}"
         decision = {"name": name, "version": version, "summary": summary}

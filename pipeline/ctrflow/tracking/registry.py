@@ -6,19 +6,38 @@ from pathlib import Path
 
 from mlflow import pyfunc
 from mlflow.models import Model
+from upath import UPath
 
 from ctrflow.errors import UserError
 from ctrflow.tracking.runs import TrackedRun
 from ctrflow.tracking.store import Store, ignoring
 
 CHAMPION = "champion"
-EXPORT_ARTIFACT = "export"
 _EXPORT_TAG = "ctrflow.export"
 _NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")  # the latter for an alias
 
 
-def register(run: TrackedRun, name: str, export_fingerprint: str) -> int:
-    """Make the run's export a version of the model, unless an equal export already is one."""
+def upload(run: TrackedRun, repository: UPath, export_fingerprint: str) -> str:
+    """Log an export unless the run has it, and return its artifact path.
+
+    A run that exports again gets a second folder, since a registered version may be in the first.
+    """
+    tag = f"{_EXPORT_TAG}.{export_fingerprint}"
+    if path := run.tag(tag):
+        return path
+    with run.store.errors():
+        is_first = not run.store.client.list_artifacts(run.id, "export")
+        path = "export" if is_first else f"export-{export_fingerprint[:8]}"
+        run.log_folder(repository, f"{path}/{repository.name}")
+        model = Model(artifact_path=path, run_id=run.id)
+        pyfunc.add_to_model(model, loader_module="ctrflow.api", data=repository.name)
+        run.store.client.log_text(run.id, model.to_yaml(), f"{path}/MLmodel")
+    run.set_tag(tag, path)
+    return path
+
+
+def register(run: TrackedRun, name: str, artifact_path: str, export_fingerprint: str) -> int:
+    """Make an uploaded export a version of the model, unless an equal export already is one."""
     client = run.store.client
     with run.store.errors():
         with ignoring("RESOURCE_ALREADY_EXISTS"):
@@ -26,10 +45,7 @@ def register(run: TrackedRun, name: str, export_fingerprint: str) -> int:
         query = f"name = '{name}' and tags.`{_EXPORT_TAG}` = '{export_fingerprint}'"
         for version in client.search_model_versions(query):
             return int(version.version)
-        model = Model(artifact_path=EXPORT_ARTIFACT, run_id=run.id)
-        pyfunc.add_to_model(model, loader_module="ctrflow.api", data="model_repository")
-        client.log_text(run.id, model.to_yaml(), f"{EXPORT_ARTIFACT}/MLmodel")
-        source = f"{client.get_run(run.id).info.artifact_uri}/{EXPORT_ARTIFACT}"
+        source = f"{client.get_run(run.id).info.artifact_uri}/{artifact_path}"
         tags = {_EXPORT_TAG: export_fingerprint}
         return int(client.create_model_version(name, source, run.id, tags).version)
 
@@ -59,5 +75,6 @@ def download(model_uri: str) -> tuple[Path, "tempfile.TemporaryDirectory[str]"]:
                 "set MLFLOW_TRACKING_URI to the registry that has it."
             )
         scratch = tempfile.TemporaryDirectory(prefix="ctrflow-")
-        folder = store.client.download_artifacts(version.run_id, EXPORT_ARTIFACT, scratch.name)
+        path = str(version.source).rpartition("/")[2]
+        folder = store.client.download_artifacts(version.run_id, path, scratch.name)
     return Path(folder), scratch

@@ -52,7 +52,7 @@ class TrainingLoop:
         best_step, note = 0, ""
         with progress.track(f"train {self.name}", settings.steps) as advance:
             for step, batch in enumerate(self._batches(train), start=1):
-                meter.add(self.learner.step(batch, settings.learning_rate), len(batch))
+                meter.add(self.learner.step(batch, settings.rate_at(step)), len(batch))
                 validating = step % settings.eval_every_steps == 0 or step == settings.steps
                 if validating or step % curve_every == 0:
                     point = meter.pause()

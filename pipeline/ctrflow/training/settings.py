@@ -20,6 +20,7 @@ class Settings:
     epochs: int
     steps: int
     eval_every_steps: int
+    decay_steps: int  # the last steps, over which the rate falls to zero
 
     @classmethod
     def resolve(cls, config: ModelConfig, rows: int) -> "Settings":
@@ -36,4 +37,11 @@ class Settings:
             eval_every_steps=(
                 config.eval_every_steps or math.ceil(per_epoch / _VALIDATIONS_PER_EPOCH)
             ),
+            # At a constant rate the last steps' noise stays in the model, and skews its mean score.
+            decay_steps=0 if config.learning_rate else epochs * per_epoch * 3 // 4,
         )
+
+    def rate_at(self, step: int) -> float:
+        """The learning rate of a step, counted from 1."""
+        left = self.steps - step + 1
+        return self.learning_rate * min(left / max(self.decay_steps, 1), 1) ** 2

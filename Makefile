@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# Side environments are slow to build, so they live outside the checkout.
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrflow
+
+.PHONY: setup demo test test-integration lint triton nvtabular
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)] and "The pins are for Python 3.11 and 3.12. Run: make PYTHON=python3.12 $(MAKECMDGOALS)")'
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing ctrflow and its dependencies. This takes a few minutes."
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt pip
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[airflow,s3,dev]"
+	@touch $@
+
+demo: setup
+	@CTRFLOW_CONFIGS=configs $(BIN)/python -m ctrflow_airflow.demo dags demo
+	@echo "To type the commands above, first run: source $(BIN)/activate"
+
+test: setup
+	$(BIN)/python -m pytest -m "not integration" --numprocesses 2 --dist loadfile
+
+test-integration: setup triton nvtabular
+	CTRFLOW_TEST_CACHE="$(CACHE)" $(BIN)/python -m pytest -m integration
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+triton: setup
+	@scripts/build-triton.sh $(BIN)/python "$(CACHE)/triton"
+
+nvtabular: setup
+	@scripts/build-nvtabular.sh $(BIN)/python "$(CACHE)/nvtabular"

@@ -1,0 +1,15 @@
+# Criteo 1TB Click Logs (24 days, 4.4 billion rows).
+# Run: ctrflow run criteo-terabyte --set "data.train=day_*.gz"
+name: criteo-terabyte
+data:
+  train: data/criteo-terabyte/day_*.gz
+  columns: [label, I1, I2, I3, I4, I5, I6, I7, I8, I9, I10, I11, I12, I13,
+            C1, C2, C3, C4, C5, C6, C7, C8, C9, C10, C11, C12, C13,
+            C14, C15, C16, C17, C18, C19, C20, C21, C22, C23, C24, C25, C26]
+  label: label
+  dense: [I1, I2, I3, I4, I5, I6, I7, I8, I9, I10, I11, I12, I13]
+  categorical: [C1, C2, C3, C4, C5, C6, C7, C8, C9, C10, C11, C12, C13,
+                C14, C15, C16, C17, C18, C19, C20, C21, C22, C23, C24, C25, C26]
+etl:
+  min_count: 15
+  dense: {min: 0}  # NVTabular's chain for Criteo: fill, clip at 0, log, standardise

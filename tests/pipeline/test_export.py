@@ -1,0 +1,173 @@
+"""served = offline, for every kind of feature, with the export's default form."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ctrflow
+from ctrflow.serving import onnx_model
+from support import raw_request, write_every_feature
+
+NUMPY_ONLY = """
+import pickle, sys
+from pathlib import Path
+
+class OnlyNumpy:
+    def find_spec(self, name, path=None, target=None):
+        if name.split(".")[0] not in {"numpy", "ctrflow_transform", *sys.stdlib_module_names}:
+            raise ImportError(name)
+
+sys.meta_path.insert(0, OnlyNumpy())
+sys.path.insert(0, sys.argv[1])
+from ctrflow_transform.request import RequestTransform
+transform = RequestTransform(Path(sys.argv[1], "transform"))
+pickle.dump(transform(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("every")
+    ctrflow.run(write_every_feature(folder), folder / "out")
+    return folder
+
+
+@pytest.fixture
+def fresh_scores(cli, project):
+    cli("predict", project / "out", project / "fresh.csv", "-o", "fresh_scores.csv")
+    return pd.read_csv("fresh_scores.csv")["score"].to_numpy()
+
+
+@pytest.fixture
+def copy(project):
+    """A finished run to damage, whose next step is the export."""
+    shutil.copytree(project / "out", "out")
+    shutil.rmtree("out/export")
+    return ["export", "out/config.yaml", "--out", "out"]
+
+
+def test_predict_gives_evaluations_scores(cli, project):
+    cli("predict", project / "out", project / "train.csv", "-o", "scores.parquet")
+    evaluated = pd.read_parquet(project / "out/evaluate/main/valid_scores.parquet")
+    scores = pd.read_parquet("scores.parquet")["score"]
+    assert len(scores) == 3000
+    np.testing.assert_allclose(scores[evaluated["__row__"]], evaluated["score"], atol=1e-6)
+
+
+def test_a_moved_export_scores_requests_with_numpy_and_onnxruntime(project, fresh_scores):
+    shutil.copytree(project / "out/export/model_repository", "moved")
+    request = pickle.dumps(raw_request(project / "fresh.csv", ["price", "score"]))
+    command = [sys.executable, "-c", NUMPY_ONLY, "moved/every_transform/1"]
+    tensors = pickle.loads(subprocess.run(command, input=request, stdout=subprocess.PIPE).stdout)
+    session = onnxruntime.InferenceSession("moved/every_model/1/model.onnx")
+    np.testing.assert_allclose(session.run(None, tensors)[0][:, 0], fresh_scores, atol=1e-6)
+    first = {name: values[:1] for name, values in tensors.items()}
+    assert session.run(None, first)[0][0, 0] == pytest.approx(fresh_scores[0], abs=1e-6)
+    assert len(set(fresh_scores)) > 190
+
+
+def test_the_onnx_file_suits_older_servers_and_names_no_path(project):
+    path = project / "out/export/model_repository/every_model/1/model.onnx"
+    model = onnx.load(path)
+    assert (model.ir_version, [opset.version for opset in model.opset_import]) == (8, [18])
+    assert b"site-packages" not in path.read_bytes()
+
+
+def test_large_tables_go_to_external_data(cli, copy, monkeypatch, project, fresh_scores):
+    monkeypatch.setattr(onnx_model, "LARGEST_INLINE_BYTES", 0)
+    cli(*copy)
+    folder = Path("out/export/model_repository/every_model/1/model.onnx")
+    assert sorted(path.name for path in folder.iterdir()) == ["model.onnx", "tables.bin"]
+    cli("predict", "out/export/model_repository", project / "fresh.csv", "-o", "again.csv")
+    np.testing.assert_allclose(pd.read_csv("again.csv")["score"], fresh_scores, atol=1e-6)
+
+
+def test_an_export_that_scores_differently_is_discarded(cli, copy):
+    path = Path("out/train/main/model/transform/transform.json")
+    path.write_text(path.read_text().replace('"log": true', '"log":false'))
+    assert "but evaluation scored it" in cli(*copy, status=1)
+    assert not Path("out/export").exists()
+
+
+def test_weights_never_meet_another_transform(cli, copy):
+    path = Path("out/train/main/model/transform/transform.json")
+    path.write_text(path.read_text().replace(json.loads(path.read_text())["fingerprint"], "0" * 32))
+    assert "not the one that its weights were trained on" in cli(*copy, status=1)
+
+
+@pytest.mark.parametrize(
+    "file", ["every/1/ctrflow.json", "every_transform/1/transform/transform.json"]
+)
+def test_a_newer_format_is_refused(project, file):
+    shutil.copytree(project / "out/export/model_repository", "newer")
+    path = Path("newer", file)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
+    with pytest.raises(ctrflow.UserError, match=r"version 99.*Upgrade ctrflow"):
+        ctrflow.load_model("newer")
+
+
+def test_frames_of_any_kind_score_alike(project, fresh_scores):
+    frame = pd.read_csv(project / "fresh.csv", keep_default_na=False, na_values=[""])
+    assert frame["last_item"].dtype == float, "pandas turns ids with a null into floats"
+    table, model = pa.table(frame), ctrflow.load_model(project / "out")
+    as_lists = frame.assign(tags=frame["tags"].str.split("|"))
+    for rows in (
+        frame,
+        as_lists,
+        table,
+        pl.from_arrow(table),
+        table.to_pydict(),
+        table.to_pylist(),
+    ):
+        np.testing.assert_allclose(model.predict(rows), fresh_scores, atol=1e-6)
+    assert len(model.predict(frame.head(0))) == 0
+    with pytest.raises(ctrflow.UserError, match="has no column price"):
+        model.predict(frame.drop(columns="price"))
+    with pytest.raises(ctrflow.UserError, match='row 1: column item holds "x"'):
+        model.predict(frame.assign(item="x"))
+
+
+def test_ids_in_another_spelling_are_warned_of(project, capsys):
+    frame = pd.read_csv(project / "fresh.csv", dtype=str)
+    ctrflow.load_model(project / "out").predict(frame.assign(last_item=frame["last_item"] + ".0"))
+    assert "of column last_item is unknown to the model" in capsys.readouterr().err
+
+
+def test_predict_reads_other_formats_and_loses_nothing_on_an_error(cli, project, fresh_scores):
+    frame = pd.read_csv(project / "fresh.csv", dtype=str, keep_default_na=False)
+    pq.write_table(pa.table(frame), "rows.parquet")
+    cli("predict", "models:/every@champion", "rows.parquet", "-o", "scores.csv")
+    np.testing.assert_allclose(pd.read_csv("scores.csv")["score"], fresh_scores, atol=1e-6)
+    before = Path("scores.csv").read_bytes()
+    frame.loc[150, "price"] = "cheap"
+    frame.to_csv("bad.csv", index=False)
+    run = ["predict", project / "out"]
+    assert "bad.csv, line 152: column price" in cli(*run, "bad.csv", "-o", "scores.csv", status=2)
+    assert Path("scores.csv").read_bytes() == before
+    assert "is one of the inputs" in cli(*run, "bad.csv", "-o", "bad.csv", status=2)
+    cli(*run, "bad.csv", "-o", "scores.csv", "--set", "data.missing=[cheap, '?']")
+    assert "not in the registry" in cli(
+        "predict", "models:/none@champion", "x", "-o", "s.csv", status=2
+    )
+    assert "holds no exported model" in cli("predict", ".", "bad.csv", "-o", "s.csv", status=2)
+
+
+def test_mlflow_loads_the_registered_model(project, fresh_scores, home, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
+    frame = pd.read_csv(project / "fresh.csv", dtype=str, keep_default_na=False)
+    scores = mlflow.pyfunc.load_model("models:/every@champion").predict(frame)
+    np.testing.assert_allclose(scores, fresh_scores, atol=1e-6)
