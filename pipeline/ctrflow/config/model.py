@@ -25,7 +25,7 @@ class ModelConfig(Section):
     optimizer: Optimizer = Field("adagrad", description="For the tables and the dense layers.")
     learning_rate: Annotated[float, Field(gt=0)] | None = Field(
         None,
-        description="A constant rate. By default 0.1 for SGD, 0.002 for Adam and 0.02 for the "
+        description="A constant rate. By default 0.5 for SGD, 0.002 for Adam and 0.02 for the "
         "Adagrads, falling to zero over the last three quarters of the steps.",
     )
     batch_size: Count | None = Field(

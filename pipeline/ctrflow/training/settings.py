@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ctrflow.config import ModelConfig
 from ctrflow.config.model import Optimizer
 
-_LEARNING_RATES = {"sgd": 0.1, "adagrad": 0.02, "rowwise_adagrad": 0.02, "adam": 0.002}
+_LEARNING_RATES = {"sgd": 0.5, "adagrad": 0.02, "rowwise_adagrad": 0.02, "adam": 0.002}
 _STEPS_PER_EPOCH = 200
 _ROWS_TO_SEE = 1_000_000
 _VALIDATIONS_PER_EPOCH = 4
