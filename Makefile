@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 # Side environments are slow to build, so they live outside the checkout.
-CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrflow
+export CTRFLOW_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrflow
 
 .PHONY: setup demo test test-integration lint triton nvtabular
 
@@ -24,7 +24,7 @@ test: setup
 	$(BIN)/python -m pytest -m "not integration" --numprocesses 2 --dist loadfile
 
 test-integration: setup triton nvtabular
-	CTRFLOW_TEST_CACHE="$(CACHE)" $(BIN)/python -m pytest -m integration
+	$(BIN)/python -m pytest -m integration
 
 lint: setup
 	$(BIN)/ruff check .
@@ -33,7 +33,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 triton: setup
-	@scripts/build-triton.sh $(BIN)/python "$(CACHE)/triton"
+	@scripts/build-triton.sh $(BIN)/python "$(CTRFLOW_CACHE)/triton"
 
 nvtabular: setup
-	@scripts/build-nvtabular.sh $(BIN)/python "$(CACHE)/nvtabular"
+	@scripts/build-nvtabular.sh $(BIN)/python "$(CTRFLOW_CACHE)/nvtabular"

@@ -1,5 +1,5 @@
 # Criteo's Display Advertising Challenge (45 million rows), or logs from `ctrflow synth`.
-# Run: ctrflow run criteo-kaggle --set data.train=train.txt
+# Run: ctrflow fetch criteo-kaggle && ctrflow run criteo-kaggle
 name: criteo-kaggle
 data:
   train: data/criteo-kaggle/train.txt

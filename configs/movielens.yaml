@@ -1,5 +1,5 @@
-# MovieLens (latest-small or 25M): will this user give this movie more than 3 stars?
-# Run: ctrflow run movielens --set data.train=ratings.csv
+# MovieLens latest-small: will this user give this movie more than 3 stars?
+# Run: ctrflow fetch ml-latest-small && ctrflow run movielens
 name: movielens
 data:
   train: data/ml-latest-small/ratings.csv

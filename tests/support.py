@@ -88,12 +88,15 @@ class Encoded:
     def counts(self, table):
         return np.load(self._table_folder(table) / "counts.npy").tolist()
 
-    def assert_same_as(self, other):
+    def assert_same_as(self, other, tolerance=1e-6):
         for split in ("train", "valid", "test"):
             assert (self.folder / split).exists() == (other.folder / split).exists()
             if (self.folder / split).exists():
                 pd.testing.assert_frame_equal(
-                    self.table(split).to_pandas(), other.table(split).to_pandas(), atol=1e-6
+                    self.table(split).to_pandas(),
+                    other.table(split).to_pandas(),
+                    rtol=0,
+                    atol=tolerance,
                 )
         for table in self.json("transform/transform.json")["tables"]:
             if table["kind"] == "vocabulary":

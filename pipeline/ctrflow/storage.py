@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from upath import UPath
 
-from ctrflow.errors import UserError
+from ctrflow.errors import StageError, UserError
 
 Json = dict[str, Any]
 
@@ -22,6 +22,12 @@ _EXTRA_FOR_PROTOCOL = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs
 def home() -> Path:
     """Where ctrflow keeps what belongs to no single run."""
     return Path(os.environ.get("CTRFLOW_HOME") or "~/.ctrflow").expanduser().absolute()
+
+
+def cache() -> Path:
+    """Where `make` builds the side environments."""
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return Path(os.environ.get("CTRFLOW_CACHE") or shared / "ctrflow")
 
 
 def absolute(location: str | os.PathLike[str], base: Path | None = None) -> str:
@@ -44,6 +50,22 @@ def locate(location: str | os.PathLike[str]) -> UPath:
     except ValueError as error:
         raise UserError(f"{text} is not a path or an fsspec URL: {error}") from error
     return path
+
+
+@contextmanager
+def reaching(path: UPath | str) -> Iterator[None]:
+    """Around the first use of a path. The clients of object stores raise errors of their own."""
+    try:
+        yield
+    except (UserError, StageError):
+        raise
+    except Exception as error:
+        if "://" not in str(path) and not isinstance(error, OSError):
+            raise
+        raise UserError(
+            f"{path} cannot be reached: {error}. Check the path, its permissions and, for an "
+            "object store, the credentials in the environment."
+        ) from error
 
 
 def is_local(path: UPath) -> bool:

@@ -35,7 +35,8 @@ def test_each_config_becomes_a_dag_and_a_broken_one_hides_none(monkeypatch):
 
 def test_airflow_finds_the_provider_and_parsing_loads_no_ml_package():
     code = (
-        f"import runpy, sys; assert 'demo' in runpy.run_path({str(ROOT / 'dags/ctrflow_dags.py')!r})\n"
+        "import runpy, sys\n"
+        f"assert 'demo' in runpy.run_path({str(ROOT / 'dags/ctrflow_dags.py')!r})\n"
         "print(*{'torch', 'dask', 'mlflow', 'pyarrow', 'onnxruntime'} & set(sys.modules))\n"
         "from airflow.providers_manager import ProvidersManager\n"
         "print('ctrflow' in ProvidersManager().providers)"

@@ -45,6 +45,16 @@ def build_parser() -> ArgumentParser:
     predict.add_argument("-o", "--output", metavar="FILE", required=True, help=".csv or .parquet")
     _add_set(predict, "say how to read DATA, such as data.decimal=,")
 
+    init = command("init", "propose a config from a file", commands.init)
+    init.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
+    init.add_argument("--label", metavar="COLUMN", help="the column to predict")
+    init.add_argument("-o", "--output", metavar="CONFIG", help="default: print it")
+
+    fetch = command("fetch", "download a public data set, or list them", commands.fetch)
+    fetch.add_argument("name", metavar="NAME", nargs="?")
+    fetch.add_argument("--out", metavar="DIR", default="data", help="default: data")
+    fetch.add_argument("--mirror", metavar="URL", help="a folder on the web with the same files")
+
     recipes = command("recipes", "list the recipes, or print one", commands.recipes)
     recipes.add_argument("name", metavar="NAME", nargs="?")
 

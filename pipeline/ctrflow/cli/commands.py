@@ -3,6 +3,7 @@
 import shlex
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from ctrflow import api, storage
 from ctrflow.config import load_config
@@ -10,6 +11,7 @@ from ctrflow.config import recipes as shipped
 from ctrflow.config.files import FileOptions
 from ctrflow.config.loading import apply_overrides, validate
 from ctrflow.errors import UserError, listed, nearest
+from ctrflow.progress import say
 
 
 def stage(arguments: Namespace) -> None:
@@ -53,6 +55,53 @@ def predict(arguments: Namespace) -> None:
     options = validate(FileOptions, settings["data"], "--set data")
     rows = score_files(predictor, arguments.data, storage.locate(arguments.output), options)
     print(f"Wrote {rows:,} scores to {arguments.output}")
+
+
+def init(arguments: Namespace) -> None:
+    from ctrflow.onboarding.proposal import propose
+
+    if arguments.output is None:
+        print(propose(arguments.data, arguments.label, None), end="")
+        say("To keep it, add -o CONFIG.")
+        return
+    output = storage.locate(arguments.output)
+    if output.exists():
+        raise UserError(f"-o {arguments.output} exists. Choose another name, or delete it.")
+    folder = Path(output.path).parent if storage.is_local(output) else None
+    text = propose(arguments.data, arguments.label, folder)
+    storage.write_text(output, text)
+    print(f"{text}\nWrote {arguments.output}. Next: ctrflow run {shlex.quote(arguments.output)}")
+
+
+def fetch(arguments: Namespace) -> None:
+    from ctrflow.onboarding import fetching
+    from ctrflow.onboarding.public_data import PUBLIC_SETS
+
+    if arguments.name is None:
+        for name, entry in PUBLIC_SETS.items():
+            print(
+                f"{name:15}  {entry.description}" + (f", from {entry.page}" if entry.page else "")
+            )
+        return
+    if (public := PUBLIC_SETS.get(arguments.name)) is None:
+        hint = nearest(arguments.name, PUBLIC_SETS) or f" They are {listed(PUBLIC_SETS)}."
+        raise UserError(f"There is no data set {arguments.name}.{hint}")
+    if "://" in arguments.out or not (arguments.mirror or "http:").startswith(("http:", "https:")):
+        raise UserError("fetch takes a local folder as --out, and an http(s) address as --mirror.")
+    folder = Path(arguments.out, public.folder)
+    if not public.downloads:
+        raise UserError(
+            f"ctrflow cannot download {arguments.name}. Get it from {public.page} (terms: "
+            f"{public.terms}), put it in {folder}, then run: ctrflow run {public.recipe}"
+        )
+    say(f"{public.description}. Terms: {public.terms}.")
+    for download in public.downloads:
+        fetching.fetch(download, folder, arguments.mirror)
+    print(f"The files are in {Path(arguments.out, arguments.name)}.")
+    moved = (
+        "" if Path(arguments.out) == Path("data") else " (it looks in data/, so --set its paths)"
+    )
+    print(f"Next: ctrflow run {public.recipe}{moved}")
 
 
 def recipes(arguments: Namespace) -> None:

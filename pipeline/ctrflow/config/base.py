@@ -28,6 +28,11 @@ class Section(BaseModel):
                 raise ValueError(f"unknown key {key}.{hint}")
         return raw
 
+    def changed_keys(self) -> set[str]:
+        """The keys that do not have their default."""
+        fields = type(self).model_fields
+        return {key for key in self.model_fields_set if getattr(self, key) != fields[key].default}
+
 
 def repeated(names: Iterable[str]) -> str | None:
     """The first name that occurs twice."""

@@ -1,10 +1,11 @@
 """The `data` section: where the logs are, and what their columns mean."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
-from ctrflow.config.base import Column, Columns, Count, Section, Text, Texts, Urls, repeated
+from ctrflow.config.base import Column, Columns, Count, Section, Text, Texts, Url, Urls, repeated
 from ctrflow.config.files import FileOptions
 from ctrflow.errors import nearest
 
@@ -101,6 +102,9 @@ class DataConfig(FileOptions):
         {}, description="New categorical columns, each from the columns that it combines."
     )
     joins: list[Join] = Field([], description="Side tables, left-joined to the logs.")
+    model_size: Url | None = Field(
+        None, description="A `model_size.json`, for files that hold ids and final dense values."
+    )
     split: Split = Field(Split(), description="How rows are held out of `train`.")
     downsample: Downsample | None = Field(None, description="Train on a share of the non-clicks.")
     bad_rows: Literal["stop", "skip"] = Field("stop", description="`skip` sets them aside.")
@@ -177,6 +181,11 @@ class DataConfig(FileOptions):
         """The splits that are cut from the training files."""
         shares = {"valid": self.split.valid, "test": self.split.test}
         return {name: share for name, share in shares.items() if share and not getattr(self, name)}
+
+    @property
+    def logit_offset(self) -> float:
+        """What undoes negative downsampling, when it is added to a model's logit."""
+        return math.log(self.downsample.keep_negatives) if self.downsample else 0.0
 
     @property
     def derived(self) -> list[str]:

@@ -1,10 +1,10 @@
 """The `etl` section: how columns become features, and on what resources."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from ctrflow.config.base import Column, Columns, Count, Section, Size, Url
+from ctrflow.config.base import Column, Columns, Count, Section, Size, Url, as_list
 
 PADDING_AND_MISSING_IDS = 2
 
@@ -14,6 +14,9 @@ class CategoricalOptions(Section):
     max_size: Count | None = Field(None, description="The most rows of a table, reserved ids too.")
     buckets: Count = Field(1, description="How many ids the unknown values are hashed over.")
     hash_only: bool = Field(False, description="Keep no vocabulary: hash every value to a bucket.")
+    vocabulary_from: Url | None = Field(
+        None, description="A saved NVTabular workflow, whose vocabularies and ids are kept."
+    )
 
 
 class DenseOptions(Section):
@@ -39,6 +42,13 @@ class EtlConfig(CategoricalOptions):
     columns: dict[Column, ColumnOptions] = Field(
         {}, description="Other settings for single columns or shared tables."
     )
+    also_write: Annotated[list[Literal["split_binary", "hugectr"]], BeforeValidator(as_list)] = (
+        Field([], description="Copies of the encoded data for NVIDIA's trainers.")
+    )
+    engine: Literal["ctrflow", "nvtabular"] = Field("ctrflow", description="What fits and encodes.")
+    nvtabular_python: Url | None = Field(
+        None, description="NVTabular's interpreter. By default, the one of `make nvtabular`."
+    )
     workers: Count | None = Field(None, description="Local threads. By default, one a core.")
     scheduler: Url | None = Field(None, description="The address of a Dask cluster to use instead.")
     memory_limit: Size = Field(
@@ -52,6 +62,8 @@ class EtlConfig(CategoricalOptions):
     def _check(self) -> Self:
         if self.workers and self.scheduler:
             raise ValueError("workers has no effect beside scheduler. Remove one.")
+        if self.nvtabular_python and self.engine != "nvtabular":
+            raise ValueError("nvtabular_python has no effect without engine: nvtabular.")
         if self.memory_limit < 384 << 20:
             raise ValueError("memory_limit must be at least 384MB.")
         return self
@@ -71,4 +83,4 @@ class EtlConfig(CategoricalOptions):
 
 
 # These change how fast the ETL runs, and never its result.
-RESOURCE_KEYS = {"workers", "scheduler", "memory_limit", "partition_size"}
+RESOURCE_KEYS = {"workers", "scheduler", "memory_limit", "partition_size", "nvtabular_python"}

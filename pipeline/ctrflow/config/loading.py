@@ -119,21 +119,29 @@ def _anchored(raw: dict[str, Any], base: Path | None) -> dict[str, Any]:
     """Make each path absolute. What is malformed is left for the validation to name."""
 
     def anchor(section: Any, key: str) -> None:
-        if isinstance(section, dict) and isinstance(section.get(key), str | list):
-            section[key] = [
-                storage.absolute(path, base) if path and isinstance(path, str) else path
-                for path in as_list(section[key])
-            ]
+        def whole(path: Any) -> Any:
+            return storage.absolute(path, base) if path and isinstance(path, str) else path
 
-    data, tracking = raw.get("data"), raw.get("tracking")
-    for split in SPLITS:
-        anchor(data, split)
-    for join in as_list(data.get("joins")) if isinstance(data, dict) else ():
+        if isinstance(section, dict) and key in section:
+            value = section[key]
+            section[key] = list(map(whole, value)) if isinstance(value, list) else whole(value)
+
+    data, etl, tracking = (_mapping(raw.get(key)) for key in ("data", "etl", "tracking"))
+    for key in (*SPLITS, "model_size"):
+        anchor(data, key)
+    for join in as_list(data.get("joins")):
         anchor(join, "path")
-    if isinstance(tracking, dict) and str(tracking.get("uri")).startswith("sqlite:///"):
+    for options in (etl, *_mapping(etl.get("columns")).values()):
+        anchor(options, "vocabulary_from")
+    anchor(etl, "nvtabular_python")
+    if str(tracking.get("uri")).startswith("sqlite:///"):
         database = tracking["uri"].removeprefix("sqlite:///")
         tracking["uri"] = "sqlite:///" + storage.absolute(database, base)
     return raw
+
+
+def _mapping(section: Any) -> dict[str, Any]:
+    return section if isinstance(section, dict) else {}
 
 
 def _explain(problem: ErrorDetails) -> str:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from ctrflow.config.base import Count, Name, Section, Url, repeated
 from ctrflow.config.data import DataConfig
 from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions, DenseOptions, EtlConfig
+from ctrflow.config.exchange import check_exchange
 from ctrflow.config.model import ModelConfig
 from ctrflow.errors import nearest
 
@@ -96,6 +97,11 @@ class Config(Section):
             dense = self.etl.dense_options(column)
             if dense.min is not None and dense.max is not None and dense.min >= dense.max:
                 raise ValueError(f"etl.dense.min must be below etl.dense.max, for {column}.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_exchange(self) -> Self:
+        check_exchange(self.data, self.etl, self.vocabulary_tables)
         return self
 
     @model_validator(mode="after")

@@ -31,10 +31,15 @@ class _Loader(yaml.SafeLoader):
 class _Dumper(yaml.SafeDumper):
     def represent_list(self, data: Any) -> yaml.SequenceNode:
         flat = not any(isinstance(item, dict) for item in data)
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat or None)
+
+    def represent_text(self, data: str) -> yaml.ScalarNode:
+        style = None if data.isprintable() else '"'  # escapes keep it on one line
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(str, _Dumper.represent_text)
 _Loader.yaml_implicit_resolvers = {}
 for _name, _pattern in _SCALARS.items():
     for _side in (_Loader, _Dumper):  # the dumper quotes the text that the loader would convert
@@ -49,3 +54,16 @@ def parse_yaml(text: str | bytes) -> Any:
 
 def format_yaml(content: object) -> str:
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+def inline_yaml(value: object) -> str:
+    """A value on one line, quoted where it needs to be."""
+    text = yaml.dump(
+        [value],
+        Dumper=_Dumper,
+        default_flow_style=True,
+        sort_keys=False,
+        allow_unicode=True,
+        width=1e9,
+    )
+    return text.strip()[1:-1]

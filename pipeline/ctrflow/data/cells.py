@@ -22,7 +22,7 @@ from ctrflow.transform.values import INTEGER_PATTERN, NUMBER_PATTERN, PADDING, c
 TARGET = "__target__"
 SECONDS = "__seconds__"
 
-_CLICKS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "-1": 0.0, "false": 0.0, "no": 0.0}
+CLICK_SPELLINGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "-1": 0.0, "false": 0.0, "no": 0.0}
 _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 _MAX_SPELLINGS = 10
 
@@ -198,7 +198,7 @@ class _Converter:
             text = canonical_integer(text.replace(self.decimal, ".")) or text.casefold()
             if text in ("0", "-1"):
                 self.cells.non_clicks.add(text)
-            return _CLICKS.get(text, np.nan)
+            return CLICK_SPELLINGS.get(text, np.nan)
         if text in label.positive or text in label.negative:
             return float(text in label.positive)
         if label.negative or not text:

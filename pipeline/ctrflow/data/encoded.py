@@ -15,6 +15,8 @@ from ctrflow import storage
 from ctrflow.config.schema import ROW_ID, WEIGHT, Schema
 from ctrflow.data.arrays import to_numpy, whole
 from ctrflow.data.batch import Bags, Batch
+from ctrflow.data.sources import Source
+from ctrflow.data.split_binary import BinarySplit
 from ctrflow.errors import UserError
 from ctrflow.transform.texts import Array
 
@@ -24,12 +26,10 @@ _FORMAT = storage.Format("dataset", 1)
 
 
 class SplitInfo(BaseModel):
-    files: dict[str, int]  # the rows of each file, in order
+    rows: int
     label_mean: float  # weighted
-
-    @property
-    def rows(self) -> int:
-        return sum(self.files.values())
+    files: dict[str, int] = {}  # the rows of each Parquet file, in order
+    binary_files: list[Source] = []  # or the user's split-binary files
 
 
 class Dataset(BaseModel):
@@ -47,7 +47,10 @@ class Dataset(BaseModel):
         return cls.model_validate(_FORMAT.read(folder / "dataset.json"))
 
     def open(self, folder: UPath, split: str) -> "Split":
-        return ParquetSplit(folder / split, self.splits[split], self.features)
+        info = self.splits[split]
+        if info.binary_files:
+            return BinarySplit(info.binary_files, self.features, held_out=split != "train")
+        return ParquetSplit(folder / split, info, self.features)
 
 
 class Split(Protocol):

@@ -75,7 +75,7 @@ def kinds(data: DataConfig, names: list[str]) -> dict[str, Kind]:
 class Layout:
     """One file's format, as detected when the run is planned."""
 
-    format: Literal["text", "jsonl", "parquet", "empty"]
+    format: Literal["text", "jsonl", "parquet", "split_binary", "empty", "other"]
     header: list[str] = field(default_factory=list)
     positions: dict[str, int] = field(default_factory=dict)  # in `header`, of the wanted columns
     constants: dict[str, str] = field(default_factory=dict)  # wanted columns that the path gives
@@ -91,6 +91,10 @@ class Layout:
 class InputFile:
     source: Source
     layout: Layout
+
+
+# By `train`, `valid`, `test`, `joins.N`, `model_size` and `vocabulary.TABLE`.
+Inputs = dict[str, list[InputFile]]
 
 
 def folded(name: str) -> str:

@@ -39,8 +39,11 @@ class Piece:
 
 def inspect_files(patterns: list[str], wanted: Wanted, setting: str) -> list[InputFile]:
     """Find the files, and check from their first lines that each has the wanted columns."""
-    sources = find_sources(patterns, setting)
-    return [InputFile(source, _detect(source, wanted)) for source in sources]
+    return [inspect_source(source, wanted) for source in find_sources(patterns, setting)]
+
+
+def inspect_source(source: Source, wanted: Wanted) -> InputFile:
+    return InputFile(source, _detect(source, wanted))
 
 
 def read_head(source: Source, declared_encoding: str | None) -> tuple[bytes, Layout]:

@@ -70,14 +70,19 @@ def find_sources(patterns: list[str], setting: str) -> list[Source]:
     """The files behind paths, folders and globs, sorted and without repeats."""
     found: dict[str, Source] = {}
     for pattern in patterns:
-        try:
+        with storage.reaching(pattern):
             matches = list(_expand(pattern))
-        except OSError as error:
-            raise _unreadable(f"{setting}: {pattern}", error) from error
         if not matches:
             raise UserError(f"{setting}: {_why_nothing(pattern)}")
         found |= {source.path: source for source in matches}
     return [source for path in sorted(found) for source in _unpack(found[path])]
+
+
+def pin_file(path: UPath) -> Source:
+    """One file, taken as it is."""
+    if not path.is_file():
+        raise UserError(_why_nothing(str(path)))
+    return _source(path, path.path)
 
 
 def _expand(pattern: str) -> Iterator[Source]:

@@ -52,9 +52,14 @@ def count_partition(
     for name in config.binned.values():
         counted.samples[name] = to_numpy(rows[name])[masks["train"] & splitter.sampled(partition)]
 
+    entries_of = {
+        table: _table_counts(config, table, rows, training, counted)
+        for table in config.vocabulary_tables
+    }
+
     def parts() -> Iterator[pa.RecordBatch]:
         for table, count in shards.items():
-            entries = _table_counts(config, table, rows, training, counted)
+            entries = entries_of[table]
             if count == 1:
                 yield entries
                 continue

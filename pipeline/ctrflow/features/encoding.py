@@ -5,6 +5,7 @@ sorted by key is a file. So the order of rows is the same for any partition or b
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,13 +21,15 @@ from ctrflow.data.cells import TARGET
 from ctrflow.data.encoded import write_parquet
 from ctrflow.data.layout import Wanted
 from ctrflow.features import spill
-from ctrflow.features.bulk import Columns, columns_of
+from ctrflow.features.bulk import BulkTransform, Columns, columns_of
 from ctrflow.features.job import Job, Partition
 from ctrflow.features.profile import Tally, tally
 from ctrflow.features.splits import Splitter, row_ids
 from ctrflow.transform.texts import Array
 
 _KEY = "__key__"
+
+Featurize = Callable[[Job, BulkTransform, Partition, Columns], Columns]
 
 
 @dataclass
@@ -39,14 +42,20 @@ def part_name(index: int) -> str:
     return f"part-{index:06d}.parquet"
 
 
+def apply_transform(
+    job: Job, transform: BulkTransform, partition: Partition, raw: Columns
+) -> Columns:
+    return transform.encode(raw)
+
+
 def encode_partition(
-    job: Job, splitter: Splitter, buckets: int, task: tuple[int, Partition]
+    job: Job, splitter: Splitter, featurize: Featurize, buckets: int, task: tuple[int, Partition]
 ) -> Encoded:
     index, partition = task
     data, transform = job.config.data, job.load_transform(job.transform_folder)
     parsed = spill.read(partition.parsed(job))
     raw = columns_of(parsed)
-    features = {data.label.column: raw[TARGET], **transform.encode(raw)}
+    features = {data.label.column: raw[TARGET], **featurize(job, transform, partition, raw)}
     result = Encoded()
     for split, mask in splitter.masks(partition, parsed).items():
         if not mask.any():

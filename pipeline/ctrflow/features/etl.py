@@ -1,80 +1,129 @@
 """The ETL, pass by pass: parse, count, merge, encode and shuffle."""
 
-import math
 import uuid
 from collections import Counter
 from functools import partial
 from itertools import accumulate
 
+import numpy as np
 from upath import UPath
 
-from ctrflow import storage
+from ctrflow import progress, storage
 from ctrflow.config import Config
 from ctrflow.config.data import SPLITS
 from ctrflow.data.encoded import Dataset, SplitInfo
-from ctrflow.data.layout import InputFile
+from ctrflow.data.layout import Inputs
+from ctrflow.data.model_size import rows_by_name
 from ctrflow.errors import UserError
+from ctrflow.features import encoding
 from ctrflow.features.counting import Counted, count_partition
-from ctrflow.features.encoding import Encoded, encode_partition, part_name, shuffle_bucket
 from ctrflow.features.executor import Executor, open_executor
-from ctrflow.features.fitting import save_fitted, save_unfitted, schema_of
-from ctrflow.features.job import Job, Partition
+from ctrflow.features.fitting import Fitted, save_fitted, save_unfitted, schema_of
+from ctrflow.features.job import Job, Partition, forget_transform
+from ctrflow.features.numbers import Moments, fit_bins, fit_dense
+from ctrflow.features.nvtabular import engine as nvtabular
+from ctrflow.features.nvtabular.vocabulary import read_vocabulary
 from ctrflow.features.parsing import parse_inputs
 from ctrflow.features.profile import PROFILE, Tally, profile
 from ctrflow.features.splits import plan_splits
-from ctrflow.features.vocabularies import fit_vocabularies, shard_counts
+from ctrflow.features.vocabularies import fit_vocabularies, save_imported, shard_counts
 from ctrflow.transform.spec import TransformSpec
 
 _BUCKET_PER_PARTITION_BYTE = 4
 _CELL_BYTES = 4
 
 
-def run_etl(config: Config, inputs: dict[str, list[InputFile]], out: UPath) -> Dataset:
+def run_etl(config: Config, inputs: Inputs, out: UPath) -> Dataset:
     """Write the encoded splits, the transform and the profile into the empty folder `out`."""
     scratch = storage.make_folder(out / f"scratch-{uuid.uuid4().hex[:8]}")
     with open_executor(config.etl) as executor:
         dataset = _run(Job(config, out, scratch, executor.partition_size), executor, inputs)
     storage.remove_tree(scratch)
-    dataset.save(out)
     return dataset
 
 
-def _run(job: Job, executor: Executor, inputs: dict[str, list[InputFile]]) -> Dataset:
-    unfitted, joins_digest = save_unfitted(job, inputs)
+def _run(job: Job, executor: Executor, inputs: Inputs) -> Dataset:
+    config = job.config
+    joins_digest = save_unfitted(job, inputs)
     parsed = parse_inputs(job, executor, inputs)
     splitter = plan_splits(job, executor, parsed.training)
 
-    shards = shard_counts(job, parsed.distinct_bytes)
-    counted = executor.map(
-        "counting", partial(count_partition, job, splitter, shards), parsed.partitions
-    )
+    is_native = config.etl.engine == "ctrflow" and not config.data.model_size
+    shards = shard_counts(job, parsed.distinct_bytes) if is_native else {}
+    count = partial(count_partition, job, splitter, shards)
+    counted = executor.map("counting", count, parsed.partitions)
     fitted_on = counted[: len(parsed.training)]
     if not sum(part.rows["train"] for part in fitted_on):
         raise UserError("No row is left to train on. Add rows, or lower data.split.valid.")
-    vocabularies = fit_vocabularies(job, executor, shards, parsed.training, fitted_on)
-    spec = save_fitted(job, unfitted, joins_digest, fitted_on, vocabularies)
+
+    featurize: encoding.Featurize = encoding.apply_transform
+    if is_native:
+        fitted = _fit(job, executor, inputs, shards, parsed.training, fitted_on)
+    elif config.data.model_size:
+        sizes = rows_by_name(inputs["model_size"][0].source, config.data.categorical)
+        fitted = Fitted.identity(config, sizes)
+    else:
+        fitted = nvtabular.fit(job, executor, splitter, parsed.partitions, fitted_on)
+        featurize = nvtabular.encoded_features
+    spec = save_fitted(job, fitted, joins_digest)
 
     buckets = _bucket_count(job, spec, fitted_on)
-    tasks = list(enumerate(parsed.partitions))
-    encoded = executor.map("encoding", partial(encode_partition, job, splitter, buckets), tasks)
+    encode = partial(encoding.encode_partition, job, splitter, featurize, buckets)
+    encoded = executor.map("encoding", encode, list(enumerate(parsed.partitions)))
+    forget_transform()
     files, tallies = _collect(encoded)
     files["train"] = _shuffle(job, executor, parsed.partitions, encoded)
 
-    by_table = {fitted.table.name: fitted.distinct for fitted in vocabularies}
-    distinct = {
-        sparse.name: by_table[sparse.table] for sparse in spec.sparse if sparse.table in by_table
-    }
+    by_table = {table.table.name: table.distinct for table in fitted.tables}
+    distinct = {sparse.name: by_table.get(sparse.table) for sparse in spec.sparse}
     PROFILE.write(job.out / "profile.json", profile(tallies, distinct, parsed.bad_rows))
-    sampling = job.config.data.downsample
+    _warn_of_foreign_vocabularies(config, tallies["train"])
     return Dataset(
-        features=schema_of(job.config, spec),
+        features=schema_of(config, spec),
         splits={
-            split: SplitInfo(files=files[split], label_mean=tallies[split].label_mean)
-            for split in tallies
+            split: SplitInfo(rows=tally.rows, label_mean=tally.label_mean, files=files[split])
+            for split, tally in tallies.items()
         },
         digests=_digests(parsed.partitions, counted),
-        logit_offset=math.log(sampling.keep_negatives) if sampling else 0.0,
+        logit_offset=config.data.logit_offset,
     )
+
+
+def _fit(
+    job: Job,
+    executor: Executor,
+    inputs: Inputs,
+    shards: dict[str, int],
+    partitions: list[Partition],
+    counted: list[Counted],
+) -> Fitted:
+    config = job.config
+    tables = dict(
+        zip(shards, fit_vocabularies(job, executor, shards, partitions, counted), strict=True)
+    )
+    for name in set(config.vocabulary_tables) - set(tables):
+        files = [file.source for file in inputs[f"vocabulary.{name}"]]
+        tables[name] = save_imported(job, name, read_vocabulary(files), counted)
+    return Fitted(
+        dense=[
+            fit_dense(config, name, sum((part.moments[name] for part in counted), Moments()))
+            for name in config.data.dense
+        ],
+        bins={
+            name: fit_bins(config, column, np.concatenate([p.samples[column] for p in counted]))
+            for name, column in config.binned.items()
+        },
+        tables=[tables[name] for name in config.vocabulary_tables],
+    )
+
+
+def _warn_of_foreign_vocabularies(config: Config, training: Tally) -> None:
+    for name, rate in training.unknown_rates().items():
+        if rate > 0.5 and config.etl.categorical_options(config.etl.table_of(name)).vocabulary_from:
+            progress.warn(
+                f"{rate:.0%} of column {name} is unknown to its imported vocabulary. Check that "
+                "the workflow saw the values as these files spell them."
+            )
 
 
 def _digests(partitions: list[Partition], counted: list[Counted]) -> dict[str, str]:
@@ -91,19 +140,19 @@ def _bucket_count(job: Job, spec: TransformSpec, counted: list[Counted]) -> int:
     return 1 + cells * _CELL_BYTES // (job.partition_size * _BUCKET_PER_PARTITION_BYTE)
 
 
-def _collect(encoded: list[Encoded]) -> tuple[dict[str, dict[str, int]], dict[str, Tally]]:
+def _collect(encoded: list[encoding.Encoded]) -> tuple[dict[str, dict[str, int]], dict[str, Tally]]:
     files: dict[str, dict[str, int]] = {}
     tallies: dict[str, Tally] = {}
     for split in SPLITS:
         for index, part in enumerate(encoded):
             if tally := part.tallies.get(split):
                 tallies.setdefault(split, Tally()).add(tally)
-                files.setdefault(split, {})[part_name(index)] = tally.rows
+                files.setdefault(split, {})[encoding.part_name(index)] = tally.rows
     return files, tallies
 
 
 def _shuffle(
-    job: Job, executor: Executor, partitions: list[Partition], encoded: list[Encoded]
+    job: Job, executor: Executor, partitions: list[Partition], encoded: list[encoding.Encoded]
 ) -> dict[str, int]:
     for partition in partitions:  # frees the disk before the output is written
         partition.parsed(job).unlink()
@@ -114,5 +163,5 @@ def _shuffle(
     first_rows = accumulate((rows[bucket] for bucket in buckets), initial=0)
     scattered = [p for p, part in zip(partitions, encoded, strict=True) if part.bucket_rows]
     tasks = list(zip(buckets, first_rows, strict=False))
-    executor.map("shuffling", partial(shuffle_bucket, job, scattered), tasks)
-    return {part_name(bucket): rows[bucket] for bucket in buckets}
+    executor.map("shuffling", partial(encoding.shuffle_bucket, job, scattered), tasks)
+    return {encoding.part_name(bucket): rows[bucket] for bucket in buckets}

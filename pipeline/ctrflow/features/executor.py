@@ -23,9 +23,9 @@ from ctrflow.errors import UserError
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_IDLE_PROCESS_BYTES = 200 << 20
+_IDLE_PROCESS_BYTES = 280 << 20  # Python, with Arrow, Dask and MLflow imported
 _LEAST_THREAD_BYTES = 128 << 20
-_PEAK_PER_INPUT_BYTE = 24  # with a margin; short cells take the most
+_PEAK_PER_INPUT_BYTE = 48  # a task peaks at 4 to 15, and the rest is for the vocabularies
 _LARGEST_PARTITION = 64 << 20
 # Results are looked at between waves, so that an error in one stops the run early.
 _WAVE_PER_THREAD = 16
@@ -50,12 +50,7 @@ class Executor:
         return list(self.stream(label, task, items))
 
     def stream(
-        self,
-        label: str,
-        task: Callable[[_Item], _Result],
-        items: Sequence[_Item],
-        *,
-        one_at_a_time: bool = False,
+        self, label: str, task: Callable[[_Item], _Result], items: Sequence[_Item]
     ) -> Generator[_Result, None, None]:
         """The results, in the items' order."""
         calls = [partial(_run, task, item) for item in items]
@@ -63,7 +58,7 @@ class Executor:
             if self._client:
                 yield from self._on_cluster(calls, advance)
             else:
-                yield from _on_threads(calls, 1 if one_at_a_time else self._threads, advance)
+                yield from _on_threads(calls, self._threads, advance)
 
     def _on_cluster(self, calls: list[Any], advance: progress.Advance) -> Iterator[Any]:
         futures = self._client.compute([delayed(call, pure=False)() for call in calls])

@@ -1,79 +1,71 @@
-"""Putting the transform together, from the config and from what the passes measured."""
+"""Putting the transform together, from the config and from what an engine measured."""
 
-import hashlib
 import re
-from dataclasses import asdict, replace
-from pathlib import Path
-
-import numpy as np
+from dataclasses import asdict, dataclass, replace
 
 from ctrflow import progress, storage
 from ctrflow.config import Config
 from ctrflow.config.schema import Schema, SparseFeature
-from ctrflow.data.layout import InputFile, kinds
+from ctrflow.data.layout import Inputs, kinds
 from ctrflow.errors import quoted
-from ctrflow.features.counting import Counted
 from ctrflow.features.job import Job
-from ctrflow.features.numbers import Moments, fit_bins, fit_dense
 from ctrflow.features.side_tables import read_side_table
 from ctrflow.features.vocabularies import FittedTable
-from ctrflow.transform.saved import join_folder
-from ctrflow.transform.spec import Join, Sparse, Table, Time, TransformSpec
+from ctrflow.features.vocabulary_files import digest_files
+from ctrflow.transform.saved import JOINS
+from ctrflow.transform.spec import Bins, Dense, Join, Sparse, Table, Time, TransformSpec
 
 
-def save_unfitted(job: Job, inputs: dict[str, list[InputFile]]) -> tuple[TransformSpec, str]:
-    """Returns the spec and a digest of the side tables."""
+@dataclass(frozen=True)
+class Fitted:
+    dense: list[Dense]
+    bins: dict[str, Bins]
+    tables: list[FittedTable]  # in the config's order; their vocabularies are saved already
+
+    @classmethod
+    def identity(cls, config: Config, table_rows: dict[str, int]) -> "Fitted":
+        """For data that is encoded already."""
+        tables = [Table(name, rows, "identity") for name, rows in table_rows.items()]
+        dense = [Dense(name) for name in config.data.dense]
+        return cls(dense, {}, [FittedTable(table, None) for table in tables])
+
+
+def save_unfitted(job: Job, inputs: Inputs) -> str:
+    """Save what the derived columns need. Returns a digest of the side tables."""
     data = job.config.data
-    spec = TransformSpec(
-        inputs=kinds(data, data.inputs),
-        missing=data.missing,
-        joins=[Join(join.key, kinds(data, join.take)) for join in data.joins],
-        time=Time(data.time.column, data.time.format, data.time.derived) if data.time else None,
-        crosses=data.crosses,
-    )
     with storage.local_draft(job.unfitted_folder) as folder:
-        spec.save(folder)
+        _unfitted_spec(job.config).save(folder)
         for index in range(len(data.joins)):
             side = read_side_table(data, index, inputs[f"joins.{index}"], job.partition_size)
-            side.save(join_folder(folder, index))
-        return spec, _digest_files(folder / "joins")
+            side.save(folder / JOINS / str(index))
+        return digest_files(sorted((folder / JOINS).rglob("*.npy")))
 
 
-def save_fitted(
-    job: Job,
-    unfitted: TransformSpec,
-    joins_digest: str,
-    counted: list[Counted],
-    vocabularies: list[FittedTable],
-) -> TransformSpec:
-    config = job.config
-    bins = {
-        name: fit_bins(config, column, np.concatenate([part.samples[column] for part in counted]))
-        for name, column in config.binned.items()
-    }
-    spec = replace(
-        unfitted,
-        dense=[
-            fit_dense(config, name, sum((part.moments[name] for part in counted), Moments()))
-            for name in config.data.dense
-        ],
-        bins=bins,
-        sparse=[
-            Sparse(name, config.etl.table_of(name), config.data.multi_valued.get(name))
-            for name in (*config.data.single_valued, *bins, *config.data.multi_valued)
-        ],
-        tables=[fitted.table for fitted in vocabularies]
-        + [Table(name, edges.rows, "bins") for name, edges in bins.items()],
-    )
-    digests = [fitted.digest for fitted in vocabularies]
-    spec = replace(spec, fingerprint=storage.fingerprint(asdict(spec), digests, joins_digest))
+def save_fitted(job: Job, fitted: Fitted, joins_digest: str) -> TransformSpec:
+    spec = fitted_spec(job.config, fitted, joins_digest)
     if spec.joins:
-        storage.copy_tree(job.unfitted_folder / "joins", job.transform_folder / "joins")
+        storage.copy_tree(job.unfitted_folder / JOINS, job.transform_folder / JOINS)
     with storage.local_draft(job.transform_folder) as folder:
         spec.save(folder)
-    for fitted in vocabularies:
-        _warn_of_odd_values(config, fitted)
+    for table in fitted.tables:
+        _warn_of_odd_values(job.config, table)
     return spec
+
+
+def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> TransformSpec:
+    spec = replace(
+        _unfitted_spec(config),
+        dense=fitted.dense,
+        bins=fitted.bins,
+        sparse=[
+            Sparse(name, config.etl.table_of(name), config.data.multi_valued.get(name))
+            for name in (*config.data.single_valued, *fitted.bins, *config.data.multi_valued)
+        ],
+        tables=[table.table for table in fitted.tables]
+        + [Table(name, bins.rows, "bins") for name, bins in fitted.bins.items()],
+    )
+    digests = [table.digest for table in fitted.tables]
+    return replace(spec, fingerprint=storage.fingerprint(asdict(spec), digests, joins_digest))
 
 
 def schema_of(config: Config, spec: TransformSpec) -> Schema:
@@ -90,6 +82,17 @@ def schema_of(config: Config, spec: TransformSpec) -> Schema:
     )
 
 
+def _unfitted_spec(config: Config) -> TransformSpec:
+    data = config.data
+    return TransformSpec(
+        inputs=kinds(data, data.inputs),
+        missing=data.missing,
+        joins=[Join(join.key, kinds(data, join.take)) for join in data.joins],
+        time=Time(data.time.column, data.time.format, data.time.derived) if data.time else None,
+        crosses=data.crosses,
+    )
+
+
 def _warn_of_odd_values(config: Config, fitted: FittedTable) -> None:
     name, sample = fitted.table.name, fitted.sample
     if sample and all(re.fullmatch(r"-?\d+\.0", value) for value in sample):
@@ -102,11 +105,3 @@ def _warn_of_odd_values(config: Config, fitted: FittedTable) -> None:
             f"no value of column {name} occurs {config.etl.categorical_options(name).min_count} "
             "times in training, so it tells the model nothing. Drop it, or lower etl.min_count."
         )
-
-
-def _digest_files(folder: Path) -> str:
-    hasher = hashlib.sha256()
-    for path in sorted(folder.rglob("*.npy")):
-        with path.open("rb") as stream:
-            hasher.update(hashlib.file_digest(stream, "sha256").digest())
-    return hasher.hexdigest()

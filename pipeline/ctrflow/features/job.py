@@ -1,6 +1,7 @@
 """What every task of one ETL run knows."""
 
 import tempfile
+import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +11,8 @@ from upath import UPath
 from ctrflow import storage
 from ctrflow.config import Config
 from ctrflow.features.bulk import BulkTransform
+
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,8 @@ class Job:
         return self.scratch / "unfitted"
 
     def load_transform(self, folder: UPath) -> BulkTransform:
-        if storage.is_local(folder):
-            return BulkTransform(Path(folder.path))
-        download = _download(str(folder), attempt=str(self.scratch))
-        return BulkTransform(Path(download.name))
+        with _loading:
+            return _load(str(folder), attempt=str(self.scratch))[0]
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,16 @@ class Partition:
         return job.scratch / f"{self.name}.scattered"
 
 
-@lru_cache(maxsize=2)
-def _download(folder: str, attempt: str) -> "tempfile.TemporaryDirectory[str]":
-    """Once a process and attempt, not once a task."""
-    copy = tempfile.TemporaryDirectory(prefix="ctrflow-")
-    storage.copy_tree(storage.locate(folder), UPath(copy.name))
-    return copy
+@lru_cache(maxsize=1)
+def _load(location: str, attempt: str) -> tuple[BulkTransform, object]:
+    """Once a process, so that its threads share one download and one memory map."""
+    folder = storage.locate(location)
+    if storage.is_local(folder):
+        return BulkTransform(Path(folder.path)), None
+    download = tempfile.TemporaryDirectory(prefix="ctrflow-")
+    storage.copy_tree(folder, UPath(download.name))
+    return BulkTransform(Path(download.name)), download
+
+
+def forget_transform() -> None:
+    _load.cache_clear()

@@ -42,9 +42,13 @@ def fit_dense(config: Config, name: str, moments: Moments) -> Dense:
     if not config.etl.dense_options(name).standardize:
         return dense
     deviation = math.sqrt(moments.squares / max(moments.count - 1, 1))
-    if deviation <= 1e-12 * abs(moments.mean):  # a constant, up to rounding
+    return standardized(dense, moments.mean, deviation)
+
+
+def standardized(dense: Dense, mean: float, deviation: float) -> Dense:
+    if not deviation > 1e-12 * abs(mean):  # a constant, up to rounding
         deviation = 1.0
-    return replace(dense, mean=_rounded(moments.mean), deviation=_rounded(deviation))
+    return replace(dense, mean=_rounded(mean), deviation=_rounded(deviation))
 
 
 def fit_bins(config: Config, name: str, sample: Array) -> Bins:

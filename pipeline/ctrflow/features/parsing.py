@@ -10,7 +10,7 @@ import pyarrow as pa
 from ctrflow import progress
 from ctrflow.config import Config
 from ctrflow.config.data import SPLITS
-from ctrflow.data.layout import InputFile, Wanted
+from ctrflow.data.layout import InputFile, Inputs, Wanted
 from ctrflow.data.reader import CutInsideQuotes, Piece, cut, describe, read_piece
 from ctrflow.errors import UserError, listed, quoted
 from ctrflow.features import spill
@@ -43,7 +43,7 @@ class Parsed:
         return [partition for partition in self.partitions if partition.origin == "train"]
 
 
-def parse_inputs(job: Job, executor: Executor, inputs: dict[str, list[InputFile]]) -> Parsed:
+def parse_inputs(job: Job, executor: Executor, inputs: Inputs) -> Parsed:
     files = [(origin, file) for origin in SPLITS for file in inputs.get(origin, [])]
     partitions: list[Partition] = []
     rows: Counter[str] = Counter()

@@ -1,13 +1,13 @@
 """Pass 3: merge the counts into vocabularies.
 
-A large table's values are sharded by their hash, so a task holds one shard's candidates. Only the
-values that are kept ever stand in memory together.
+A large table's values are sharded by their hash. One task totals and sorts each shard, and one
+merges the sorted shards from disk, so no task holds all the values.
 """
 
-import hashlib
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,38 +16,59 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions
-from ctrflow.data.arrays import to_numpy, to_texts, whole
+from ctrflow.data.arrays import to_numpy, whole
 from ctrflow.features import spill
 from ctrflow.features.counting import COUNTS, Counted
 from ctrflow.features.executor import Executor
 from ctrflow.features.job import Job, Partition
+from ctrflow.features.nvtabular.vocabulary import Imported
+from ctrflow.features.vocabulary_files import Written, write_vocabulary
+from ctrflow.transform.saved import TABLES
 from ctrflow.transform.spec import Table
-from ctrflow.transform.texts import WORD, Array, Texts
-from ctrflow.transform.vocabulary import Vocabulary
 
-_BY_RANK = [("count", "descending"), ("value", "ascending")]
-_VALUES_PER_STEP = 1 << 18
+BY_RANK = [("count", "descending"), ("value", "ascending")]
+_VALUES_PER_MERGE = 1 << 16  # over all shards of a table
+_LEAST_VALUES_PER_PART = 16
 
 
 @dataclass(frozen=True)
 class FittedTable:
     table: Table
-    distinct: int | None  # in training, before any limit; unknown if values are only hashed
-    digest: str
-    sample: list[str]  # the most frequent values
+    distinct: int | None  # in training, before any limit; None where values were not counted
+    digest: str = ""
+    sample: tuple[str, ...] = ()  # the most frequent values
 
 
 @dataclass(frozen=True)
 class _Shard:
     table: str
-    part: int
+    part: int  # of each partition's counts
+    siblings: int
     path: UPath
 
 
-def shard_counts(job: Job, distinct_bytes: dict[str, int]) -> dict[str, int]:
+@dataclass(frozen=True)
+class _Sorted:
+    path: UPath
+    distinct: int
+    kept: int
+    firsts: list[tuple[int, bytes]]  # the rank of each part's first value, as Python sorts it
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    table: str
+    shards: list[_Sorted]
+    missing: int
+    present: int
+
+
+def shard_counts(job: Job, distinct_bytes: Counter[str]) -> dict[str, int]:
+    """Into how many shards each table that is to be fitted is counted."""
     return {
         table: 1 + distinct_bytes[table] // (2 * job.partition_size)
         for table in job.config.vocabulary_tables
+        if not job.config.etl.categorical_options(table).vocabulary_from
     }
 
 
@@ -59,93 +80,96 @@ def fit_vocabularies(
     counted: list[Counted],
 ) -> list[FittedTable]:
     owners = [table for table, count in counts.items() for _ in range(count)]
-    shards = [_Shard(table, at, job.scratch / f"{at}.kept") for at, table in enumerate(owners)]
-    distinct = dict.fromkeys(counts, 0)
-    merged = executor.map("merging counts", partial(_merge, job, partitions), shards)
-    for shard, count in zip(shards, merged, strict=True):
-        distinct[shard.table] += count
+    shards = [
+        _Shard(table, part, counts[table], job.scratch / f"{part}.sorted")
+        for part, table in enumerate(owners)
+    ]
+    totalled = executor.map("totalling counts", partial(_total, job, partitions), shards)
     tasks = [
         _Ranking(
             table,
-            [shard.path for shard in shards if shard.table == table],
-            job.transform_folder / "tables" / str(index),
-            distinct[table],
-            missing=sum(part.missing[table] for part in counted),
-            present=sum(part.present[table] for part in counted),
+            [shard for owner, shard in zip(owners, totalled, strict=True) if owner == table],
+            *_occurrences(table, counted),
         )
-        for index, table in enumerate(counts)
+        for table in counts
     ]
-    # A large vocabulary gets all the memory to itself.
-    return list(executor.stream("ranking values", partial(_rank, job), tasks, one_at_a_time=True))
+    return executor.map("ranking values", partial(_rank, job), tasks)
 
 
-@dataclass(frozen=True)
-class _Ranking:
-    table: str
-    shards: list[UPath]
-    folder: UPath
-    distinct: int
-    missing: int
-    present: int
+def save_imported(job: Job, name: str, imported: Imported, counted: list[Counted]) -> FittedTable:
+    written = _write(job, name, len(imported.entries), iter([imported.entries]))
+    missing, present = _occurrences(name, counted)
+    is_foreign = job.config.etl.categorical_options(name).vocabulary_from  # and so are its counts
+    unknown = 0 if is_foreign else present - written.occurrences
+    return _describe(name, written, imported.buckets, 0 if is_foreign else missing, unknown, None)
 
 
-def _room(options: CategoricalOptions) -> int | None:
-    return options.max_size and options.max_size - PADDING_AND_MISSING_IDS - options.buckets
+def _occurrences(table: str, counted: list[Counted]) -> tuple[int, int]:
+    """How often a table's columns are missing in the training rows, and how often not."""
+    return sum(p.missing[table] for p in counted), sum(p.present[table] for p in counted)
 
 
-def _merge(job: Job, partitions: list[Partition], shard: _Shard) -> int:
+def _room(options: CategoricalOptions, values: int) -> int:
+    reserved = PADDING_AND_MISSING_IDS + options.buckets
+    return min(values, options.max_size - reserved) if options.max_size else values
+
+
+def _total(job: Job, partitions: list[Partition], shard: _Shard) -> _Sorted:
     options = job.config.etl.categorical_options(shard.table)
     entries = pa.Table.from_batches(
         [spill.read(partition.counts(job), shard.part) for partition in partitions]
     )
     values = whole(entries["value"].dictionary_encode())
     totals = np.bincount(to_numpy(values.indices), to_numpy(entries["count"])).astype(np.int64)
+    del entries
     kept = pa.record_batch([values.dictionary, totals], COUNTS).filter(totals >= options.min_count)
-    if (room := _room(options)) is not None and len(kept) > room:
-        kept = kept.take(pc.sort_indices(kept, _BY_RANK)[:room])
-    spill.write(shard.path, kept)
-    return len(totals)
+    kept = kept.take(pc.sort_indices(kept, BY_RANK)[: _room(options, len(kept))])
+    step = max(_VALUES_PER_MERGE // shard.siblings, _LEAST_VALUES_PER_PART)
+    parts = [kept.slice(start, step) for start in range(0, len(kept), step)]
+    spill.write_parts(shard.path, COUNTS, parts)
+    firsts = [(-part["count"][0].as_py(), part["value"][0].as_py().encode()) for part in parts]
+    return _Sorted(shard.path, len(totals), len(kept), firsts)
+
+
+def _merged(shards: list[_Sorted]) -> Iterator[pa.RecordBatch]:
+    """Parts are read by the rank of their first values. What ranks before the next one is final."""
+    queue = sorted(
+        (first, at, part)
+        for at, shard in enumerate(shards)
+        for part, first in enumerate(shard.firsts)
+    )
+    waiting: list[pa.RecordBatch] = []
+    for start in range(0, len(queue), len(shards)):
+        stop = start + len(shards)
+        waiting += [spill.read(shards[at].path, part) for _, at, part in queue[start:stop]]
+        entries = pa.concat_batches(waiting)
+        is_final = np.ones(len(entries), bool)
+        for (count, value), _, _ in queue[stop : stop + 1]:
+            counts, earlier = -to_numpy(entries["count"]), pc.less(entries["value"], value.decode())
+            is_final = (counts < count) | ((counts == count) & to_numpy(earlier))
+        waiting = [entries.filter(~is_final)]
+        final = entries.filter(is_final)
+        yield final.sort_by(BY_RANK) if len(shards) > 1 else final
 
 
 def _rank(job: Job, task: _Ranking) -> FittedTable:
     options = job.config.etl.categorical_options(task.table)
-    kept = pa.concat_batches([spill.read(path) for path in task.shards])
-    pa.default_memory_pool().release_unused()
-    order = to_numpy(pc.sort_indices(kept, _BY_RANK))[: _room(options)]
-    with storage.local_draft(task.folder) as folder:
-        kept_count = _save_counts(folder / "counts.npy", to_numpy(kept["count"])[order])
-        values = _take(kept["value"], order)
-        del kept, order
-        pa.default_memory_pool().release_unused()
-        Vocabulary.of(values).save(folder)
-    table = Table(
-        task.table,
-        rows=PADDING_AND_MISSING_IDS + options.buckets + len(values),
-        buckets=options.buckets,
-        missing_count=task.missing,
-        unknown_count=task.present - kept_count,
-    )
-    sample = [values[at].decode() for at in range(min(len(values), 20))]
-    return FittedTable(table, None if options.hash_only else task.distinct, digest(values), sample)
+    size = _room(options, sum(shard.kept for shard in task.shards))
+    written = _write(job, task.table, size, _merged(task.shards))
+    distinct = None if options.hash_only else sum(shard.distinct for shard in task.shards)
+    unknown = task.present - written.occurrences
+    return _describe(task.table, written, options.buckets, task.missing, unknown, distinct)
 
 
-def digest(values: Texts) -> str:
-    hasher = hashlib.sha256(values.offsets.data)
-    hasher.update(values.data.data)
-    return hasher.hexdigest()
+def _write(job: Job, table: str, size: int, parts: Iterator[pa.RecordBatch]) -> Written:
+    index = job.config.vocabulary_tables.index(table)
+    with storage.local_draft(job.transform_folder / TABLES / str(index)) as folder:
+        return write_vocabulary(folder, size, parts)
 
 
-def _save_counts(path: Path, counts: Array) -> int:
-    np.save(path, counts)
-    return int(counts.sum())
-
-
-def _take(strings: pa.Array, order: Array) -> Texts:
-    """In steps, so that the text is never held three times."""
-    offsets = np.zeros(len(order) + 1, np.int64)
-    data = np.zeros(strings.nbytes + WORD, np.uint8)  # pages that stay untouched cost nothing
-    for start in range(0, len(order), _VALUES_PER_STEP):
-        part, at = to_texts(strings.take(order[start : start + _VALUES_PER_STEP])), offsets[start]
-        offsets[start : start + len(part) + 1] = at + part.offsets
-        data[at : at + len(part.data)] = part.data
-    return Texts(offsets, data[: offsets[-1] + WORD])
+def _describe(
+    name: str, written: Written, buckets: int, missing: int, unknown: int, distinct: int | None
+) -> FittedTable:
+    rows = PADDING_AND_MISSING_IDS + buckets + written.values
+    table = Table(name, rows, "vocabulary", buckets, missing, unknown)
+    return FittedTable(table, distinct, written.digest, written.sample)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from ctrflow import storage
-from ctrflow.data.layout import InputFile
+from ctrflow.data.layout import Inputs
 from ctrflow.runs.folder import RunFolder, not_ours
 
 _FORMAT = storage.Format("plan", 1)
@@ -12,7 +12,7 @@ FROZEN_CONFIG = "config.yaml"
 
 class Plan(BaseModel):
     fingerprint: str  # of all that decides the results
-    inputs: dict[str, list[InputFile]]  # by `train`, `valid`, `test` and `joins.N`
+    inputs: Inputs
     tracking_uri: str  # without credentials
     mlflow_run_id: str
     # Of the frozen config, and of the one it replaces: the two files cannot be written at once.

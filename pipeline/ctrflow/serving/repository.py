@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import onnxruntime
 from pydantic import BaseModel
 
 from ctrflow import storage
@@ -69,7 +69,9 @@ class Export:
     def write_info(self, info: ExportInfo) -> None:
         _FORMAT.write(self.folder() / _INFO, info.model_dump())
 
-    def open_session(self) -> onnxruntime.InferenceSession:
+    def open_session(self) -> Any:
+        import onnxruntime  # the other stages need only the paths
+
         options = onnxruntime.SessionOptions()
         # Idle threads that spin would take the cores from Arrow's parsing between two calls.
         options.add_session_config_entry("session.force_spinning_stop", "1")

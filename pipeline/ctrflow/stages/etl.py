@@ -14,9 +14,15 @@ from ctrflow.storage import fingerprint
 
 def etl(run: Run) -> Manifest:
     def make(work: UPath) -> Outcome:
+        from ctrflow.exchange.binary_input import adopt_split_binary
+        from ctrflow.exchange.writers import WRITERS
         from ctrflow.features.etl import run_etl
 
-        dataset = run_etl(run.config, run.plan.inputs, work)
+        is_binary = run.plan.inputs["train"][0].layout.format == "split_binary"
+        dataset = (adopt_split_binary if is_binary else run_etl)(run.config, run.plan.inputs, work)
+        dataset.save(work)
+        for layout in run.config.etl.also_write:
+            WRITERS[layout](dataset, work, run.folder / "etl")
         if "valid" not in dataset.splits:
             progress.warn("no row was held out, so no model can be trained. Add rows.")
         rows = ", ".join(f"{split.rows:,} {name}" for name, split in dataset.splits.items())

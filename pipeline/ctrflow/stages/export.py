@@ -3,7 +3,6 @@
 from upath import UPath
 
 from ctrflow import storage
-from ctrflow.data.encoded import Dataset
 from ctrflow.evaluation.scoring import first_rows
 from ctrflow.features.profile import PROFILE
 from ctrflow.models.files import SavedModel
@@ -23,10 +22,8 @@ def export(run: Run) -> Manifest:
     def make(work: UPath) -> Outcome:
         from ctrflow.serving.exporting import check_export, write_export
 
-        valid_files = Dataset.load(run.folder / "etl").splits["valid"].files
-        raw = first_rows(
-            [run.folder / "etl/raw/valid" / file for file in valid_files], _CHECKED_ROWS
-        )
+        held_out = [file for file in run.encoded().files if file.startswith("raw/valid/")]
+        raw = first_rows([run.folder / "etl" / file for file in held_out], _CHECKED_ROWS)
         evaluated = first_rows([run.folder / f"evaluate/{name}/valid_scores.parquet"], len(raw))
         with (
             storage.local_copy(run.folder / f"train/{name}/model") as model_folder,

@@ -1,11 +1,9 @@
 """What each step's result depends on. Nothing that only changes its speed is among that."""
 
 from ctrflow.config import Config, etl, model
-from ctrflow.data.layout import InputFile
+from ctrflow.data.layout import Inputs
 from ctrflow.runs.folder import Manifest
 from ctrflow.storage import Json, fingerprint
-
-Inputs = dict[str, list[InputFile]]
 
 
 def etl_settings(config: Config) -> Json:

@@ -6,14 +6,12 @@ from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.config import Config
-from ctrflow.config.data import SPLITS, Synthetic
 from ctrflow.config.loading import frozen_text
-from ctrflow.data.layout import Wanted
-from ctrflow.data.reader import inspect_files
 from ctrflow.errors import UserError
 from ctrflow.runs.folder import RunFolder
 from ctrflow.runs.plan import FROZEN_CONFIG, Plan, frozen_digest, read_plan, write_plan
-from ctrflow.stages import fingerprints, synthesize
+from ctrflow.stages import fingerprints
+from ctrflow.stages.inputs import inspect_inputs
 
 if TYPE_CHECKING:
     from ctrflow.stages.run import Run
@@ -23,13 +21,9 @@ def plan(config: Config, out: UPath) -> "Run":
     for warning in config.warnings():
         progress.warn(warning)
     folder = RunFolder(out)
-    if out.is_file():
-        raise UserError(f"--out {out} is a file. Give a folder.")
-    read_plan(folder)
-    per_model = [f"{stage}/{name}" for stage in ("train", "evaluate") for name in config.models]
-    for step in ("etl", *per_model, "select", "export", "promote"):
-        folder.refuse_foreign(step)
-    inputs = _inspect_inputs(config, folder)
+    with storage.reaching(out):
+        _refuse_foreign_files(config, folder)
+    inputs = inspect_inputs(config, folder)
 
     from ctrflow.stages.run import Run
     from ctrflow.tracking.runs import TrackedRun
@@ -51,7 +45,8 @@ def plan(config: Config, out: UPath) -> "Run":
             mlflow_run_id=tracked.id,
             config_digests=[storage.fingerprint(text), frozen_digest(folder)],
         )
-        write_plan(folder, pinned, text)
+        with storage.reaching(out):
+            write_plan(folder, pinned, text)
     tracked.log_parameters(
         config.model_dump(include={"name", "seed", "data", "export"})
         | {"etl": fingerprints.etl_settings(config)}
@@ -84,22 +79,10 @@ def reopen(config: Config, out: UPath) -> "Run":
     return Run(config, folder, pinned, tracked)
 
 
-def _inspect_inputs(config: Config, folder: RunFolder) -> fingerprints.Inputs:
-    data, inputs = config.data, {}
-    for split in SPLITS:
-        if patterns := getattr(data, split):
-            if isinstance(patterns, Synthetic):
-                patterns = [synthesize.logs(folder, split, patterns.synthetic, config.seed)]
-            inputs[split] = inspect_files(patterns, Wanted.for_training(data), f"data.{split}")
-    training = {file.source for file in inputs["train"]}
-    for split in SPLITS[1:]:
-        for file in inputs.get(split, []):
-            if file.source in training:
-                progress.warn(
-                    f"{file.source} is in both data.train and data.{split}, so its metrics will "
-                    "flatter the model."
-                )
-    for index, join in enumerate(data.joins):
-        wanted = Wanted.for_join(data, index)
-        inputs[f"joins.{index}"] = inspect_files(join.path, wanted, f"{wanted.section}.path")
-    return inputs
+def _refuse_foreign_files(config: Config, folder: RunFolder) -> None:
+    if folder.root.is_file():
+        raise UserError(f"--out {folder.root} is a file. Give a folder.")
+    read_plan(folder)
+    per_model = [f"{stage}/{name}" for stage in ("train", "evaluate") for name in config.models]
+    for step in ("etl", *per_model, "select", "export", "promote"):
+        folder.refuse_foreign(step)

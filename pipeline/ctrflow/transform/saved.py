@@ -9,13 +9,7 @@ from .spec import MISSING_ID, UNKNOWN_ID, Join, Table, TransformSpec
 from .texts import Array, Texts, load_array
 from .vocabulary import Vocabulary
 
-
-def table_folder(root: Path, index: int) -> Path:
-    return root / "tables" / str(index)
-
-
-def join_folder(root: Path, index: int) -> Path:
-    return root / "joins" / str(index)
+TABLES, JOINS = "tables", "joins"  # each holds one numbered folder for each entry of the spec
 
 
 @dataclass(frozen=True)
@@ -53,11 +47,11 @@ class SavedTransform:
         self.spec = TransformSpec.load(folder)
         self.tables = {table.name: table for table in self.spec.tables}
         self.side_tables = [
-            SideTable.load(join_folder(folder, index), join)
+            SideTable.load(folder / JOINS / str(index), join)
             for index, join in enumerate(self.spec.joins)
         ]
         self._vocabularies = {
-            table.name: Vocabulary.load(table_folder(folder, index))
+            table.name: Vocabulary.load(folder / TABLES / str(index))
             for index, table in enumerate(self.spec.tables)
             if table.kind == "vocabulary"
         }

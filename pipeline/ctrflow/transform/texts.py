@@ -66,9 +66,6 @@ class Texts:
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
-    def slice(self, start: int, stop: int) -> "Texts":
-        return Texts(self.offsets[start : stop + 1], self.data)
-
     def hashes(self) -> Array:
         """h = (length + 1) * golden, then h = mix(h ^ word) for each little-endian word."""
         starts, lengths = self.offsets[:-1], self.lengths

@@ -8,7 +8,6 @@ import numpy as np
 from .texts import Array, Texts, load_array
 
 _EMPTY = -1
-_VALUES_PER_STEP = 1 << 18  # bounds the temporary arrays while a large index is built
 
 
 @dataclass(frozen=True)
@@ -25,17 +24,8 @@ class Vocabulary:
     @classmethod
     def of(cls, values: Texts) -> "Vocabulary":
         """Index distinct values."""
-        size = 1 << (2 * len(values)).bit_length()
-        slots = np.full(size, _EMPTY, np.int32 if len(values) < 1 << 31 else np.int64)
-        for start in range(0, len(values), _VALUES_PER_STEP):
-            part = values.slice(start, start + _VALUES_PER_STEP)
-            positions, at = np.arange(start, start + len(part)), _first_slots(part.hashes(), size)
-            while len(positions):
-                free = slots[at] == _EMPTY
-                # The last write wins, so reversed order gives frequent values the nearest slots.
-                slots[at[free][::-1]] = positions[free][::-1]
-                unplaced = slots[at] != positions
-                positions, at = positions[unplaced], (at[unplaced] + 1) & (size - 1)
+        slots = empty_slots(len(values))
+        place(slots, values, 0)
         return cls(values, slots)
 
     @classmethod
@@ -58,6 +48,24 @@ class Vocabulary:
             found[rows[same]] = candidates[same]
             rows, at = rows[~same], (at[~same] + 1) & (len(self.slots) - 1)
         return found
+
+
+def empty_slots(values: int) -> Array:
+    return np.full(
+        1 << (2 * values).bit_length(), _EMPTY, np.int32 if values < 1 << 31 else np.int64
+    )
+
+
+def place(slots: Array, values: Texts, first_position: int) -> None:
+    """Add the next values to an index."""
+    positions = np.arange(first_position, first_position + len(values))
+    at = _first_slots(values.hashes(), len(slots))
+    while len(positions):
+        free = slots[at] == _EMPTY
+        # The last write wins, so reversed order gives frequent values the nearest slots.
+        slots[at[free][::-1]] = positions[free][::-1]
+        unplaced = slots[at] != positions
+        positions, at = positions[unplaced], (at[unplaced] + 1) & (len(slots) - 1)
 
 
 def _first_slots(hashes: Array, size: int) -> Array:

@@ -42,7 +42,7 @@ def detect_text(head: bytes, source: Source, wanted: Wanted, layout: Layout) -> 
     else:
         advice = "" if header_line else _no_header_advice(wanted)
         separator = separator if header_line else likeliest_separator(readings)
-        header_line = header_line or _first_full_line(readings[separator])
+        header_line = header_line or first_full_line(readings[separator])
         header, first_row = header_line.cells, header_line.next_number
     if len(header) > MAX_COLUMNS:
         raise UserError(
@@ -95,7 +95,7 @@ def likeliest_separator(readings: dict[str, list[Line]]) -> str:
     return max(readings, key=steadiness)
 
 
-def _first_full_line(lines: list[Line]) -> Line:
+def first_full_line(lines: list[Line]) -> Line:
     width = Counter(len(line.cells) for line in lines).most_common(1)[0][0]
     return next(line for line in lines if len(line.cells) == width)
 
@@ -159,7 +159,7 @@ def _fit_columns(
     header, separator = max(((h, s) for h in headers for s in readings), key=fitting)
     if not any(fitting((header, separator))):
         separator = likeliest_separator(readings)
-        line = _first_full_line(readings[separator])
+        line = first_full_line(readings[separator])
         raise UserError(
             f"{source}, line {line.number + 1} has {len(line.cells)} cells when split at "
             f"{quoted(separator)}, but {wanted.section}.columns names {len(columns)}. List every "

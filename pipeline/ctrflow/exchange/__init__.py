@@ -1,0 +1,1 @@
+"""Encoded data in the layouts that other trainers read, and from them."""

@@ -1,0 +1,1 @@
+"""NVTabular as the engine, and its saved vocabularies as ours."""

@@ -1,0 +1,1 @@
+"""Getting started: a config proposed from a file, and the public data sets."""

@@ -1,0 +1,164 @@
+"""A sample of a file that no config describes yet, with every column as text."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from ctrflow.config.files import FileOptions
+from ctrflow.data import synthetic
+from ctrflow.data.arrays import spread, to_numpy
+from ctrflow.data.layout import InputFile, Layout, Wanted, folded
+from ctrflow.data.parquet import open_parquet
+from ctrflow.data.reader import CutInsideQuotes, Piece, cut, inspect_source, read_head, read_piece
+from ctrflow.data.sources import Source, find_sources
+from ctrflow.data.split_binary import is_split_binary
+from ctrflow.data.streams import decode_legacy
+from ctrflow.data.text.detect import SEPARATORS, first_full_line, likeliest_separator, read_lines
+from ctrflow.data.typed_values import is_list
+from ctrflow.errors import UserError
+from ctrflow.onboarding.roles import MARKERS
+from ctrflow.transform.texts import Array
+
+LIST_SEPARATOR = "|"
+_BLOCK_BYTES = 1 << 20
+_BLOCKS = 16
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Sample:
+    columns: dict[str, Array]  # of str, with "" where a value is missing
+    listed_columns: list[str] | None  # the names made up for a file without a header
+    lists: set[str]
+    unreadable: list[str]
+    bad_rows: int
+
+
+@dataclass(frozen=True)
+class _Header:
+    names: list[str]
+    made_up: bool = False
+    lists: frozenset[str] = frozenset()
+    nested: frozenset[str] = frozenset()
+
+
+def take_sample(data: str) -> Sample:
+    """Blocks from all over the files, since logs are often sorted."""
+    if is_split_binary(data):
+        raise UserError(f"{data} is split-binary data. See docs/nvidia.md for its config.")
+    sources = find_sources([data], "DATA")
+    sources = sources[:: -(-len(sources) // _BLOCKS)]
+    header = next(filter(None, map(_read_header, sources)), None)
+    if header is None:
+        raise UserError(f"{data} has no rows. Give a file that does.")
+    names = [*header.names, *(n for n in sources[0].partition_values if n not in header.names)]
+    usable = [
+        name
+        for name in names
+        if name and names.count(name) == 1 and name not in header.nested
+        if not re.fullmatch(r"__\w+__", name)
+    ]
+    listed_columns = header.names if header.made_up else None
+    separators = dict.fromkeys(header.lists, LIST_SEPARATOR)
+    wanted = Wanted(dict.fromkeys(usable, "text"), FileOptions(columns=listed_columns))
+    wanted = replace(wanted, separators=separators)
+    batches, bad_rows = [], 0
+    for source in sources:
+        rows, bad = _read_some(inspect_source(source, wanted), wanted, _BLOCKS // len(sources))
+        batches += rows
+        bad_rows += bad
+    if not sum(map(len, batches)):
+        raise UserError(f"{data} has no rows that can be read. Give a file that does.")
+    columns = {
+        name: np.concatenate([spread(to_numpy(b[name].dictionary), b[name]) for b in batches])
+        for name in usable
+    }
+    filled = np.logical_or.reduce([values != "" for values in columns.values()])
+    columns = {name: values[filled] for name, values in columns.items()}
+    unreadable = [name for name in dict.fromkeys(names) if name and name not in usable]
+    return Sample(columns, listed_columns, set(header.lists), unreadable, bad_rows)
+
+
+def _read_some(file: InputFile, wanted: Wanted, count: int) -> tuple[list[pa.RecordBatch], int]:
+    def read(pieces: list[Piece]) -> tuple[list[pa.RecordBatch], int]:
+        blocks = [
+            block
+            for piece in pieces
+            for block in islice(read_piece(piece, wanted, _BLOCK_BYTES), count // len(pieces))
+        ]
+        return [block.rows for block in blocks], sum(len(block.bad_rows) for block in blocks)
+
+    pieces = cut(file, wanted, _BLOCK_BYTES)
+    if len(pieces) > count:
+        try:
+            rows, bad_rows = read(
+                [pieces[round(at)] for at in np.linspace(0, len(pieces) - 1, count)]
+            )
+            if not bad_rows:  # else a piece may have begun inside quotes
+                return rows, 0
+        except CutInsideQuotes:
+            pass
+    return read([Piece(file)])
+
+
+def _read_header(source: Source) -> _Header | None:
+    head, layout = read_head(source, None)
+    if layout == Layout("parquet"):
+        with open_parquet(source) as parquet:
+            types = dict(zip(parquet.schema_arrow.names, parquet.schema_arrow.types, strict=True))
+        lists = {name for name, kind in types.items() if is_list(kind)}
+        inner = {name: kind.value_type if name in lists else kind for name, kind in types.items()}
+        nested = {name for name, kind in inner.items() if pa.types.is_nested(kind)}
+        return _Header(list(types), lists=frozenset(lists), nested=frozenset(nested))
+    if layout.format == "jsonl":
+        return _json_header(head, source)
+    return _text_header(head) if head else None
+
+
+def _json_header(head: bytes, source: Source) -> _Header:
+    try:
+        rows = [json.loads(decode_legacy(line)) for line in head.split(b"\n") if line.strip()]
+        cells = [(name, value) for row in rows for name, value in row.items()]
+    except (ValueError, AttributeError):
+        raise UserError(
+            f"{source} is not JSON Lines. Write one JSON object on each line."
+        ) from None
+    lists = {name for name, value in cells if isinstance(value, list)}
+    items = [(name, item) for name, value in cells if isinstance(value, list) for item in value]
+    nested = {name for name, value in cells if isinstance(value, dict)}
+    nested |= {name for name, item in items if isinstance(item, dict | list)}
+    return _Header(list(dict(cells)), lists=frozenset(lists), nested=frozenset(nested))
+
+
+def _text_header(head: bytes) -> _Header | None:
+    readings = {separator: read_lines(head, separator, None, 0, 200) for separator in SEPARATORS}
+    lines = readings[likeliest_separator(readings)]
+    if not lines:
+        return None
+    first = first_full_line(lines)
+    rows = [
+        line.cells for line in lines if line.number > first.number and line.cells != first.cells
+    ]
+    recurs = any(
+        cell and folded(cell) in {folded(row[at]) for row in rows if at < len(row)}
+        for at, cell in enumerate(first.cells)
+    )
+    is_number = [[bool(_NUMBER.fullmatch(cell)) for cell in row] for row in (first.cells, *rows)]
+    heads_numbers = any(
+        cell
+        and not is_number[0][at]
+        and rows
+        and all(row[at : at + 1] == [True] for row in is_number[1:])
+        for at, cell in enumerate(first.cells)
+        if cell not in MARKERS
+    )
+    if heads_numbers or not (recurs or any(is_number[0])):
+        return _Header(first.cells)
+    width = len(first.cells)
+    is_criteo = width == len(synthetic.COLUMNS) and first.cells[0] in ("0", "1")
+    names = synthetic.COLUMNS if is_criteo else [f"column{at + 1}" for at in range(width)]
+    return _Header(names, made_up=True)

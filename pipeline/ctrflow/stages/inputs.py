@@ -1,0 +1,60 @@
+"""Finding and checking every file that a config names."""
+
+from ctrflow import progress, storage
+from ctrflow.config import Config
+from ctrflow.config.data import SPLITS, Synthetic
+from ctrflow.data.layout import InputFile, Inputs, Layout, Wanted
+from ctrflow.data.model_size import rows_by_name
+from ctrflow.data.reader import inspect_files
+from ctrflow.data.sources import pin_file
+from ctrflow.data.split_binary import is_split_binary
+from ctrflow.errors import UserError
+from ctrflow.runs.folder import RunFolder
+from ctrflow.stages import synthesize
+
+
+def inspect_inputs(config: Config, folder: RunFolder) -> Inputs:
+    data = config.data
+    if isinstance(data.train, list) and is_split_binary(data.train[0]):
+        from ctrflow.exchange.binary_input import inspect_split_binary
+
+        return inspect_split_binary(config, data.train)
+    inputs = _logs(config, folder)
+    for index, join in enumerate(data.joins):
+        wanted = Wanted.for_join(data, index)
+        inputs[f"joins.{index}"] = inspect_files(join.path, wanted, f"{wanted.section}.path")
+    if data.model_size:
+        sizes = pin_file(storage.locate(data.model_size))
+        rows_by_name(sizes, data.categorical)
+        inputs["model_size"] = [InputFile(sizes, Layout("other"))]
+    for table in config.vocabulary_tables:
+        if workflow := config.etl.categorical_options(table).vocabulary_from:
+            from ctrflow.features.nvtabular.vocabulary import find_vocabulary
+
+            files = find_vocabulary(config, table, workflow)
+            inputs[f"vocabulary.{table}"] = [InputFile(file, Layout("other")) for file in files]
+    if config.etl.engine == "nvtabular":
+        from ctrflow.features.nvtabular.engine import find_interpreter
+
+        find_interpreter(config)
+        if not storage.is_local(folder.root):
+            raise UserError("etl.engine: nvtabular needs a local --out. Change one of them.")
+    return inputs
+
+
+def _logs(config: Config, folder: RunFolder) -> Inputs:
+    inputs, wanted = {}, Wanted.for_training(config.data)
+    for split in SPLITS:
+        if patterns := getattr(config.data, split):
+            if isinstance(patterns, Synthetic):
+                patterns = [synthesize.logs(folder, split, patterns.synthetic, config.seed)]
+            inputs[split] = inspect_files(patterns, wanted, f"data.{split}")
+    training = {file.source for file in inputs["train"]}
+    for split in SPLITS[1:]:
+        for file in inputs.get(split, []):
+            if file.source in training:
+                progress.warn(
+                    f"{file.source} is in both data.train and data.{split}, so its metrics will "
+                    "flatter the model."
+                )
+    return inputs

@@ -1,0 +1,50 @@
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from support import Encoded, write_config
+
+# A child's peak would count this large process's memory at the fork, so it reports its own.
+MEASURED = """
+import re, sys
+from ctrflow.cli import main
+assert main(sys.argv[1:]) == 0
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+def peak_megabytes(*arguments):
+    return int(subprocess.check_output([sys.executable, "-c", MEASURED, *arguments])) / 1024
+
+
+def test_five_million_distinct_ids_under_512_megabytes():
+    random = np.random.default_rng(0)
+    numbers = random.permutation(np.r_[np.arange(5_000_000), random.integers(99_000, size=10**6)])
+    ids = pc.binary_join_element_wise("id", pa.array(numbers * 7919).cast(pa.string()), "-")
+    csv.write_csv(pa.table({"y": numbers % 2, "c": ids}), "train.csv")
+    csv.write_csv(pa.table({"y": numbers % 2, "c": ids})[:1000], "valid.csv")
+    data = {"train": "train.csv", "valid": "valid.csv", "label": "y", "categorical": "c"}
+    config = write_config(data=data, etl={"min_count": 1, "memory_limit": "512MB"})
+    assert peak_megabytes("etl", config, "--out", "out") < 512
+
+    counts = pa.table({"c": ids}).group_by("c").aggregate([([], "count_all")])
+    expected = counts.sort_by([("count_all", "descending"), ("c", "ascending")])
+    encoded = Encoded("out/etl")
+    assert encoded.vocabulary("c") == expected["c"].to_pylist()
+    assert encoded.counts("c") == expected["count_all"].to_pylist()
+    assert (
+        expected["c"].take(pc.subtract(encoded.table("valid")["c"], 3)).to_pylist()
+        == ids[:1000].to_pylist()
+    )
+
+
+def test_a_gigabyte_of_logs_under_512_megabytes(cli):
+    cli("synth", "--rows", 4_000_000, "-o", "logs.tsv")
+    settings = ["--set=data.train=logs.tsv", "--set=etl.memory_limit=512MB"]
+    assert peak_megabytes("etl", "criteo-kaggle", "--out", "out", *settings) < 512
+    splits = Encoded("out/etl").json("profile.json")["splits"]
+    assert splits["train"]["rows"] + splits["valid"]["rows"] == 4_000_000

@@ -1,0 +1,100 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import ctrflow
+from support import shop_logs
+
+
+def init(cli, *arguments):
+    """The proposed `data` section and the file's text, once its ETL has run."""
+    Path("proposed.yaml").unlink(missing_ok=True)
+    cli("init", *arguments, "-o", "proposed.yaml")
+    cli("etl", "proposed.yaml", "--out", "out")
+    text = Path("proposed.yaml").read_text()
+    return yaml.safe_load(text)["data"], text
+
+
+@pytest.mark.parametrize("form", ["csv", "semicolons", "parquet", "jsonl"])
+def test_roles_row_ids_and_leaks(cli, form):
+    random, logs = np.random.default_rng(0), shop_logs(2000).drop(columns="p")
+    clicked = logs.pop("y")
+    logs = logs.assign(
+        number=logs.index + 500,
+        request=[f"{value:x}" for value in random.integers(2**60, size=2000)],
+        views=random.geometric(0.05, 2000),
+        tags=random.choice(["a|b", "b", "b|c", "c|a", ""], 2000),
+        shown_at=pd.date_range("2026-01-01", periods=2000, freq="7min").astype(str),
+        dwell_seconds=np.where(clicked, random.lognormal(3, 1, 2000), np.nan),
+        landing_page=np.where(clicked, "/offer", "none"),
+        source="web",
+        Clicked=clicked,
+    )
+    {
+        "csv": lambda path: logs.to_csv(path, index=False),
+        "semicolons": lambda path: logs.to_csv(path, index=False, sep=";", decimal=","),
+        "parquet": lambda path: logs.assign(tags=logs["tags"].str.split("|")).to_parquet(path),
+        "jsonl": lambda path: logs.to_json(path, orient="records", lines=True),
+    }[form]("logs.data")
+    data, text = init(cli, "logs.data")
+    assert data == {
+        "train": "logs.data",
+        "label": "Clicked",
+        "dense": ["price", "views"],
+        "categorical": ["user", "item"],
+        "multi_valued": {"tags": "|"},
+        "time": {"column": "shown_at", "format": "iso"},
+    }
+    reasons = {line.split('"')[1]: line for line in text.splitlines() if "Left out" in line}
+    assert list(reasons) == ["number", "request", "dwell_seconds", "landing_page", "source"]
+    assert all("row id" in reasons[name] for name in ("number", "request"))
+    assert all(
+        "gives the label away" in reasons[name] for name in ("dwell_seconds", "landing_page")
+    )
+    assert len(text.splitlines()) < 16
+
+
+@pytest.mark.parametrize(
+    ("file", "label", "counts"),
+    [
+        ("adult/adult.data", {"column": "column15", "positive": ">50K"}, (6, 8)),
+        ("adult/adult.test", {"column": "column15", "positive": ">50K."}, (6, 8)),
+        ("ml-latest-small/ratings.csv", {"column": "rating", "above": 3}, (0, 2)),
+        ("criteo-terabyte/day_0.gz", "label", (13, 26)),
+    ],
+)
+def test_real_files(cli, real_data, file, label, counts):
+    data, _ = init(cli, real_data / file)
+    assert data["label"] == label
+    assert (len(data.get("dense", [])), len(data["categorical"])) == counts
+
+
+def test_a_large_file_that_is_sorted_by_label(cli):
+    shop_logs(600_000).sort_values("y").to_csv("logs.csv", index=False)
+    assert Path("logs.csv").stat().st_size > 17 << 20
+    assert init(cli, "logs.csv")[0]["label"] == "y"
+
+
+def test_odd_names_stay_text(cli):
+    names = ["a: b", "#x", "no", "null", "it's", "new\nline", "[z]", "2024"]
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({name: random.choice(["p", "q", "r"], 99) for name in names})
+    frame.assign(**{"left\nname: out": 1, "y": frame.index % 2}).to_csv("logs.csv", index=False)
+    init(cli, "logs.csv")
+    assert ctrflow.load_config("proposed.yaml").data.categorical == names
+
+
+def test_markers_bad_rows_and_a_named_label(cli):
+    rows = [
+        f"{n % 7 * 1.5},{'NA' if n % 9 else n},{n % 31}.0,{n * 37 % 101 / 7}\n" for n in range(300)
+    ]
+    Path("logs.csv").write_text("x,rare,shop_id,spend\n" + "".join(rows) + "1,2\n")
+    assert "Name one with --label" in cli("init", "logs.csv", status=2)
+    assert "Did you mean spend?" in cli("init", "logs.csv", "--label", "spent", status=2)
+    data, _ = init(cli, "logs.csv", "--label", "spend")
+    assert data["label"] == {"column": "spend", "task": "regression"}
+    assert (data["missing"], data["integer"], data["bad_rows"]) == (["NA"], ["shop_id"], "skip")
+    assert "exists" in cli("init", "logs.csv", "--label", "spend", "-o", "proposed.yaml", status=2)
