@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Side environments are slow to build, so they live outside the checkout.
 export CTRFLOW_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrflow
 
-.PHONY: setup demo test test-integration lint triton nvtabular
+.PHONY: setup demo bench test test-integration lint triton nvtabular
 
 setup: $(VENV)/.installed
 
@@ -19,6 +19,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 demo: setup
 	@CTRFLOW_CONFIGS=configs $(BIN)/python -m ctrflow_airflow.demo dags demo
 	@echo "To type the commands above, first run: source $(BIN)/activate"
+
+bench: setup
+	$(BIN)/python benchmarks/etl.py
 
 test: setup
 	$(BIN)/python -m pytest -m "not integration" --numprocesses 2 --dist loadfile

@@ -64,8 +64,8 @@ class EtlConfig(CategoricalOptions):
             raise ValueError("workers has no effect beside scheduler. Remove one.")
         if self.nvtabular_python and self.engine != "nvtabular":
             raise ValueError("nvtabular_python has no effect without engine: nvtabular.")
-        if self.memory_limit < 384 << 20:
-            raise ValueError("memory_limit must be at least 384MB.")
+        if self.memory_limit < 400 << 20:
+            raise ValueError("memory_limit must be at least 400MB.")
         return self
 
     def categorical_options(self, table: str) -> CategoricalOptions:

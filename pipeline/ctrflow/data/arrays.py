@@ -40,8 +40,8 @@ def map_in_python(
 
 def plain_text(column: pa.DictionaryArray) -> pa.Array:
     """One string a row, and null where it is missing."""
-    values = column.dictionary
-    return pc.if_else(pc.equal(values, ""), None, values).take(column.indices)
+    values = column.dictionary.take(column.indices)
+    return pc.if_else(pc.equal(values, ""), None, values)
 
 
 def to_texts(strings: pa.Array) -> Texts:

@@ -81,13 +81,16 @@ class ParquetSplit:
 
 
 def write_parquet(path: UPath, table: pa.Table, first_row: int = 0) -> None:
-    """Write rows that stand at `first_row` of their split."""
+    """Write rows that stand at `first_row` of their split.
+
+    Dictionary encoding alone makes these files smaller than Snappy does, and faster to read.
+    """
     head = -first_row % CHUNK_ROWS
     storage.make_folder(path.parent)
     with (
         path.open("wb") as stream,
         pq.ParquetWriter(
-            stream, table.schema, use_dictionary=False, write_statistics=False
+            stream, table.schema, compression="none", write_statistics=False
         ) as writer,
     ):
         for part in (table.slice(0, head), table.slice(head)):

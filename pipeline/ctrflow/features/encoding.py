@@ -73,7 +73,7 @@ def encode_partition(
             write_parquet(job.out / split / part_name(index), pa.table(held_out))
             folder = storage.make_folder(job.out / "raw" / split)
             with (folder / part_name(index)).open("wb") as stream:
-                pq.write_table(_raw_rows(data, parsed, chosen, ids), stream)
+                pq.write_table(_raw_rows(data, parsed, chosen, ids), stream, write_statistics=False)
     return result
 
 

@@ -25,7 +25,9 @@ _Result = TypeVar("_Result")
 
 _IDLE_PROCESS_BYTES = 280 << 20  # Python, with Arrow, Dask and MLflow imported
 _LEAST_THREAD_BYTES = 128 << 20
-_PEAK_PER_INPUT_BYTE = 48  # a task peaks at 4 to 15, and the rest is for the vocabularies
+_VOCABULARY_BYTES = 128 << 20  # left free for the pages of mapped vocabularies
+_PEAK_PER_INPUT_BYTE = 24  # with a margin; short cells take the most
+_SMALLEST_PARTITION = 2 << 20
 _LARGEST_PARTITION = 64 << 20
 # Results are looked at between waves, so that an error in one stops the run early.
 _WAVE_PER_THREAD = 16
@@ -40,9 +42,9 @@ class Executor:
             progress.warn(f"etl.memory_limit has room for {affordable} of the etl.workers.")
         self._client = client
         self._threads = 1 if client else min(config.workers or CPU_COUNT, affordable)
-        self.partition_size = config.partition_size or min(
-            usable // self._threads // _PEAK_PER_INPUT_BYTE, _LARGEST_PARTITION
-        )
+        size = (usable - _VOCABULARY_BYTES) // self._threads // _PEAK_PER_INPUT_BYTE
+        size = min(max(size, _SMALLEST_PARTITION), _LARGEST_PARTITION)
+        self.partition_size = config.partition_size or size
 
     def map(
         self, label: str, task: Callable[[_Item], _Result], items: Sequence[_Item]

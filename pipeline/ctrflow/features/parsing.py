@@ -5,11 +5,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from ctrflow import progress
 from ctrflow.config import Config
 from ctrflow.config.data import SPLITS
+from ctrflow.data.arrays import to_numpy
 from ctrflow.data.layout import InputFile, Inputs, Wanted
 from ctrflow.data.reader import CutInsideQuotes, Piece, cut, describe, read_piece
 from ctrflow.errors import UserError, listed, quoted
@@ -114,7 +116,7 @@ def _parse_piece(job: Job, task: tuple[int, str, Piece]) -> _ParsedPiece:
             result.warnings |= block.warnings
             if len(block.rows):
                 columns = transform.derive(block.rows)
-                spill.write(job.scratch / f"{name}.parsed", pa.record_batch(columns))
+                spill.write(job.scratch / f"{name}.parsed", _narrowed(columns))
                 result.rows[name] = len(block.rows)
                 result.distinct_bytes += _distinct_bytes(job.config, columns)
             if block.bad_rows:
@@ -124,6 +126,18 @@ def _parse_piece(job: Job, task: tuple[int, str, Piece]) -> _ParsedPiece:
     except CutInsideQuotes:
         return _ParsedPiece(cut_inside_quotes=True)
     return result
+
+
+def _narrowed(columns: Columns) -> pa.RecordBatch:
+    """Most columns have few distinct values, and short indices halve the scratch files."""
+
+    def narrow(column: pa.Array) -> pa.Array:
+        if not pa.types.is_dictionary(column.type):
+            return column
+        indices = to_numpy(column.indices).astype(np.min_scalar_type(-len(column.dictionary) - 1))
+        return pa.DictionaryArray.from_arrays(indices, column.dictionary, safe=False)
+
+    return pa.record_batch({name: narrow(column) for name, column in columns.items()})
 
 
 def _distinct_bytes(config: Config, columns: Columns) -> Counter[str]:
