@@ -141,3 +141,24 @@ def test_a_side_table_with_a_repeated_key_is_refused():
     Path("side.csv").write_text("k,v\n2,a\n3,b\n2,c\n")
     joins = [{"path": "side.csv", "key": "k", "take": "v"}]
     assert 'side.csv: column k holds "2" more than once' in etl_error(categorical="v", joins=joins)
+
+
+def test_the_profile_matches_pandas():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.integers([2, 50, 9000, 9000, 700], size=(20_000, 5)))
+    frame.columns = ["y", "few", "many", "id", "hashed"]
+    frame = frame.astype("Int64").mask((random.random(frame.shape) < 0.2) & (frame.columns != "y"))
+    frame.to_csv("train.csv", index=False)
+    etl = {"partition_size": 30_000, "columns": {"hashed": {"hash_only": True, "buckets": 9}}}
+    encoded = run_etl(etl, dense=["few", "many"], categorical=["id", "hashed"])
+    profile, held_out = encoded.json("profile.json"), frame.loc[encoded.rows("valid")["__row__"]]
+    training = frame.drop(held_out.index)
+    distinct = training.drop(columns="y").nunique().to_dict()
+    assert profile["distinct_values"] == distinct | {"many": pytest.approx(distinct["many"], 0.1)}
+    for split, rows in (("train", training), ("valid", held_out)):
+        own = profile["splits"][split]
+        assert (own["rows"], own["label_rate"]) == (len(rows), rows["y"].mean())
+        for name, column in own["columns"].items():
+            assert column["missing_rate"] == rows[name].isna().mean()
+        unknown = rows["id"].notna() & ~rows["id"].isin(training["id"])
+        assert own["columns"]["id"]["unknown_rate"] == unknown.mean()

@@ -41,6 +41,7 @@ def test_a_split_by_time_holds_out_the_newest_moments_whole():
     encoded = run_etl(PLAIN | {"partition_size": 4000}, dense="day", time=time, split=split)
     days = [set(encoded.rows(name)["day"]) for name in ("train", "valid", "test")]
     assert days == [set(range(14)), set(range(14, 18)), {18, 19}]
+    assert list(encoded.json("transform/transform.json")["inputs"]) == ["day"]
     numbered(10, t=5)
     assert "only 1 distinct" in etl_error(dense="n", time=time, split=split)
 

@@ -122,7 +122,7 @@ class DataConfig(FileOptions):
             raise ValueError("name at least one feature, under dense, categorical or multi_valued.")
         if name := repeated([self.label.column, *filter(None, [self.weight]), *features]):
             raise ValueError(f"column {name} has two roles, or is listed twice. Keep one.")
-        for name in self.text_columns:
+        for name in [*self.text_columns, *([self.time.column] if self.time else [])]:
             if name in (self.label.column, self.weight, *self.dense, *self.derived):
                 raise ValueError(
                     f"column {name} is read as text, for a cross, a join or the time, so it "
@@ -205,7 +205,7 @@ class DataConfig(FileOptions):
         from_time = self.time.derived if self.time else {}
         parts = [part for parts in self.crosses.values() for part in parts if part not in from_time]
         keys = [join.key for join in self.joins]
-        times = [self.time.column] if self.time else []
+        times = [self.time.column] if self.time and self.time.features else []
         return list(dict.fromkeys([*self.categorical, *self.multi_valued, *parts, *keys, *times]))
 
     @property

@@ -33,7 +33,7 @@ class Wanted:
     @classmethod
     def for_training(cls, data: DataConfig) -> "Wanted":
         return cls(
-            columns=kinds(data, data.inputs),
+            columns=kinds(data, data.inputs + ([data.time.column] if data.time else [])),
             options=data.file_options(),
             label=data.label,
             weight=data.weight,

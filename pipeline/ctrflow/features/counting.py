@@ -17,6 +17,7 @@ from ctrflow.features import spill
 from ctrflow.features.bulk import split_bags
 from ctrflow.features.job import Job, Partition
 from ctrflow.features.numbers import Moments, unfitted_dense
+from ctrflow.features.sketch import sketch
 from ctrflow.features.splits import Splitter, row_ids
 from ctrflow.transform.texts import Array, mix
 
@@ -31,6 +32,7 @@ class Counted:
     present: Counter[str] = field(default_factory=Counter)
     moments: dict[str, Moments] = field(default_factory=dict)
     samples: dict[str, Array] = field(default_factory=dict)
+    sketches: dict[str, Array] = field(default_factory=dict)  # of columns with no exact count
     bag_items: int = 0
 
 
@@ -47,13 +49,15 @@ def count_partition(
         return counted
     training = np.flatnonzero(masks["train"])
     for name in config.data.dense:
-        values = unfitted_dense(config, name).unscaled(to_numpy(rows[name])[training])
-        counted.moments[name] = Moments.of(values)
+        raw = to_numpy(rows[name])[training]
+        counted.moments[name] = Moments.of(unfitted_dense(config, name).unscaled(raw))
+        distinct = np.unique(raw[~np.isnan(raw)])
+        counted.sketches[name] = sketch(mix(distinct.view(np.uint32).astype(np.uint64) + 1))
     for name in config.binned.values():
         counted.samples[name] = to_numpy(rows[name])[masks["train"] & splitter.sampled(partition)]
 
     entries_of = {
-        table: _table_counts(config, table, rows, training, counted)
+        table: _table_counts(config, table, rows, training, counted, is_totalled=table in shards)
         for table in config.vocabulary_tables
     }
 
@@ -72,9 +76,15 @@ def count_partition(
 
 
 def _table_counts(
-    config: Config, table: str, rows: pa.RecordBatch, training: Array, counted: Counted
+    config: Config,
+    table: str,
+    rows: pa.RecordBatch,
+    training: Array,
+    counted: Counted,
+    *,
+    is_totalled: bool,
 ) -> pa.RecordBatch:
-    entries = []
+    entries, hash_only = [], config.etl.categorical_options(table).hash_only
     for name in config.etl.shared.get(table, [table]):
         values = rows[name].dictionary
         counts = np.bincount(rows[name].indices.to_numpy()[training], minlength=len(values))
@@ -85,9 +95,11 @@ def _table_counts(
         is_missing = to_numpy(pc.equal(values, ""))
         counted.missing[table] += int(counts[is_missing].sum())
         counted.present[table] += int(counts[~is_missing].sum())
-        wanted = (counts > 0) & ~is_missing & (not config.etl.categorical_options(table).hash_only)
-        entries.append(pa.record_batch([values.filter(wanted), counts[wanted]], COUNTS))
-    return pa.concat_batches(entries)
+        seen = (counts > 0) & ~is_missing
+        entries.append(pa.record_batch([values.filter(seen), counts[seen]], COUNTS))
+        if hash_only or table in config.etl.shared or not is_totalled:
+            counted.sketches[name] = sketch(to_texts(entries[-1]["value"]).hashes())
+    return pa.concat_batches(entries).slice(0, 0 if hash_only else None)
 
 
 def _digest(config: Config, partition: Partition, rows: pa.RecordBatch) -> int:

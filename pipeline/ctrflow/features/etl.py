@@ -25,6 +25,7 @@ from ctrflow.features.nvtabular import engine as nvtabular
 from ctrflow.features.nvtabular.vocabulary import read_vocabulary
 from ctrflow.features.parsing import parse_inputs
 from ctrflow.features.profile import PROFILE, Tally, profile
+from ctrflow.features.sketch import count_distinct
 from ctrflow.features.splits import plan_splits
 from ctrflow.features.vocabularies import fit_vocabularies, save_imported, shard_counts
 from ctrflow.transform.spec import TransformSpec
@@ -74,8 +75,7 @@ def _run(job: Job, executor: Executor, inputs: Inputs) -> Dataset:
     files, tallies = _collect(encoded)
     files["train"] = _shuffle(job, executor, parsed.partitions, encoded)
 
-    by_table = {table.table.name: table.distinct for table in fitted.tables}
-    distinct = {sparse.name: by_table.get(sparse.table) for sparse in spec.sparse}
+    distinct = _distinct_values(fitted, fitted_on)
     PROFILE.write(job.out / "profile.json", profile(tallies, distinct, parsed.bad_rows))
     _warn_of_foreign_vocabularies(config, tallies["train"])
     return Dataset(
@@ -115,6 +115,16 @@ def _fit(
         },
         tables=[tables[name] for name in config.vocabulary_tables],
     )
+
+
+def _distinct_values(fitted: Fitted, counted: list[Counted]) -> dict[str, int]:
+    estimated = {
+        name: count_distinct(part.sketches[name] for part in counted)
+        for name in counted[0].sketches
+    }
+    return {
+        table.table.name: table.distinct for table in fitted.tables if table.distinct is not None
+    } | estimated
 
 
 def _warn_of_foreign_vocabularies(config: Config, training: Tally) -> None:

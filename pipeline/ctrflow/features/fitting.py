@@ -83,12 +83,12 @@ def schema_of(config: Config, spec: TransformSpec) -> Schema:
 
 
 def _unfitted_spec(config: Config) -> TransformSpec:
-    data = config.data
+    data, time = config.data, config.data.time
     return TransformSpec(
         inputs=kinds(data, data.inputs),
         missing=data.missing,
         joins=[Join(join.key, kinds(data, join.take)) for join in data.joins],
-        time=Time(data.time.column, data.time.format, data.time.derived) if data.time else None,
+        time=Time(time.column, time.format, time.derived) if time and time.features else None,
         crosses=data.crosses,
     )
 

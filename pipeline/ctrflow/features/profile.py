@@ -75,7 +75,7 @@ def tally(
     return result
 
 
-def profile(tallies: dict[str, Tally], distinct: dict[str, int | None], bad_rows: int) -> Json:
+def profile(tallies: dict[str, Tally], distinct: dict[str, int], bad_rows: int) -> Json:
     def describe(split: Tally) -> Json:
         unknown = split.unknown_rates()
         return {

@@ -10,9 +10,15 @@ from upath import UPath
 from ctrflow import storage
 from ctrflow.transform.texts import Array
 
+_BUFFER_BYTES = 1 << 20
+
 
 def write_parts(path: UPath, schema: pa.Schema, parts: Iterable[pa.RecordBatch]) -> None:
-    with _open(path, "wb") as stream, pa.ipc.new_file(stream, schema) as writer:
+    # Unbuffered, each column of each part would be a system call.
+    with (
+        pa.BufferedOutputStream(_open(path, "wb"), _BUFFER_BYTES) as stream,
+        pa.ipc.new_file(stream, schema) as writer,
+    ):
         for part in parts:
             writer.write_batch(part)
 

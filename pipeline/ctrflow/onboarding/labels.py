@@ -58,7 +58,7 @@ def describe_label(column: Column) -> LabelGuess:
 
 
 def gives_away(column: Column, label: LabelGuess) -> str | None:
-    """Why the column alone tells the label, if it does. Each half of the rows predicts the other."""
+    """Why the column alone tells the label, if so. Each half of the rows predicts the other."""
     known = ~np.isnan(label.target)
     target, is_binary = label.target[known], set(label.target[known]) <= {0, 1}
     if (

@@ -3,6 +3,7 @@
 from upath import UPath
 
 from ctrflow import storage
+from ctrflow.data.layout import Wanted
 from ctrflow.evaluation.scoring import first_rows
 from ctrflow.features.profile import PROFILE
 from ctrflow.models.files import SavedModel
@@ -48,6 +49,8 @@ def _info(run: Run, saved: SavedModel) -> ExportInfo:
         model=saved.spec,
         model_digest=saved.digest,
         file_options=data.file_options(),
-        training_only_columns=[data.label.column, *filter(None, [data.weight])],
+        training_only_columns=[
+            name for name in Wanted.for_training(data).names if name not in data.inputs
+        ],
         unknown_rates={name: column.get("unknown_rate", 0) for name, column in columns.items()},
     )

@@ -1,0 +1,67 @@
+"""Prints docs/config.md, from the config's models."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from ctrflow.config import Config
+from ctrflow.config.data import Synthetic
+from ctrflow.config.etl import ColumnOptions
+from ctrflow.config.files import FileOptions
+from ctrflow.config.yaml_text import inline_yaml
+
+INTRODUCTION = """\
+# Config reference
+
+<!-- Written by scripts/config_reference.py. -->
+
+A config is one YAML file. It needs `name`, `data.train`, `data.label` and one feature. Unknown keys
+are refused. `no`, `on` and `007` are text, and a list of one item may be written as that item.
+
+Paths are relative to the file. In a recipe or a `--set`, they are relative to the working folder.
+`--set KEY=VALUE` takes a dotted key and a YAML value. Sizes are written like `512MB`, in powers of
+1,024. URLs must hold no credentials, since the config is stored and logged.
+"""
+
+
+def parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from parts(argument)
+
+
+def section(model: type[BaseModel], path: str) -> Iterator[str]:
+    yield f"\n## {f'`{path}`' if path else 'Top level'}\n"
+    if model is ColumnOptions:
+        yield "Any key of `etl.dense` for a dense column; those of `etl` from `min_count` to"
+        yield "`vocabulary_from` for a categorical column or a shared table."
+        return
+    inherited = FileOptions.model_fields if path.startswith("data.joins") else {}
+    if inherited:
+        yield "It also takes the keys of `data` from `columns` to `missing`, for its own files.\n"
+    yield "| Key | Default | Meaning |\n|---|---|---|"
+    children = []
+    for key, field in model.model_fields.items():
+        if key in inherited:
+            continue
+        kinds = list(parts(field.annotation))
+        choices = [c for kind in kinds if get_origin(kind) is Literal for c in get_args(kind)]
+        models = [k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)]
+        meaning = field.description or ""
+        if choices:
+            meaning += " Takes " + ", ".join(f"`{choice}`" for choice in choices) + "."
+        default = "required" if field.is_required() else ""
+        if models and models[0] is not Synthetic:
+            suffix = {dict: ".NAME", list: ".N"}.get(get_origin(field.annotation), "")
+            children.append((models[0], f"{path}.{key}{suffix}".lstrip(".")))
+            meaning += " See below."
+        elif not default and field.default not in (None, [], {}):
+            default = f"`{'2GB' if field.default == 2 << 30 else inline_yaml(field.default)}`"
+        yield f"| `{key}` | {default} | {meaning.strip()} |"
+    for child in children:
+        yield from section(*child)
+
+
+if __name__ == "__main__":
+    print(INTRODUCTION + "\n".join(section(Config, "")))
