@@ -110,7 +110,7 @@ def test_a_truncated_archive_is_never_a_short_data_set(pack, cut):
         ("y,x,c\n", "data.train has no rows"),
         ("", "data.train has no rows"),
         ('[{"y": 1},\n{"y": 0}]', "one JSON object on each line"),
-        ("\x7fELF\2\1\1\0\0\0>abcdefgh", "is not text"),
+        ("\x7fELF\2\1\1\0\0\0\0>abcdefgh", "is not text"),
         ("y,x,c" + ",z" * 20_000 + "\n", "20,003 columns, and the limit is 20,000"),
         ("y,x,c\n1,2," + "z" * (9 << 20), "a line of more than 8 MB"),
         (logs() * 200 + "1,2," + "z" * (9 << 20) + "\n1,2,a\n", "a line of more than 8 MB"),

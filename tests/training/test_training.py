@@ -90,12 +90,11 @@ def test_row_weights_count_in_training_and_in_the_metrics(cli):
     assert valid["mean_score"] == pytest.approx(0.75, abs=0.02)
 
 
-def test_regression_from_dense_columns_alone():
+def test_regression_of_a_large_number_from_dense_columns_alone():
     x = np.random.default_rng(0).uniform(0, 3, 6000)
-    pd.DataFrame({"stars": 1 + x, "x": x}).to_csv("train.csv", index=False)
-    data = {"train": "train.csv", "label": {"column": "stars", "task": "regression"}, "dense": "x"}
+    pd.DataFrame({"cents": 1e5 * (1 + x), "x": x}).to_csv("train.csv", index=False)
+    data = {"train": "train.csv", "label": {"column": "cents", "task": "regression"}, "dense": "x"}
     result = ctrflow.run(write_config(data=data), "out")
-    assert result.metrics["valid"]["rmse"] < 0.05
-    np.testing.assert_allclose(
-        ctrflow.load_model("out").predict({"x": [1, 2.5]}), [2, 3.5], atol=0.1
-    )
+    assert result.metrics["valid"]["rmse"] < 5000
+    scores = ctrflow.load_model("out").predict({"x": [1, 2.5]})
+    np.testing.assert_allclose(scores, [2e5, 3.5e5], atol=1e4)

@@ -1,5 +1,6 @@
 """The `ctrflow` command. A user's mistake exits 2, and any other failure 1."""
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ class _Terminated(BaseException):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding == "ascii":
+        sys.stdout.reconfigure(encoding="utf-8")  # or a name with an accent would fail
     arguments = build_parser().parse_args(argv)
     earlier_handler = signal.signal(signal.SIGTERM, _terminate)
     try:

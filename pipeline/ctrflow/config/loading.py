@@ -154,4 +154,7 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error":
         return f"{path}: {message}" if path else message
     wanted = re.sub(r"dictionary( or instance of \w+)?", "mapping of keys", message)
-    return f"{path} is {quoted(problem['input'])}. {wanted.replace('Input', 'It')}."
+    value, wanted = problem["input"], wanted.replace("Input", "It")
+    if isinstance(value, str) and problem["type"] in ("int_type", "float_type", "bool_type"):
+        wanted += ", without quotes"
+    return f"{path} is {'empty' if value is None else quoted(value)}. {wanted}."

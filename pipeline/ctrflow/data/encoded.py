@@ -28,6 +28,7 @@ _FORMAT = storage.Format("dataset", 1)
 class SplitInfo(BaseModel):
     rows: int
     label_mean: float  # weighted
+    label_deviation: float
     files: dict[str, int] = {}  # the rows of each Parquet file, in order
     binary_files: list[Source] = []  # or the user's split-binary files
 

@@ -1,6 +1,7 @@
 """Reading raw logs of any format, as blocks of clean columns."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -55,7 +56,7 @@ def read_head(source: Source, declared_encoding: str | None) -> tuple[bytes, Lay
     layout = Layout("text", encoding=detect_encoding(start, declared_encoding))
     with open_text(source, layout) as stream:
         head = stream.read(_HEAD_BYTES)
-    if b"\0" in head[:4096]:
+    if head.count(0) > len(head) / 500 + 2:  # text may have a stray NUL, and binary data has many
         raise UserError(
             f"{source} is not text, JSON Lines or Parquet, plain or in gzip, zstd, bzip2 or zip. "
             "Convert it, or leave it out."
@@ -66,7 +67,8 @@ def read_head(source: Source, declared_encoding: str | None) -> tuple[bytes, Lay
     text = head.removeprefix(codecs.BOM_UTF8)
     if not text.strip():
         return b"", Layout("empty")
-    is_json = text.lstrip().startswith((b'{"', b"{ ", b"{\n", b"{\r", b"[{", b"[\n", b"[\r"))
+    # A comment above the objects is then a bad row, and not taken for a header.
+    is_json = re.match(rb'((#|//|`).*\n)*\s*(\{\s*"|\[\s*\{)', text[:4096])
     return text, replace(layout, format="jsonl" if is_json else "text", start=len(head) - len(text))
 
 

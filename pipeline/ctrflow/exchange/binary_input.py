@@ -13,7 +13,7 @@ from ctrflow.config.etl import RESOURCE_KEYS
 from ctrflow.config.schema import ROW_ID, Schema
 from ctrflow.data import split_binary
 from ctrflow.data.batch import Batch
-from ctrflow.data.encoded import CHUNK_ROWS, Dataset, SplitInfo, check_ids
+from ctrflow.data.encoded import CHUNK_ROWS, Dataset, check_ids
 from ctrflow.data.layout import InputFile, Inputs, Layout
 from ctrflow.data.loader import in_order
 from ctrflow.data.model_size import read_table_rows
@@ -68,9 +68,7 @@ def adopt_split_binary(config: Config, inputs: Inputs, out: UPath) -> Dataset:
     for split in split_binary.FOLDERS:
         files = [file.source for file in inputs[split]]
         tallies[split], digests[split] = _scan(files, schema, split, out)
-        splits[split] = SplitInfo(
-            rows=tallies[split].rows, label_mean=tallies[split].label_mean, binary_files=files
-        )
+        splits[split] = tallies[split].split_info(binary_files=files)
     PROFILE.write(out / "profile.json", profile(tallies, {}, bad_rows=0))
     offset = config.data.logit_offset
     return Dataset(features=schema, splits=splits, digests=digests, logit_offset=offset)
@@ -104,7 +102,8 @@ def _scan(files: list[Source], schema: Schema, split: str, out: UPath) -> tuple[
                 )
             for values in (batch.labels, batch.dense, batch.ids):
                 hasher.update(values.tobytes())
-            tally.add(Tally(len(batch), len(batch), float(batch.labels.sum(dtype=float))))
+            clicks = float(np.count_nonzero(batch.labels))
+            tally.add(Tally(len(batch), len(batch), clicks, clicks))
             if batch.row_ids is not None:
                 _keep_raw(out / "raw" / split / f"part-{part:06d}.parquet", batch, schema)
             advance(len(batch))

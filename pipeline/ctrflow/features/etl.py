@@ -11,7 +11,7 @@ from upath import UPath
 from ctrflow import progress, storage
 from ctrflow.config import Config
 from ctrflow.config.data import SPLITS
-from ctrflow.data.encoded import Dataset, SplitInfo
+from ctrflow.data.encoded import Dataset
 from ctrflow.data.layout import Inputs
 from ctrflow.data.model_size import rows_by_name
 from ctrflow.errors import UserError
@@ -73,6 +73,7 @@ def _run(job: Job, executor: Executor, inputs: Inputs) -> Dataset:
     encoded = executor.map("encoding", encode, list(enumerate(parsed.partitions)))
     forget_transform()
     files, tallies = _collect(encoded)
+    _check_labels(config, tallies)
     files["train"] = _shuffle(job, executor, parsed.partitions, encoded)
 
     distinct = _distinct_values(fitted, fitted_on)
@@ -80,10 +81,7 @@ def _run(job: Job, executor: Executor, inputs: Inputs) -> Dataset:
     _warn_of_foreign_vocabularies(config, tallies["train"])
     return Dataset(
         features=schema_of(config, spec),
-        splits={
-            split: SplitInfo(rows=tally.rows, label_mean=tally.label_mean, files=files[split])
-            for split, tally in tallies.items()
-        },
+        splits={split: tally.split_info(files=files[split]) for split, tally in tallies.items()},
         digests=_digests(parsed.partitions, counted),
         logit_offset=config.data.logit_offset,
     )
@@ -115,6 +113,17 @@ def _fit(
         },
         tables=[tables[name] for name in config.vocabulary_tables],
     )
+
+
+def _check_labels(config: Config, tallies: dict[str, Tally]) -> None:
+    for split, tally in tallies.items():
+        if not tally.weight:
+            raise UserError(f"Every {split} row has a weight of 0. Check data.weight.")
+    if not tallies["train"].label_deviation:
+        progress.warn(
+            "all training rows have the same label, so there is nothing to learn. Check column "
+            f"{config.data.label.column} and data.label."
+        )
 
 
 def _distinct_values(fitted: Fitted, counted: list[Counted]) -> dict[str, int]:

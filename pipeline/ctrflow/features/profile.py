@@ -1,15 +1,17 @@
 """The data profile: rows and label rate by split, and missing and unknown rates by column."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ctrflow.config.schema import WEIGHT
 from ctrflow.data.arrays import to_numpy
-from ctrflow.data.encoded import to_bags
+from ctrflow.data.encoded import SplitInfo, to_bags
 from ctrflow.storage import Format, Json
 from ctrflow.transform.saved import SavedTransform
 from ctrflow.transform.spec import MISSING_ID, UNKNOWN_ID, Table
@@ -23,6 +25,7 @@ class Tally:
     rows: int = 0
     weight: float = 0.0
     label: float = 0.0  # the weighted sum
+    label_squares: float = 0.0
     values: Counter[str] = field(default_factory=Counter)
     missing: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)
@@ -31,6 +34,7 @@ class Tally:
         self.rows += other.rows
         self.weight += other.weight
         self.label += other.label
+        self.label_squares += other.label_squares
         self.values.update(other.values)
         self.missing.update(other.missing)
         self.unknown.update(other.unknown)
@@ -48,6 +52,16 @@ class Tally:
     def label_mean(self) -> float:
         return self.label / self.weight if self.weight else 0.0
 
+    @property
+    def label_deviation(self) -> float:
+        variance = self.label_squares / self.weight - self.label_mean**2 if self.weight else 0.0
+        return math.sqrt(max(variance, 0))
+
+    def split_info(self, **files: Any) -> SplitInfo:
+        # Rounded, so that the order of the sums leaves no trace in a model.
+        mean, deviation = (float(f"{x:.7g}") for x in (self.label_mean, self.label_deviation))
+        return SplitInfo(rows=self.rows, label_mean=mean, label_deviation=deviation, **files)
+
     def unknown_rates(self) -> dict[str, float]:
         return {name: count / max(self.values[name], 1) for name, count in self.unknown.items()}
 
@@ -62,7 +76,9 @@ def tally(
     labels = to_numpy(encoded[label])[mask].astype(np.float64)
     has_weights = WEIGHT in encoded.schema.names
     weights = to_numpy(encoded[WEIGHT])[mask] if has_weights else np.ones(len(labels))
-    result = Tally(len(labels), float(weights.sum(dtype=float)), float((labels * weights).sum()))
+    sums = (float((weights * labels**power).sum()) for power in range(3))
+    result = Tally(len(labels))
+    result.weight, result.label, result.label_squares = sums
     for dense in transform.spec.dense:
         result.values[dense.name] = len(labels)
         result.missing[dense.name] = int(

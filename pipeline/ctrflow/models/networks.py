@@ -45,8 +45,9 @@ class Scores(nn.Module):
     def __init__(self, network: nn.Module, spec: ModelSpec) -> None:
         super().__init__()
         self.network = network
-        self.is_binary, self.logit_offset = spec.features.task == "binary", spec.logit_offset
+        self.is_binary = spec.features.task == "binary"
+        self.offset, self.scale = spec.output_offset, spec.output_scale
 
     def forward(self, dense: Tensor, vectors: Tensor) -> Tensor:
-        outputs: Tensor = self.network(dense, vectors).unsqueeze(1)
-        return torch.sigmoid(outputs + self.logit_offset) if self.is_binary else outputs
+        outputs: Tensor = self.offset + self.scale * self.network(dense, vectors).unsqueeze(1)
+        return torch.sigmoid(outputs) if self.is_binary else outputs

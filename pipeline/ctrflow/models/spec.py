@@ -50,4 +50,7 @@ class ModelSpec(_Record):
     architecture: Architecture
     features: Schema
     lineage: Lineage
-    logit_offset: float = 0.0  # added when scoring, to undo negative downsampling
+    # Scoring turns the network's output x into offset + scale * x. For a binary label, that undoes
+    # negative downsampling. For regression, it undoes the standardising of the label.
+    output_offset: float = 0.0
+    output_scale: float = 1.0

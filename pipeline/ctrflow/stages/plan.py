@@ -32,8 +32,11 @@ def plan(config: Config, out: UPath) -> "Run":
     store = Store(config.tracking.uri)
     with folder.lock("plan", wait=True):
         earlier, fingerprint = read_plan(folder), fingerprints.of_plan(config, inputs)
-        is_same = earlier and earlier.fingerprint == fingerprint
-        tracked = TrackedRun.find(store, earlier.mlflow_run_id) if earlier and is_same else None
+        tracked = TrackedRun.find(store, earlier.mlflow_run_id) if earlier else None
+        if tracked and earlier and earlier.fingerprint != fingerprint:
+            if tracked.status == "RUNNING":  # nothing will finish it now
+                tracked.set_status("KILLED")
+            tracked = None
         if tracked is None:
             experiment = config.tracking.experiment or config.name
             tracked = TrackedRun.create(store, experiment, config.name)

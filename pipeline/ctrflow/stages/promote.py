@@ -32,5 +32,6 @@ def promote(run: Run) -> Manifest:
 
     fingerprint = storage.fingerprint(exported.fingerprint, run.tracked.id)
     manifest = run.step("promote", fingerprint, make, record)
-    run.tracked.finish()
+    if run.tracked.status != "FINISHED":  # a rerun with nothing to do keeps the end time
+        run.tracked.set_status("FINISHED")
     return manifest

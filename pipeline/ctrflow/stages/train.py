@@ -74,9 +74,11 @@ def train(run: Run, name: str) -> Manifest:
 def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
     sources = [file.source for file in run.plan.inputs["train"]]
     files = [ConsumedFile(path=s.path, size=s.size, version=s.version) for s in sources]
+    is_binary, training = dataset.features.task == "binary", dataset.splits["train"]
     return ModelSpec(
         architecture=Architecture.resolve(run.config.models[name], dataset.features),
         features=dataset.features,
         lineage=Lineage(data_digest=dataset.digests["train"], files=files),
-        logit_offset=dataset.logit_offset,
+        output_offset=dataset.logit_offset if is_binary else training.label_mean,
+        output_scale=1.0 if is_binary else training.label_deviation or 1.0,
     )

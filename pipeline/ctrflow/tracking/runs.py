@@ -66,11 +66,10 @@ class TrackedRun:
                 self.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
 
-    def finish(self) -> None:
-        """Leaves the end time alone where a rerun had nothing to do."""
+    @property
+    def status(self) -> str:
         with self.store.errors():
-            if self._client.get_run(self.id).info.status != "FINISHED":
-                self.set_status("FINISHED")
+            return str(self._client.get_run(self.id).info.status)
 
     def set_status(self, status: str) -> None:
         with self.store.errors():

@@ -15,6 +15,7 @@ from ctrflow.models.files import save_model
 from ctrflow.models.networks import new_network, weights_of
 from ctrflow.models.spec import ModelSpec
 from ctrflow.training.pytorch.model import TorchModel
+from ctrflow.transform.texts import Array
 
 
 class TorchLearner(TorchModel):
@@ -28,7 +29,7 @@ class TorchLearner(TorchModel):
     ) -> None:
         schema, width = spec.features, spec.architecture.embedding_dim
         is_binary = schema.task == "binary"
-        network = new_network(spec, seed, _logit(label_mean) if is_binary else label_mean)
+        network = new_network(spec, seed, _logit(label_mean) if is_binary else 0.0)
         tables = JointTable(schema, width, initial_rows(schema, width, seed), device, optimizer)
         super().__init__(spec, network, tables, device)
         self._loss = (
@@ -40,7 +41,7 @@ class TorchLearner(TorchModel):
         if not self.network.training:
             self.network.train()
         outputs = self.network(self.on_device(batch.dense), self.tables.lookup(batch))
-        losses = self._loss(outputs, self.on_device(batch.labels), reduction="none")
+        losses = self._loss(outputs, self.on_device(self._targets(batch)), reduction="none")
         if batch.weights is not None:
             losses = losses * self.on_device(batch.weights)
         loss = losses.mean()
@@ -50,6 +51,11 @@ class TorchLearner(TorchModel):
         self._optimizer.step()
         self.tables.update(learning_rate)
         return loss.detach()
+
+    def _targets(self, batch: Batch) -> Array:
+        if self.spec.features.task == "binary":
+            return batch.labels
+        return (batch.labels - self.spec.output_offset) / self.spec.output_scale
 
     def save(self, folder: Path) -> None:
         save_model(folder, self.spec, weights_of(self.network), self.tables.read_rows)
