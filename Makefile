@@ -14,6 +14,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	@echo "Installing ctrflow and its dependencies. This takes a few minutes."
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt pip
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[airflow,s3,dev]"
+	scripts/install-sharding.sh $(BIN)/python
 	@touch $@
 
 demo: setup

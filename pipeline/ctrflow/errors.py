@@ -9,6 +9,10 @@ class UserError(Exception):
     """A mistake in the config, the data or the command. Retrying does not help. Exits 2."""
 
 
+class NewerFormatError(UserError):
+    """A later release wrote the file. Unlike a damaged one, it must not be replaced."""
+
+
 class StageError(Exception):
     """A stage's own check failed, such as a loss that is not finite. Exits 1."""
 

@@ -14,7 +14,7 @@ class Advance(Protocol):
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)  # one write, since threads share it
 
 
 def warn(message: str) -> None:
@@ -27,9 +27,18 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def size(count: int) -> str:
+    """Bytes, in the powers of 1,024 that a config uses."""
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:,.1f} {'KMGT'[power - 1]}B" if power else f"{count} B"
+
+
 @contextmanager
-def track(label: str, total: int) -> Iterator[Advance]:
+def track(label: str, total: int, *, lines: bool = True) -> Iterator[Advance]:
     """Show the progress of `total` units of work, through the function that this yields."""
+    if not lines and not sys.stderr.isatty():
+        yield lambda amount=1, note="": None
+        return
     with (_bar if sys.stderr.isatty() else _lines)(label, total) as advance:
         yield advance
 

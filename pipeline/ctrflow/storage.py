@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from upath import UPath
 
-from ctrflow.errors import StageError, UserError
+from ctrflow.errors import NewerFormatError, StageError, UserError
 
 Json = dict[str, Any]
 
@@ -174,7 +174,7 @@ class Format:
         if not isinstance(content, dict) or content.pop("format", None) != self.name:
             raise UserError(f"{path} is not a {self.name} file. Move it away and run again.")
         if (version := content.pop("version")) > self.version:
-            raise UserError(
+            raise NewerFormatError(
                 f"{path} has format version {version}, and this ctrflow reads up to "
                 f"{self.version}. Upgrade ctrflow."
             )

@@ -55,8 +55,7 @@ def test_our_engine_equals_nvtabular_up_to_ties(their_workflow, case):
         assert len(set(zip(ours[name], theirs[name], strict=True))) == ours[name].nunique()
         count_of_id = np.array([-3, -2, -1, *encoded.counts(name)])
         assert (count_of_id[ours[name]] == count_of_id[theirs[name]]).all()
-    # NVTabular sums float32 squares, which loses a timestamp's small spread.
-    for name in set(data["dense"]) - {"timestamp"}:
+    for name in data["dense"]:
         np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5)
 
 

@@ -12,6 +12,7 @@ import pytest
 
 import ctrflow
 from support import SHOP, SMALL, Encoded, run_etl, shop_logs, wait_until, write_config
+from training_support import assert_same_model, prepare, running, train
 
 PYTHON = [sys.executable, "-m"]
 
@@ -136,3 +137,22 @@ def test_a_bad_row_on_a_cluster_is_the_users_mistake(cluster, cli):
     Path("train.csv").write_text(shop_logs(3000).to_csv(index=False) + "1,cheap,u,1,0\n")
     config = write_config(data=SHOP, etl={"scheduler": cluster()[0], "partition_size": 9000})
     assert "train.csv, line 3002: column price" in cli("etl", config, status=2)
+
+
+def test_on_an_object_store_training_has_one_writer_and_resumes_after_a_kill(s3, cli):
+    saving = {"steps": 2000, "eval_every_steps": 500, "checkpoint_every_steps": 200}
+    prepare(m=saving)
+    cli(*train("m"))
+    remote = ["config.yaml", "--out", "s3://bucket/run"]
+    cli("etl", *remote)
+    endless = [
+        "train",
+        *remote,
+        "--set=models.m.steps=1000000",
+        "--set=models.m.keep_checkpoints=999",
+    ]
+    with running(*endless, until="checkpoint at step 400"):
+        assert "Another process is running train/m" in cli(*endless, status=2)
+    assert "resuming at step" in cli("train", *remote)
+    s3.get("bucket/run/train/m/", "out/train/resumed/", recursive=True)
+    assert_same_model("resumed", "m")

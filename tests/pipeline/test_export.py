@@ -89,7 +89,7 @@ def test_large_tables_go_to_external_data(cli, copy, monkeypatch, project, fresh
     monkeypatch.setattr(onnx_model, "LARGEST_INLINE_BYTES", 0)
     cli(*copy)
     folder = Path("out/export/model_repository/every_model/1/model.onnx")
-    assert sorted(path.name for path in folder.iterdir()) == ["model.onnx", "tables.bin"]
+    assert sorted(path.name for path in folder.iterdir()) == ["model.onnx", "tables_4.bin"]
     cli("predict", "out/export/model_repository", project / "fresh.csv", "-o", "again.csv")
     np.testing.assert_allclose(pd.read_csv("again.csv")["score"], fresh_scores, atol=1e-6)
 

@@ -1,27 +1,47 @@
-"""The joint table against one plain torch embedding for each table, with torch's optimizers."""
+"""The joint tables against one plain torch embedding for each table, with torch's optimizers."""
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from ctrflow.config import ModelConfig
 from ctrflow.config.schema import Schema, SparseFeature
 from ctrflow.data.batch import Bags, Batch
-from ctrflow.embeddings import numba_update, torch_update
-from ctrflow.embeddings.joint import JointTable, initial_rows
-from ctrflow.embeddings.rules import state_width
+from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.groups import groups_of
+from ctrflow.embeddings.initial import initialise
+from ctrflow.embeddings.joint import JointTables
 from ctrflow.models.dlrm import DLRM
-from ctrflow.models.spec import Architecture
+from ctrflow.models.spec import Architecture, Lineage, ModelSpec
+from ctrflow.training.job import Job
+from ctrflow.training.pytorch.learner import TorchLearner
+from ctrflow.training.settings import Settings
+from training_support import NEEDS_GPU
 
-needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "adam"]
+CPU = Device(torch.device("cpu"))
+COLUMNS = {"a": "s", "b": "t", "c": "s", "bag": "t"}
 
 
-def schema(tables, sparse, dense=()):
+def spec_of(tables, sparse, dense=(), **model):
     features = [SparseFeature(name=n, table=t, multi_valued=n == "bag") for n, t in sparse.items()]
-    return Schema(
+    schema = Schema(
         label="y", task="binary", dense=list(dense), sparse=features, tables=tables, transform=""
     )
+    architecture = Architecture.resolve(ModelConfig(**model), schema)
+    lineage = Lineage(data_digest="", files=[])
+    return ModelSpec(architecture=architecture, features=schema, lineage=lineage)
+
+
+def random_batch(random):
+    bags = Bags(random.integers(50, size=15), np.cumsum([0, 1, 3, 2, 1, 1, 4, 2, 1]))
+    ids = random.integers([7, 50, 7], size=(8, 3))
+    return Batch(np.zeros(8, np.float32), np.zeros((8, 0), np.float32), ids, (bags,))
+
+
+def rows_of(tables):
+    return {s.region.table: s.read("weight", s.region.rows).copy() for s in tables.shards()}
 
 
 class RowwiseAdagrad:
@@ -45,69 +65,93 @@ REFERENCES = {
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant")
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+@pytest.mark.parametrize("offload", [False, True])
+@pytest.mark.parametrize(("width", "pooling"), [(3, "mean"), (5, "sum")])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_steps_equal_plain_embeddings(optimizer, device):
-    layout = schema({"s": 7, "t": 50}, {"a": "s", "b": "t", "c": "s", "bag": "t"})
-    joint = JointTable(layout, 3, initial_rows(layout, 3, 0), torch.device(device), optimizer)
-    s, t = (nn.Parameter(torch.tensor(rows)) for rows in initial_rows(layout, 3, 0))
+def test_steps_equal_plain_embeddings(optimizer, width, pooling, offload, device):
+    spec = spec_of({"s": 7, "t": 50}, COLUMNS, embedding_dims={"s": 3, "t": width}, pooling=pooling)
+    joint = JointTables(spec, Device(torch.device(device)), optimizer, offload=offload)
+    initialise(joint.shards(), spec, seed=0)
+    s, t = (nn.Parameter(torch.tensor(rows)) for rows in rows_of(joint).values())
     reference, random = REFERENCES[optimizer]([s, t]), np.random.default_rng(0)
-    for _ in range(6):
-        ids, offsets = (
-            random.integers([7, 50, 7], size=(8, 3)),
-            np.cumsum([0, 1, 3, 2, 1, 1, 4, 2, 1]),
-        )
-        bags = Bags(random.integers(50, size=15), offsets)
-        target = torch.tensor(random.normal(size=(8, 4, 3)))
-        vectors = joint.lookup(Batch(np.zeros(8), np.zeros((8, 0)), ids, (bags,)))
-        (vectors.cpu() - target).square().sum().backward()
-        joint.update(0.1)
+    for step in range(1, 7):
+        batch, target = random_batch(random), torch.tensor(random.normal(size=(8, 6 + 2 * width)))
+        (joint.lookup_to_train(batch, 0.1, step).cpu() - target).square().sum().backward()
+        joint.update()
 
         def rows(table, chosen):
             return nn.functional.embedding(torch.tensor(chosen), table, sparse=True)
 
-        means = [rows(t, bag).mean(0) for bag in np.split(bags.ids, offsets[1:-1])]
-        plain = [rows(s, ids[:, 0]), rows(t, ids[:, 1]), rows(s, ids[:, 2]), torch.stack(means)]
+        ids, bags = batch.ids, np.split(batch.bags[0].ids, batch.bags[0].offsets[1:-1])
+        pooled = torch.stack([getattr(rows(t, bag), pooling)(0) for bag in bags])
+        plain = [rows(s, ids[:, 0]), rows(t, ids[:, 1]), rows(s, ids[:, 2]), pooled]
         s.grad = t.grad = None
-        (torch.stack(plain, dim=1) - target).square().sum().backward()
+        (torch.cat(plain, dim=1) - target).square().sum().backward()
         reference.step()
-    np.testing.assert_allclose(joint.read_rows("s", 0, 7), s.detach(), atol=2e-5)
-    np.testing.assert_allclose(joint.read_rows("t", 0, 50), t.detach(), atol=2e-5)
+    np.testing.assert_allclose(rows_of(joint)["s"], s.detach(), atol=2e-5)
+    np.testing.assert_allclose(rows_of(joint)["t"], t.detach(), atol=2e-5)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_the_cpu_kernel_equals_the_torch_version(optimizer):
-    results = []
-    for module in (numba_update, torch_update):
-        torch.manual_seed(0)
-        weight, state = torch.randn(300, 5), torch.zeros(300, state_width(optimizer, 5))
-        untouched = weight[200:].clone()
+def test_the_cpu_kernel_equals_the_torch_version_and_touches_only_the_batch(optimizer):
+    spec, results = spec_of({"t": 300}, {"a": "t"}, embedding_dim=5), []
+    for offload in (False, True):
+        joint, random = JointTables(spec, CPU, optimizer, offload=offload), np.random.default_rng(0)
+        initialise(joint.shards(), spec, seed=0)
+        untouched = rows_of(joint)["t"][200:]
         for step in (1, 2, 3):
-            ids, gradients = torch.randint(200, (500,)), torch.randn(500, 5)
-            module.update_rows(weight, state, ids, gradients, optimizer, 0.05, step)
-        assert torch.equal(weight[200:], untouched)
-        results.append((weight, state))
+            batch = Batch(np.zeros(500), np.zeros((500, 0)), random.integers(200, size=(500, 1)))
+            gradient = torch.tensor(random.normal(size=(500, 5)))
+            joint.lookup_to_train(batch, 0.05, step).backward(gradient)
+            joint.update()
+        assert (rows_of(joint)["t"][200:] == untouched).all()
+        results.append([joint.shards()[0].read(part, range(300)) for part in ("weight", "state")])
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=NEEDS_GPU)])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_step_reads_nothing_back_from_the_device(optimizer, device):
+    """The meta device has no values, so on it any such read raises."""
+    model = {"optimizer": optimizer, "batch_norm": True, "dropout": 0.1, "interaction": "dot"}
+    spec, config = spec_of({"s": 7, "t": 50}, COLUMNS, **model), ModelConfig(**model)
+    folders = dict.fromkeys(["name", "course", "encoded", "checkpoints", "model"], "")
+    job = Job(config=config, spec=spec, settings=Settings.resolve(config, 99), seed=0, **folders)
+    where = Device(torch.device(device))
+    learner = TorchLearner(job, JointTables(spec, where, optimizer), where, label_mean=0.5)
+    forbid = torch.cuda.set_sync_debug_mode if device == "cuda" else lambda mode: None
+    forbid("error")
+    try:
+        losses = [learner.step(random_batch(np.random.default_rng(n)), n) for n in (1, 2)]
+    finally:
+        forbid("default")
+    assert [loss.device.type for loss in losses] == [device, device]
+
+
 def test_ids_never_pass_through_float32():
-    layout = schema({"t": 2**24 + 2}, {"a": "t"})
-    rows = np.zeros((2**24 + 2, 1), np.float32)
-    rows[-2:, 0] = 1, 2
-    joint = JointTable(layout, 1, [rows], torch.device("cpu"))
+    joint = JointTables(spec_of({"t": 2**24 + 2}, {"a": "t"}, embedding_dim=1), CPU, "sgd")
+    joint.shards()[0].write("weight", range(2**24, 2**24 + 2), np.float32([[1], [2]]))
     ids = np.int32([[2**24], [2**24 + 1]])
     assert joint.lookup(Batch(np.zeros(2), np.zeros((2, 0)), ids)).flatten().tolist() == [1, 2]
 
 
 def test_offsets_are_the_running_sums_of_rows():
-    layout = schema({"a": 4, "b": 6, "c": 3}, {"a": "a", "b": "b", "c": "c"})
-    assert layout.feature_offsets() == [0, 4, 10]
+    (group,) = groups_of(spec_of({"a": 4, "b": 6, "c": 3}, {"a": "a", "b": "b", "c": "c"}))
+    assert group.ids(Batch(np.zeros(1), np.zeros((1, 0)), np.int32([[0, 0, 0]]))).tolist() == [
+        0,
+        4,
+        10,
+    ]
 
 
-def test_the_dot_interaction_has_the_published_order():
-    shape = Architecture(
-        name="dlrm", embedding_dim=2, bottom_mlp=[2], interaction="dot", top_mlp=[]
-    )
-    model = DLRM(shape, schema({"a": 1, "b": 1}, {"a": "a", "b": "b"}, ["x"]))
-    output = model.interact(torch.tensor([[1.0, 2]]), torch.tensor([[[3.0, 4], [5, 6]]]))
-    assert output.tolist() == [[11, 17, 39, 1, 2]]
+@pytest.mark.parametrize(
+    ("interaction", "expected"),
+    [("dot", [11, 17, 39, 1, 2]), ("concat", [3, 4, 5, 6, 1, 2]), ("sum", [8, 10, 1, 2])],
+)
+def test_interactions_have_the_published_order(interaction, expected):
+    shape = {"embedding_dim": 2, "bottom_mlp": [2], "interaction": interaction}
+    spec = spec_of({"a": 1, "b": 1}, {"a": "a", "b": "b"}, ["x"], **shape)
+    model = DLRM(spec.architecture, 1, spec.vector_widths)
+    output = model.interact(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 4, 5, 6]]))
+    assert output.tolist() == [expected]

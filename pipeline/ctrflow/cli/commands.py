@@ -15,6 +15,16 @@ from ctrflow.progress import say
 
 
 def stage(arguments: Namespace) -> None:
+    from ctrflow.training.pytorch import torchrun
+
+    if torchrun.is_follower():
+        torchrun.follow()
+        return
+    with torchrun.leading():
+        _stage(arguments)
+
+
+def _stage(arguments: Namespace) -> None:
     config = load_config(arguments.config, arguments.set)
     command, out = arguments.command, api.run_folder(config, arguments.out)
     models = getattr(arguments, "model", None) or list(config.models)
@@ -23,8 +33,10 @@ def stage(arguments: Namespace) -> None:
             raise UserError(f"--model {name}: the config's models are {listed(config.models)}.")
 
     from ctrflow.runs.plan import FROZEN_CONFIG
+    from ctrflow.stages.model_setup import check_workers
     from ctrflow.stages.plan import plan, reopen
 
+    check_workers(config, models if command in ("run", "train") else [])
     is_frozen = storage.locate(arguments.config) == out / FROZEN_CONFIG and not arguments.set
     run = (reopen if is_frozen and command not in ("run", "plan") else plan)(config, out)
 

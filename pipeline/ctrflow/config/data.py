@@ -3,9 +3,20 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from ctrflow.config.base import Column, Columns, Count, Section, Text, Texts, Url, Urls, repeated
+from ctrflow.config.base import (
+    Column,
+    Columns,
+    Count,
+    Section,
+    Text,
+    Texts,
+    Url,
+    Urls,
+    as_list,
+    repeated,
+)
 from ctrflow.config.files import FileOptions
 from ctrflow.errors import nearest
 
@@ -15,6 +26,9 @@ SPLITS = ("train", "valid", "test")
 
 class Synthetic(Section):
     synthetic: Count = Field(description="Rows of Criteo-shaped logs to generate.")
+    table_rows: Annotated[list[Annotated[Count, Field(lt=1 << 31)]], BeforeValidator(as_list)] = (
+        Field([], description="Of all tables or of each. With it, encoded batches are drawn.")
+    )
 
 
 Input = Annotated[
@@ -86,7 +100,10 @@ class Downsample(Section):
 
 
 class DataConfig(FileOptions):
-    train: Input = Field(description="A path, folder, glob, URL or list; or `{synthetic: ROWS}`.")
+    train: Input = Field(
+        description="A path, folder, glob, URL or list; or `{synthetic: ROWS}`, which takes "
+        "`table_rows` for [synthetic batches](training.md#input)."
+    )
     valid: Input | None = Field(None, description="Without it, a part of `train` is held out.")
     test: Input | None = Field(None, description="Reported, and never used to choose.")
     label: Label = Field(description="A column's name, or a mapping.")
@@ -175,6 +192,25 @@ class DataConfig(FileOptions):
         if done and ("train" not in done or not all(getattr(self, split) for split in done)):
             raise ValueError("downsample.already_done lists train, and only inputs that exist.")
         return self
+
+    @model_validator(mode="after")
+    def _check_synthetic(self) -> Self:
+        for name in ("valid", "test"):
+            given = getattr(self, name)
+            if isinstance(given, Synthetic) and given.table_rows:
+                raise ValueError(f"{name}.table_rows follows from train. Give it there alone.")
+            if self.drawn_table_rows and isinstance(given, list):
+                raise ValueError(f"beside synthetic batches, give {name} as {{synthetic: ROWS}}.")
+        if len(self.drawn_table_rows) not in (0, 1, len(self.categorical)):
+            raise ValueError(
+                "train.table_rows takes one number, or one for each categorical column."
+            )
+        return self
+
+    @property
+    def drawn_table_rows(self) -> list[int]:
+        """Empty unless the input is synthetic batches."""
+        return self.train.table_rows if isinstance(self.train, Synthetic) else []
 
     @property
     def held_out_shares(self) -> dict[str, float]:

@@ -134,6 +134,10 @@ def _anchored(raw: dict[str, Any], base: Path | None) -> dict[str, Any]:
     for options in (etl, *_mapping(etl.get("columns")).values()):
         anchor(options, "vocabulary_from")
     anchor(etl, "nvtabular_python")
+    for model in map(_mapping, _mapping(raw.get("models")).values()):
+        anchor(model, "offload_folder")
+        if re.fullmatch(r".+\.py:\w+", str(model.get("architecture"))):
+            anchor(model, "architecture")
     if str(tracking.get("uri")).startswith("sqlite:///"):
         database = tracking["uri"].removeprefix("sqlite:///")
         tracking["uri"] = "sqlite:///" + storage.absolute(database, base)

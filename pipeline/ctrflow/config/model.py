@@ -1,50 +1,180 @@
 """An entry of the `models` section."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
-from ctrflow.config.base import Count, Name, Section
+from ctrflow.config.base import Count, Name, Section, Size, Text, Url
+from ctrflow.errors import listed, nearest, quoted
 
 Optimizer = Literal["sgd", "adagrad", "rowwise_adagrad", "adam"]
-Interaction = Literal["dot", "concat"]
+Interaction = Literal["dot", "concat", "sum"]
+Pooling = Literal["mean", "sum"]
+Init = Literal["glorot_normal", "truncated_normal"]
+Precision = Literal["fp32", "tf32", "bf16"]
+Strategy = Literal["basic", "memory_balanced", "memory_optimized"]
+Placement = Literal["table_wise", "row_wise", "column_wise", "replicated"]
+Positive = Annotated[float, Field(gt=0)]
+Steps = Annotated[int, Field(ge=0)]
+
+_WIDTHS = {"embedding_dim", "embedding_dims", "max_embedding_dim"}
+_LAYERS = {"bottom_mlp", "top_mlp", "batch_norm", "batch_norm_inputs", "dropout", "init"}
+# The keys that shape each architecture.
+ARCHITECTURE_KEYS = {
+    "dlrm": {*_WIDTHS, *_LAYERS, "interaction"},
+    "dcnv2": {*_WIDTHS, *_LAYERS, "cross_layers", "cross_rank"},
+    "deepfm": {"embedding_dim", *_LAYERS},
+    "finalmlp": {*_WIDTHS, *_LAYERS, "second_mlp", "heads"},
+    "logistic": set(),
+}
+PLUGIN_KEYS = {*_WIDTHS, "options"}
+
+# These change where and how a model trains, and not its result.
+RESOURCE_KEYS = {
+    *("device", "workers", "sharding", "offload", "offload_folder", "memory_limit", "pool"),
+    *("worker_timeout_seconds", "report_every_seconds", "report_every_steps"),
+    *("checkpoint_every_steps", "checkpoint_every_seconds", "checkpoint_count"),
+    *("checkpoint_at_start", "keep_checkpoints"),
+}
+
+
+def _width_or_auto(value: Any) -> Any:
+    if value != "auto" and (type(value) is not int or value < 1):
+        raise ValueError(f"{quoted(value)} is neither a whole number of 1 or more nor auto.")
+    return value
+
+
+class Sharding(Section):
+    strategy: Strategy = Field(
+        "memory_balanced", description="How tables and column slices are dealt to the ranks."
+    )
+    replicate_below: Size | None = Field(None, description="Smaller tables are on every rank.")
+    column_slice_above: Size | None = Field(None, description="Larger tables are cut by column.")
+    row_slice_above: Size | None = Field(None, description="Larger tables are cut by row.")
+    tables: dict[Text, Placement] = Field(
+        {}, description="The placement of single tables, whatever their size."
+    )
 
 
 class ModelConfig(Section):
-    architecture: Literal["dlrm"] = "dlrm"
+    architecture: str = Field(
+        "dlrm",
+        description="`dlrm`, `dcnv2`, `deepfm`, `finalmlp`, `logistic`, or your own class as "
+        "`package.module:Class` or `file.py:Class`.",
+    )
+    options: dict[str, JsonValue] = Field({}, description="Keyword arguments of your own class.")
     backend: Literal["torch"] = "torch"
-    embedding_dim: Count = Field(16, description="The width of each table.")
+
+    embedding_dim: Annotated[int | Literal["auto"], BeforeValidator(_width_or_auto)] = Field(
+        16, description="The tables' width: a number, or by each table's rows."
+    )
+    max_embedding_dim: Count = Field(512, description="The most that `auto` chooses.")
+    embedding_dims: dict[Text, Count] = Field({}, description="The widths of single tables.")
+    pooling: Pooling = Field("mean", description="Of a multi-valued column's vectors.")
     bottom_mlp: list[Count] | None = Field(
-        None, description="Widths of the layers over the dense columns. By default 64, then the "
-        "embedding width."
-    )  # fmt: skip
+        None, description="Widths over the dense columns. By default 64, then the tables' width."
+    )
     interaction: Interaction | None = Field(
-        None, description="By default `dot` if there are dense columns and tables, else `concat`."
-    )
+        None, description="By default `dot` if dense columns meet tables of one width, else "
+        "`concat`."
+    )  # fmt: skip
     top_mlp: list[Count] = Field([256, 128], description="Hidden widths; the output is implied.")
-    optimizer: Optimizer = Field("adagrad", description="For the tables and the dense layers.")
-    learning_rate: Annotated[float, Field(gt=0)] | None = Field(
-        None,
-        description="A constant rate. By default 0.5 for SGD, 0.002 for Adam and 0.02 for the "
-        "Adagrads, falling to zero over the last three quarters of the steps.",
+    batch_norm: bool = Field(False, description="After each hidden layer above the bottom MLP.")
+    batch_norm_inputs: bool = Field(False, description="Of the dense columns.")
+    dropout: float = Field(0.0, ge=0, lt=1, description="Where `batch_norm` would be.")
+    init: Init = Field("glorot_normal", description="The layers' first weights.")
+    cross_layers: Count = Field(3, description="DCNv2's.")
+    cross_rank: Count | None = Field(None, description="By default, full matrices.")
+    second_mlp: list[Count] = Field([128], min_length=1, description="FinalMLP's other stream.")
+    heads: Count = Field(4, description="Of FinalMLP's fusion.")
+
+    optimizer: Optimizer = Field("adagrad", description="For the layers, and the tables too.")
+    learning_rate: Positive | None = Field(
+        None, description="By default it follows from the optimizer, and decays."
     )
+    table_optimizer: Optimizer | None = Field(None, description="By default, `optimizer`.")
+    table_learning_rate: Positive | None = Field(
+        None, description="By default `learning_rate`, or another optimizer's own default."
+    )
+    warmup_steps: Steps = Field(0, description="Over these, the rates rise from zero.")
+    decay_start: Steps | None = Field(None, description="The last step at the full rates.")
+    decay_steps: Count | None = Field(None, description="Over these, the rates fall to zero.")
     batch_size: Count | None = Field(
-        None, description="By default about 1/200 of the rows, from 32 to 4,096."
+        None, description="Over all workers. By default about 1/200 of the rows, from 32 to 4,096."
     )
     epochs: Count | None = Field(
-        None, description="By default as many as fit in a million rows, from 1 to 4."
+        None, description="Without `steps`, by default as many as fit in a million rows, 1 to 4."
     )
+    steps: Count | None = Field(None, description="The most steps. The data repeats as needed.")
     eval_every_steps: Count | None = Field(
         None, description="Steps between validations. By default there are four an epoch."
     )
+    eval_batches: Count | None = Field(
+        None, description="The batches that a validation scores. By default, all."
+    )
+    patience: Count | None = Field(
+        None, description="Stop after this many validations without a better result."
+    )
+    precision: Precision = Field("fp32", description="Of the layers, in training steps.")
+
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` prefers a GPU.")
-    workers: Literal[1] = Field(1, description="Training processes.")
-    checkpoint_every_steps: Count | None = Field(None, description="Not in effect: it warns.")
+    workers: Count = Field(1, description="Training processes on this machine.")
+    sharding: Sharding = Field(Sharding(), description="Where tables live, with several workers.")
+    offload: Literal["none", "host", "disk"] = Field(
+        "none", description="Keep the tables in host memory, or in a memory-mapped file."
+    )
+    offload_folder: Url | None = Field(
+        None, description="For that file. By default the run folder, if that is local."
+    )
+    memory_limit: Size | None = Field(
+        None, description="What the plan may give each worker on its device. By default, all."
+    )
+    worker_timeout_seconds: Positive = Field(1800, description="The longest wait for a worker.")
     pool: Name | None = Field(None, description="Not in effect: it warns.")
 
+    checkpoint_every_steps: Count | None = Field(None, description="Steps between checkpoints.")
+    checkpoint_every_seconds: Positive | None = Field(
+        600, description="Time between checkpoints; `null` for no limit."
+    )
+    checkpoint_count: Count | None = Field(None, description="This many, evenly spaced.")
+    checkpoint_at_start: bool = Field(False, description="One before the first step.")
+    keep_checkpoints: int = Field(2, ge=2, description="The newest ones that stay.")
+    report_every_seconds: Positive = Field(10, description="Time between step-rate reports.")
+    report_every_steps: Count | None = Field(None, description="Steps between lines with the loss.")
+
+    @field_validator("architecture")
+    @classmethod
+    def _know_architecture(cls, name: str) -> str:
+        if name in ARCHITECTURE_KEYS or re.fullmatch(r"(\w[\w.]*|.+\.py):\w+", name):
+            return name
+        hint = nearest(name, ARCHITECTURE_KEYS) or f" They are {listed(ARCHITECTURE_KEYS)}."
+        raise ValueError(
+            f"{quoted(name)} is not an architecture.{hint} Name your own as "
+            "package.module:Class or file.py:Class."
+        )
+
+    @property
+    def is_plugin(self) -> bool:
+        return self.architecture not in ARCHITECTURE_KEYS
+
+    @property
+    def optimizer_of_tables(self) -> Optimizer:
+        return self.table_optimizer or self.optimizer
+
+    @property
+    def has_one_width(self) -> bool:
+        return self.embedding_dim != "auto" and not self.embedding_dims
+
+    def width_of(self, table: str, rows: int) -> int:
+        if self.architecture == "logistic":
+            return 1
+        if table in self.embedding_dims:
+            return self.embedding_dims[table]
+        if self.embedding_dim == "auto":
+            return min(max(16, round(1.6 * float(rows**0.56))), self.max_embedding_dim)
+        return self.embedding_dim + (self.architecture == "deepfm")  # its first-order weight
+
     def interaction_for(self, *, has_dense: bool, has_tables: bool) -> Interaction:
-        return self.interaction or ("dot" if has_dense and has_tables else "concat")
-
-
-# These change where and how a model trains, and never its result.
-RESOURCE_KEYS = {"device", "workers", "checkpoint_every_steps", "pool"}
+        suits_dot = self.architecture == "dlrm" and has_dense and has_tables and self.has_one_width
+        return self.interaction or ("dot" if suits_dot else "concat")

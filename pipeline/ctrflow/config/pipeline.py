@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from ctrflow.config import model_checks
 from ctrflow.config.base import Count, Name, Section, Url, repeated
 from ctrflow.config.data import DataConfig
 from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions, DenseOptions, EtlConfig
@@ -48,6 +49,10 @@ class Config(Section):
     def vocabulary_tables(self) -> list[str]:
         columns = [*self.data.single_valued, *self.data.multi_valued]
         return list(dict.fromkeys(self.etl.table_of(column) for column in columns))
+
+    @property
+    def tables(self) -> list[str]:
+        return [*self.vocabulary_tables, *self.binned]
 
     @model_validator(mode="after")
     def _check_tables(self) -> Self:
@@ -106,45 +111,23 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
-        has_dense, tables = bool(self.data.dense), self._sparse_count()
+        data = self.data
+        sparse = len(data.single_valued) + len(data.multi_valued) + len(self.binned)
         for name, model in self.models.items():
-            if model.interaction_for(has_dense=has_dense, has_tables=tables > 0) != "dot":
-                continue
-            if tables + has_dense < 2:
-                raise ValueError(
-                    f"models.{name}.interaction: dot needs two vectors to multiply. Use concat."
-                )
-            widths = model.bottom_mlp
-            if (
-                widths is not None
-                and widths[-1:] != [model.embedding_dim]
-                and (widths or has_dense)
+            for problem in model_checks.problems(
+                f"models.{name}", model, self.tables, sparse, has_dense=bool(data.dense)
             ):
-                raise ValueError(
-                    f"models.{name}.bottom_mlp is {widths}, but the dot interaction needs it to "
-                    f"end at models.{name}.embedding_dim, {model.embedding_dim}. Change one, "
-                    "or set interaction: concat."
-                )
+                raise ValueError(problem)
         return self
 
     def warnings(self) -> list[str]:
         """Settings that are valid but cannot take effect."""
-        found = []
+        found: list[str] = []
+        features = {"has_dense": bool(self.data.dense), "has_bags": bool(self.data.multi_valued)}
         for name, model in self.models.items():
-            if model.bottom_mlp and not self.data.dense:
-                found.append(f"models.{name}.bottom_mlp has no effect: there is no dense column.")
-            if model.checkpoint_every_steps:
-                found.append(
-                    f"models.{name}.checkpoint_every_steps has no effect: this version writes no "
-                    "checkpoints, and interrupted training starts again."
-                )
-            if model.pool:
-                found.append(f"models.{name}.pool has no effect: tasks run in the default pool.")
+            found += model_checks.warnings(f"models.{name}", model, **features)
         if self.etl.dense != DenseOptions() and not self.data.dense:
             found.append("etl.dense has no effect: there is no dense column.")
         if "max_bad_share" in self.data.model_fields_set and self.data.bad_rows != "skip":
             found.append("data.max_bad_share has no effect without data.bad_rows: skip.")
         return found
-
-    def _sparse_count(self) -> int:
-        return len(self.data.single_valued) + len(self.data.multi_valued) + len(self.binned)

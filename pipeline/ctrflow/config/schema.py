@@ -1,7 +1,5 @@
 """The feature schema: the one owner of the encoded columns' order, types and table sizes."""
 
-from itertools import accumulate
-
 from pydantic import BaseModel, ConfigDict
 
 from ctrflow.config.data import Task
@@ -39,11 +37,3 @@ class Schema(_Record):
     def model_size(self) -> dict[str, int]:
         """Each column's largest id."""
         return {feature.name: self.tables[feature.table] - 1 for feature in self.sparse}
-
-    def table_offsets(self) -> dict[str, int]:
-        """Where each table starts if all are laid end to end."""
-        return dict(zip(self.tables, accumulate(self.tables.values(), initial=0), strict=False))
-
-    def feature_offsets(self) -> list[int]:
-        offsets = self.table_offsets()
-        return [offsets[feature.table] for feature in self.sparse]

@@ -15,6 +15,7 @@ from ctrflow import storage
 from ctrflow.config.schema import ROW_ID, WEIGHT, Schema
 from ctrflow.data.arrays import to_numpy, whole
 from ctrflow.data.batch import Bags, Batch
+from ctrflow.data.drawn import DrawnSplit
 from ctrflow.data.sources import Source
 from ctrflow.data.split_binary import BinarySplit
 from ctrflow.errors import UserError
@@ -31,6 +32,7 @@ class SplitInfo(BaseModel):
     label_deviation: float
     files: dict[str, int] = {}  # the rows of each Parquet file, in order
     binary_files: list[Source] = []  # or the user's split-binary files
+    drawn_with_seed: int | None = None  # or synthetic batches
 
 
 class Dataset(BaseModel):
@@ -49,6 +51,8 @@ class Dataset(BaseModel):
 
     def open(self, folder: UPath, split: str) -> "Split":
         info = self.splits[split]
+        if info.drawn_with_seed is not None:
+            return DrawnSplit(info.rows, info.drawn_with_seed, split, self.features)
         if info.binary_files:
             return BinarySplit(info.binary_files, self.features, held_out=split != "train")
         return ParquetSplit(folder / split, info, self.features)

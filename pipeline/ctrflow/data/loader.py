@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from typing import TypeVar
+
+import numpy as np
 
 from ctrflow.data import keyed
 from ctrflow.data.batch import Batch
@@ -17,21 +20,55 @@ def in_order(split: Split, batch_size: int) -> Iterator[Batch]:
     return _cut(_read_ahead(chunks), batch_size)
 
 
-def shuffled(split: Split, batch_size: int, seed: int, epoch: int) -> Iterator[Batch]:
-    """Every row once. The order follows from the seed and the epoch, not from the files' sizes.
+def shuffled(
+    split: Split, batch_size: int, seed: int, epoch: int, skip: int = 0
+) -> Iterator[Batch]:
+    """Every row once, but for the first `skip` batches, which are not read.
 
-    The ETL has already mixed rows over the whole split. Each epoch draws a new order of chunks,
-    and a new order of rows within each few chunks.
+    The order follows from the seed and the epoch, not from the files' sizes. The ETL has already
+    mixed rows over the whole split. Each epoch draws a new order of chunks, and a new order of rows
+    within each few chunks.
     """
-    return _cut(_read_ahead(_windows(split, seed, epoch)), batch_size)
+    return _cut(_read_ahead(_windows(split, seed, epoch, skip * batch_size)), batch_size)
 
 
-def _windows(split: Split, seed: int, epoch: int) -> Iterator[Batch]:
+def repeated(split: Split, batch_size: int, seed: int, skip: int) -> Iterator[Batch]:
+    """One shuffled epoch after another, without the first `skip` batches."""
+    first, skip = divmod(skip, -(-split.rows // batch_size))
+    for epoch in count(first):
+        yield from shuffled(split, batch_size, seed, epoch, skip if epoch == first else 0)
+
+
+class Sample:
+    """Rows of a split, held in memory."""
+
+    def __init__(self, rows: Batch) -> None:
+        self._batch, self.rows = rows, len(rows)
+
+    @classmethod
+    def of(cls, split: Split, batches: int, batch_size: int) -> Split:
+        """Batches from evenly spaced places, since held-out rows are in their input's order."""
+        if batches * batch_size >= split.rows:
+            return split
+        starts = [at * split.rows // batches for at in range(batches)]
+        # Taking by position copies, and so lets go of the rest of each row group.
+        parts = [split.read(at, at + batch_size).take(np.arange(batch_size)) for at in starts]
+        return cls(Batch.concatenate(parts))
+
+    def read(self, start: int, stop: int) -> Batch:
+        return self._batch.take(slice(start, stop))
+
+
+def _windows(split: Split, seed: int, epoch: int, skip_rows: int) -> Iterator[Batch]:
     order = keyed.generator(seed, "chunks", epoch).permutation(_chunk_count(split)).tolist()
     for start in range(0, len(order), _CHUNKS_PER_WINDOW):
         chunks = order[start : start + _CHUNKS_PER_WINDOW]
-        window = Batch.concatenate([_chunk(split, index) for index in chunks])
-        yield window.take(keyed.generator(seed, "rows", epoch, start).permutation(len(window)))
+        rows = sum(min(CHUNK_ROWS, split.rows - index * CHUNK_ROWS) for index in chunks)
+        if skip_rows < rows:
+            window = Batch.concatenate([_chunk(split, index) for index in chunks])
+            places = keyed.generator(seed, "rows", epoch, start).permutation(rows)
+            yield window.take(places[skip_rows:])
+        skip_rows = max(skip_rows - rows, 0)
 
 
 def _chunk_count(split: Split) -> int:

@@ -1,15 +1,28 @@
 """Initial rows, which follow from the seed, the table and the block of rows alone."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ctrflow.data import keyed
-from ctrflow.transform.texts import Array
+from ctrflow.models.chunks import Shard
+from ctrflow.models.spec import ModelSpec
 
-BLOCK_ROWS = 1 << 16
+_BLOCK_ROWS = 1 << 16
+# These add weights, or all their products, straight to the logit.
+_LARGEST_BOUND = {"logistic": 0.0, "deepfm": 0.02}
 
 
-def initial_block(seed: int, table: str, rows: int, width: int, start: int) -> Array:
-    """The block that begins at `start`, uniform in ±1/√rows."""
-    shape = (min(BLOCK_ROWS, rows - start), width)
-    block = keyed.generator(seed, "table", table, start).random(shape, np.float32)
-    return (block * 2 - 1) * np.float32(rows**-0.5)
+def initialise(shards: Iterable[Shard], spec: ModelSpec, seed: int) -> None:
+    """Uniform in ±1/√rows, by the whole table's rows."""
+    shapes = spec.tables
+    for shard in shards:
+        table, rows, columns = shard.region.table, shard.region.rows, shard.region.columns
+        bound = min(shapes[table].rows ** -0.5, _LARGEST_BOUND.get(spec.architecture.name, 1))
+        for start in range(rows.start - rows.start % _BLOCK_ROWS, rows.stop, _BLOCK_ROWS):
+            own = range(max(start, rows.start), min(start + _BLOCK_ROWS, rows.stop))
+            random = keyed.generator(seed, "table", table, start)
+            block = random.random((own.stop - start, shapes[table].width), np.float32)
+            block -= 0.5
+            block *= np.float32(2 * bound)
+            shard.write("weight", own, block[own.start - start :, columns.start : columns.stop])

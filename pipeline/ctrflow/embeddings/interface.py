@@ -1,18 +1,46 @@
 """All that training knows about embedding tables, wherever they are."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from ctrflow.data.batch import Batch
+from ctrflow.models.chunks import Part, Region, Shard
 from ctrflow.transform.texts import Array
 
 
-class Tables(Protocol):
+class Lookup(Protocol):
     def lookup(self, batch: Batch) -> Tensor:
-        """[rows, features, width]. A multi-valued feature has the mean of its vectors."""
+        """Each column's vector, side by side: [rows, sum of widths]."""
 
-    def update(self, learning_rate: float) -> None:
-        """Apply the gradient that has reached the last lookup's result."""
 
-    def read_rows(self, table: str, start: int, stop: int) -> Array: ...
+class Tables(Lookup, Protocol):
+    def lookup_to_train(self, batch: Batch, rate: float, step: int) -> Tensor:
+        """The rows change once the result has its gradient and `update` has been called."""
+
+    def update(self) -> None: ...
+
+    def shards(self) -> list[Shard]: ...
+
+
+@dataclass(frozen=True)
+class TensorShard:
+    region: Region
+    weight: Tensor
+    state: Tensor
+    is_copy: bool = False
+
+    def width(self, part: Part) -> int:
+        return (self.weight if part == "weight" else self.state).shape[1]
+
+    def read(self, part: Part, rows: range) -> Array:
+        return self._view(part, rows).cpu().numpy()
+
+    def write(self, part: Part, rows: range, values: Array) -> None:
+        self._view(part, rows).copy_(torch.from_numpy(values))
+
+    def _view(self, part: Part, rows: range) -> Tensor:
+        tensor = self.weight if part == "weight" else self.state
+        return tensor.narrow(0, rows.start - self.region.rows.start, len(rows))

@@ -1,83 +1,98 @@
-"""All tables end to end in one tensor: one gather and one update a step, of the rows it touches."""
+"""Tables in one process: one gather and one update for each width, of the rows a batch touches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ctrflow.config.model import Optimizer
-from ctrflow.config.schema import Schema
-from ctrflow.data.batch import Batch
-from ctrflow.embeddings import torch_update
-from ctrflow.embeddings.initial import BLOCK_ROWS, initial_block
+from ctrflow.data.batch import Bags, Batch
+from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.groups import feature_order, groups_of
+from ctrflow.embeddings.interface import TensorShard
 from ctrflow.embeddings.rules import state_width
+from ctrflow.embeddings.stores import CopyingStore, CpuStore, allocate
+from ctrflow.models.chunks import Region, Shard
+from ctrflow.models.spec import ModelSpec
 from ctrflow.transform.texts import Array
 
-
-def initial_rows(schema: Schema, width: int, seed: int) -> Iterator[Array]:
-    for table, rows in schema.tables.items():
-        for start in range(0, rows, BLOCK_ROWS):
-            yield initial_block(seed, table, rows, width, start)
+Gather = Callable[[Array], Tensor]  # from a group's ids to their rows, on the device
 
 
-class JointTable:
-    def __init__(
-        self,
-        schema: Schema,
-        width: int,
-        rows: Iterable[Array],
-        device: torch.device,
-        optimizer: Optimizer = "sgd",
-    ) -> None:
-        """`rows` are those of all tables, in the schema's order and in blocks of any size."""
-        total, self._width = sum(schema.tables.values()), width
-        self._weight = torch.empty(total, width, device=device)
-        self._state = torch.zeros(total, state_width(optimizer, width), device=device)
-        start = 0
-        for block in rows:
-            self._weight[start : start + len(block)] = torch.tensor(block)
-            start += len(block)
-        self._starts = schema.table_offsets()
-        offsets, singles = np.array(schema.feature_offsets(), np.int64), len(schema.single_valued)
-        self._single_offsets, self._bag_offsets = offsets[:singles], offsets[singles:]
-        self._optimizer, self._steps = optimizer, 0
-        self._ids = self._vectors = self._weight[:0]
+class JointLookup:
+    def __init__(self, spec: ModelSpec, device: Device, gathers: Sequence[Gather]) -> None:
+        self._groups, self._gathers, self._device = groups_of(spec), gathers, device
+        self._averages = spec.architecture.pooling == "mean"
+        self._order, widths = feature_order(self._groups), spec.vector_widths
+        self._widths = [widths[at] for at in self._order]
 
     def lookup(self, batch: Batch) -> Tensor:
-        parts = [(batch.ids + self._single_offsets).reshape(-1)]
-        parts += [bags.ids + at for bags, at in zip(batch.bags, self._bag_offsets, strict=True)]
-        self._ids = self._on_device(np.concatenate(parts) if batch.bags else parts[0])
-        # A leaf, so that autograd stops at the gathered rows and never sees the table.
-        self._vectors = self._weight.index_select(0, self._ids)
-        self._vectors.requires_grad_(torch.is_grad_enabled())
-        shape = (*batch.ids.shape, self._width)
-        if not batch.bags:
-            return self._vectors.view(shape)
-        singles, *items = self._vectors.split([len(part) for part in parts])
-        means = [self._mean(v, bags.lengths) for v, bags in zip(items, batch.bags, strict=True)]
-        return torch.cat([singles.view(shape), torch.stack(means, dim=1)], dim=1)
+        parts = []
+        for group, gather in zip(self._groups, self._gathers, strict=True):
+            singles = gather(group.ids(batch))
+            bags, pooled = [batch.bags[at] for at in group.bags], []
+            if bags:
+                counts = [len(batch) * len(group.singles), *(len(bag.ids) for bag in bags)]
+                singles, *items = singles.split(counts)
+                pooled = list(map(self._pool, items, bags))
+            parts += [singles.view(len(batch), len(group.singles) * group.width), *pooled]
+        if not parts:
+            return torch.empty(len(batch), 0, device=self._device.where)
+        vectors = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        if self._order == sorted(self._order):
+            return vectors
+        by_place = dict(zip(self._order, vectors.split(self._widths, dim=1), strict=True))
+        return torch.cat([by_place[at] for at in sorted(by_place)], dim=1)
 
-    def update(self, learning_rate: float) -> None:
-        if self._vectors.grad is None or not len(self._ids):
-            return
-        self._steps += 1
-        update_rows = torch_update.update_rows
-        if self._weight.is_cpu:
-            from ctrflow.embeddings import numba_update  # scoring need not wait for Numba
+    def _pool(self, items: Tensor, bags: Bags) -> Tensor:
+        lengths = bags.lengths
+        owners = self._device.put(np.repeat(np.arange(len(lengths)), lengths))
+        sums = items.new_zeros(len(lengths), items.shape[1]).index_add(0, owners, items)
+        return sums / self._device.put(lengths).unsqueeze(1) if self._averages else sums
 
-            update_rows = numba_update.update_rows
-        tensors = (self._weight, self._state, self._ids, self._vectors.grad)
-        update_rows(*tensors, self._optimizer, learning_rate, self._steps)
 
-    def read_rows(self, table: str, start: int, stop: int) -> Array:
-        first = self._starts[table]
-        return self._weight[first + start : first + stop].cpu().numpy()
+class JointTables(JointLookup):
+    def __init__(
+        self,
+        spec: ModelSpec,
+        device: Device,
+        optimizer: Optimizer,
+        *,
+        offload: bool = False,
+        files_in: Path | None = None,
+    ) -> None:
+        """Offloaded tables are in host memory, or in files in the folder `files_in`."""
+        home = torch.device("cpu") if offload else device.where
+        self._stores: list[CpuStore | CopyingStore] = []
+        for group in groups_of(spec):
+            weight, state = (
+                allocate(group.rows, width, home, files_in)
+                for width in (group.width, state_width(optimizer, group.width))
+            )
+            if offload or home.type != "cpu":
+                self._stores.append(CopyingStore(weight, state, optimizer, device))
+            else:
+                self._stores.append(CpuStore(weight, state, optimizer))
+        super().__init__(spec, device, [store.gather for store in self._stores])
+        self._rate, self._step = 0.0, 0
 
-    def _mean(self, vectors: Tensor, lengths: Array) -> Tensor:
-        owners = self._on_device(np.repeat(np.arange(len(lengths)), lengths))
-        sums = vectors.new_zeros(len(lengths), self._width).index_add(0, owners, vectors)
-        return sums / self._on_device(lengths).unsqueeze(1)
+    def lookup_to_train(self, batch: Batch, rate: float, step: int) -> Tensor:
+        self._rate, self._step = rate, step
+        return self.lookup(batch)
 
-    def _on_device(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self._weight.device, non_blocking=True)
+    def update(self) -> None:
+        for store in self._stores:
+            store.update(self._rate, self._step)
+
+    def shards(self) -> list[Shard]:
+        return [
+            TensorShard(
+                Region(table, range(len(rows)), range(group.width)),
+                store.weight[rows.start : rows.stop],
+                store.state[rows.start : rows.stop],
+            )
+            for group, store in zip(self._groups, self._stores, strict=True)
+            for table, rows in group.tables.items()
+        ]

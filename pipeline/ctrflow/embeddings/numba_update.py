@@ -21,30 +21,43 @@ def update_rows(
     rate: float,
     step: int,
 ) -> None:
-    """As `torch_update.update_rows`, but it overwrites `gradients`."""
+    """Sum each distinct id's gradients, overwriting them, then update its row once."""
     arrays = (weight.numpy(), state.numpy(), ids.numpy(), gradients.contiguous().numpy())
     _update(*arrays, _RULES[optimizer], np.float32(rate), step)
 
 
 @njit(cache=True, nogil=True)
-def _sum_repeats(ids: Array, gradients: Array) -> Array:
-    """Add each repeated id's gradient to its first one's, and return the firsts' positions."""
+def distinct(ids: Array) -> tuple[Array, Array]:
+    """The distinct ids in the order that they appear, and each id's place among them."""
     size = 1
     while size < 2 * len(ids):
         size *= 2
-    slots, firsts, count = np.full(size, -1, np.int32), np.empty(len(ids), np.int32), 0
+    slots, found, places = np.full(size, -1, np.int32), np.empty_like(ids), np.empty_like(ids)
+    count = 0
     for at in range(len(ids)):
         slot = (ids[at] * 0x2545F4914F6CDD1D >> 32) & (size - 1)
-        while slots[slot] >= 0 and ids[slots[slot]] != ids[at]:
+        while slots[slot] >= 0 and found[slots[slot]] != ids[at]:
             slot = (slot + 1) & (size - 1)
         if slots[slot] < 0:
-            slots[slot] = firsts[count] = at
+            slots[slot], found[count] = count, ids[at]
             count += 1
+        places[at] = slots[slot]
+    return found[:count], places
+
+
+@njit(cache=True, nogil=True)
+def _sum_repeats(ids: Array, gradients: Array) -> Array:
+    """Add each repeated id's gradient to its first one's, and return the firsts' positions."""
+    found, places = distinct(ids)
+    firsts = np.full(len(found), -1, np.int32)
+    for at in range(len(ids)):
+        if firsts[places[at]] < 0:
+            firsts[places[at]] = at
         else:
-            total, gradient = gradients[slots[slot]], gradients[at]
+            total, gradient = gradients[firsts[places[at]]], gradients[at]
             for column in range(len(total)):
                 total[column] += gradient[column]
-    return firsts[:count]
+    return firsts
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -1,32 +1,24 @@
-"""The sparse update in plain torch: what runs on a GPU, and what the CPU kernel is held to."""
+"""The update in plain torch: what runs on a GPU, and what the CPU kernel is held to."""
 
-import torch
 from torch import Tensor
 
 from ctrflow.config.model import Optimizer
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
 
 
-def update_rows(
-    weight: Tensor,
-    state: Tensor,
-    ids: Tensor,
-    gradients: Tensor,
-    optimizer: Optimizer,
-    rate: float,
-    step: int,
+def update(
+    rows: Tensor, state: Tensor, gradients: Tensor, optimizer: Optimizer, rate: float, step: int
 ) -> None:
-    """Sum each distinct id's gradients, then update its row once. Other rows are not touched."""
-    rows, inverse = torch.unique(ids, return_inverse=True)
-    width = weight.shape[1]
-    change = gradients.new_zeros(len(rows), width).index_add_(0, inverse, gradients)
-    if optimizer == "adam":
-        first = state[rows, :width] * BETA1 + change * (1 - BETA1)
-        second = state[rows, width:] * BETA2 + change.square() * (1 - BETA2)
-        state[rows] = torch.cat([first, second], dim=1)
-        change = first / (1 - BETA1**step) / ((second / (1 - BETA2**step)).sqrt() + EPSILON)
-    elif optimizer != "sgd":
-        squares = change.square()
-        state[rows] += squares if optimizer == "adagrad" else squares.mean(1, keepdim=True)
-        change = change / (state[rows].sqrt() + EPSILON)
-    weight[rows] -= rate * change
+    """Change distinct rows and their state in place."""
+    if optimizer == "sgd":
+        rows.add_(gradients, alpha=-rate)
+    elif optimizer == "adam":
+        first, second = state.chunk(2, dim=1)
+        first.lerp_(gradients, 1 - BETA1)
+        second.lerp_(gradients.square(), 1 - BETA2)
+        deviation = (second / (1 - BETA2**step)).sqrt_().add_(EPSILON)
+        rows.addcdiv_(first, deviation, value=-rate / (1 - BETA1**step))
+    else:
+        squares = gradients.square()
+        state += squares if optimizer == "adagrad" else squares.mean(1, keepdim=True)
+        rows.addcdiv_(gradients, state.sqrt().add_(EPSILON), value=-rate)

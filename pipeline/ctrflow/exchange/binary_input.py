@@ -1,28 +1,17 @@
 """Training on split-binary files where they lie. They are checked once, and not copied."""
 
-import hashlib
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from upath import UPath
 
-from ctrflow import progress, storage
+from ctrflow import storage
 from ctrflow.config import Config
-from ctrflow.config.etl import RESOURCE_KEYS
-from ctrflow.config.schema import ROW_ID, Schema
 from ctrflow.data import split_binary
-from ctrflow.data.batch import Batch
-from ctrflow.data.encoded import CHUNK_ROWS, Dataset, check_ids
+from ctrflow.data.encoded import Dataset
 from ctrflow.data.layout import InputFile, Inputs, Layout
-from ctrflow.data.loader import in_order
 from ctrflow.data.model_size import read_table_rows
-from ctrflow.data.sources import Source, pin_file
+from ctrflow.data.sources import pin_file
 from ctrflow.errors import UserError
-from ctrflow.features.fitting import Fitted, fitted_spec, schema_of
-from ctrflow.features.profile import PROFILE, Tally, profile
-
-_USABLE_DATA_KEYS = {"train", "label", "dense", "categorical", "downsample"}
+from ctrflow.exchange.adopting import save_identity_transform, scan, unusable_settings
+from ctrflow.features.profile import PROFILE, profile
 
 
 def inspect_split_binary(config: Config, patterns: list[str]) -> Inputs:
@@ -58,16 +47,14 @@ def inspect_split_binary(config: Config, patterns: list[str]) -> Inputs:
 
 
 def adopt_split_binary(config: Config, inputs: Inputs, out: UPath) -> Dataset:
-    """Write what the ETL would, but for the encoded rows."""
-    rows = read_table_rows(inputs["model_size"][0].source).values()
-    tables = dict(zip(config.data.categorical, rows, strict=True))
-    spec = fitted_spec(config, Fitted.identity(config, tables))
-    with storage.local_draft(out / "transform") as folder:
-        spec.save(folder)
-    schema, splits, digests, tallies = schema_of(config, spec), {}, {}, {}
+    table_rows = list(read_table_rows(inputs["model_size"][0].source).values())
+    schema = save_identity_transform(config, table_rows, out)
+    splits, digests, tallies = {}, {}, {}
     for split in split_binary.FOLDERS:
         files = [file.source for file in inputs[split]]
-        tallies[split], digests[split] = _scan(files, schema, split, out)
+        rows = split_binary.BinarySplit(files, schema, held_out=split != "train")
+        origin = files[0].path.rpartition("/")[0]
+        tallies[split], digests[split] = scan(rows, origin, schema, split, out)
         splits[split] = tallies[split].split_info(binary_files=files)
     PROFILE.write(out / "profile.json", profile(tallies, {}, bad_rows=0))
     offset = config.data.logit_offset
@@ -75,10 +62,7 @@ def adopt_split_binary(config: Config, inputs: Inputs, out: UPath) -> Dataset:
 
 
 def _refuse_other_settings(config: Config, patterns: list[str]) -> None:
-    data = config.data
-    unusable = [f"data.{key}" for key in data.changed_keys() - _USABLE_DATA_KEYS]
-    unusable += [f"etl.{key}" for key in config.etl.changed_keys() - RESOURCE_KEYS]
-    unusable += [f"data.label.{key}" for key in data.label.changed_keys() - {"column"}]
+    data, unusable = config.data, unusable_settings(config, {"downsample"})
     if data.downsample and data.downsample.already_done != ["train"]:
         unusable.append("data.downsample, unless already_done is [train],")
     if unusable or len(patterns) > 1:
@@ -86,35 +70,3 @@ def _refuse_other_settings(config: Config, patterns: list[str]) -> None:
             "data.train is split-binary data, which is used as it is, so "
             f"{min(unusable, default='a second path')} cannot take effect. Remove it."
         )
-
-
-def _scan(files: list[Source], schema: Schema, split: str, out: UPath) -> tuple[Tally, str]:
-    rows = split_binary.BinarySplit(files, schema, held_out=split != "train")
-    origin, hasher, tally = files[0].path.rpartition("/")[0], hashlib.sha256(), Tally()
-    with progress.track(f"etl: checking {split}", rows.rows) as advance:
-        for part, batch in enumerate(in_order(rows, 4 * CHUNK_ROWS)):
-            check_ids(batch, schema, origin)
-            is_bad = (batch.labels * (1 - batch.labels) != 0) | ~np.isfinite(batch.dense).all(1)
-            for row in np.flatnonzero(is_bad):
-                raise UserError(
-                    f"{origin}, row {tally.rows + row + 1} has a label other than 0 or 1, or a "
-                    "number that is not finite. Write the data again."
-                )
-            for values in (batch.labels, batch.dense, batch.ids):
-                hasher.update(values.tobytes())
-            clicks = float(np.count_nonzero(batch.labels))
-            tally.add(Tally(len(batch), len(batch), clicks, clicks))
-            if batch.row_ids is not None:
-                _keep_raw(out / "raw" / split / f"part-{part:06d}.parquet", batch, schema)
-            advance(len(batch))
-    return tally, hasher.hexdigest()[:16]
-
-
-def _keep_raw(path: UPath, batch: Batch, schema: Schema) -> None:
-    """Under an identity transform, a raw category is its id as text."""
-    ids = [pa.array(column).cast(pa.string()) for column in batch.ids.T]
-    columns = [batch.labels.astype(np.int8), *batch.dense.T, *ids, batch.row_ids]
-    storage.make_folder(path.parent)
-    with path.open("wb") as stream:
-        names = [schema.label, *schema.dense, *schema.single_valued, ROW_ID]
-        pq.write_table(pa.table(columns, names), stream)

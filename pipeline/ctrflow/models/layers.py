@@ -4,14 +4,43 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+from ctrflow.models.spec import Architecture
 
 
-def mlp(widths: list[int]) -> nn.Sequential:
+def mlp(widths: list[int], *, batch_norm: bool = False, dropout: float = 0.0) -> nn.Sequential:
     """Linear layers from the first width to the last, with a ReLU after each."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
+        layers += [BatchNorm(outputs)] if batch_norm else []
+        layers += [nn.Dropout(dropout)] if dropout else []
     return nn.Sequential(*layers)
+
+
+def hidden_layers(architecture: Architecture, widths: list[int]) -> nn.Sequential:
+    return mlp(widths, batch_norm=architecture.batch_norm, dropout=architecture.dropout)
+
+
+class Bottom(nn.Sequential):
+    """From the dense columns to one vector of `width`."""
+
+    def __init__(self, architecture: Architecture, dense: int) -> None:
+        widths = [dense, *architecture.bottom_mlp]
+        normalising = [BatchNorm(dense)] if architecture.batch_norm_inputs and dense else []
+        super().__init__(*normalising, *mlp(widths))
+        self.width = widths[-1]
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """A last batch may have one row, and so no variance. That uses the running statistics."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or len(input) > 1:
+            return super().forward(input)
+        statistics = (self.running_mean, self.running_var)
+        return functional.batch_norm(input, *statistics, self.weight, self.bias, eps=self.eps)
 
 
 class PairwiseDots(nn.Module):
@@ -27,3 +56,9 @@ class PairwiseDots(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         products = torch.bmm(vectors, vectors.transpose(1, 2))
         return products.flatten(1).index_select(1, self.pairs)
+
+
+def side_by_side(*parts: Tensor) -> Tensor:
+    """Leaves out parts without columns, which ONNX Runtime handles badly."""
+    present = [part for part in parts if part.shape[1]]
+    return present[0] if len(present) == 1 else torch.cat(present, dim=1)

@@ -1,42 +1,68 @@
-"""Building a model's dense layers: new, or from saved weights."""
+"""Building a model's dense layers: new, or from saved weights.
 
+A network maps dense values [rows, columns] and the looked-up vectors, side by side as
+[rows, sum of widths], to one logit a row.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ctrflow.data import keyed
+from ctrflow.models.dcnv2 import DCNv2
+from ctrflow.models.deepfm import DeepFM
 from ctrflow.models.dlrm import DLRM
 from ctrflow.models.files import SavedModel
+from ctrflow.models.finalmlp import FinalMLP
+from ctrflow.models.logistic import Logistic
+from ctrflow.models.plugins import build_plugin
 from ctrflow.models.spec import ModelSpec
 from ctrflow.transform.texts import Array
 
-_ARCHITECTURES = {"dlrm": DLRM}
+_ARCHITECTURES: dict[str, type[nn.Module]] = {
+    "dlrm": DLRM,
+    "dcnv2": DCNv2,
+    "deepfm": DeepFM,
+    "finalmlp": FinalMLP,
+    "logistic": Logistic,
+}
 
 
 def new_network(spec: ModelSpec, seed: int, first_output: float) -> nn.Module:
-    """Glorot-normal weights and normal biases. It starts by predicting about `first_output`."""
-    network = _ARCHITECTURES[spec.architecture.name](spec.architecture, spec.features)
+    """A built-in one starts by predicting about `first_output`; a user's keeps its own weights."""
+    network = _build(spec, seed)
+    if spec.architecture.name not in _ARCHITECTURES:
+        return network
     with torch.no_grad():
         for name, layer in network.named_modules():
             if isinstance(layer, nn.Linear):
-                random = keyed.generator(seed, "layer", name)
-                outputs, inputs = layer.weight.shape
-                weight = random.normal(0, (2 / (inputs + outputs)) ** 0.5, (outputs, inputs))
-                layer.weight.copy_(torch.from_numpy(weight))
-                layer.bias.copy_(torch.from_numpy(random.normal(0, outputs**-0.5, outputs)))
-        network.output.bias.fill_(first_output)
+                truncate = spec.architecture.init == "truncated_normal"
+                _initialise(layer, keyed.generator(seed, "layer", name), truncate=truncate)
+        last = "bias" if isinstance(network, Logistic) else "output.bias"
+        network.get_parameter(last).fill_(first_output)
     return network
 
 
 def saved_network(model: SavedModel) -> nn.Module:
-    spec = model.spec
-    network = _ARCHITECTURES[spec.architecture.name](spec.architecture, spec.features)
-    weights = model.dense_weights()
-    network.load_state_dict({name: torch.from_numpy(values) for name, values in weights.items()})
+    network = _build(model.spec, seed=0)
+    load_weights(network, model.dense_weights())
     return network.eval()
 
 
 def weights_of(network: nn.Module) -> dict[str, Array]:
     return {name: values.cpu().numpy() for name, values in network.state_dict().items()}
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, Array]) -> None:
+    network.load_state_dict({name: torch.from_numpy(values) for name, values in weights.items()})
+
+
+def count_parameters(spec: ModelSpec) -> int:
+    is_built_in = spec.architecture.name in _ARCHITECTURES
+    with torch.device("meta" if is_built_in else "cpu"):  # it may be too large to allocate
+        return sum(parameter.numel() for parameter in _build(spec, seed=0).parameters())
 
 
 class Scores(nn.Module):
@@ -49,5 +75,23 @@ class Scores(nn.Module):
         self.offset, self.scale = spec.output_offset, spec.output_scale
 
     def forward(self, dense: Tensor, vectors: Tensor) -> Tensor:
-        outputs: Tensor = self.offset + self.scale * self.network(dense, vectors).unsqueeze(1)
+        outputs: Tensor = self.offset + self.scale * self.network(dense, vectors).reshape(-1, 1)
         return torch.sigmoid(outputs) if self.is_binary else outputs
+
+
+def _build(spec: ModelSpec, seed: int) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(keyed.key(seed, "network"))
+        if kind := _ARCHITECTURES.get(spec.architecture.name):
+            return kind(spec.architecture, len(spec.features.dense), spec.vector_widths)
+        return build_plugin(spec)
+
+
+def _initialise(layer: nn.Linear, random: np.random.Generator, *, truncate: bool) -> None:
+    outputs, inputs = layer.weight.shape
+    weight = random.normal(size=(outputs, inputs))
+    while truncate and (outside := np.abs(weight) > 2).any():
+        weight[outside] = random.normal(size=outside.sum())
+    layer.weight.copy_(torch.from_numpy(weight * (2 / (inputs + outputs)) ** 0.5))
+    if layer.bias is not None:
+        layer.bias.copy_(torch.from_numpy(random.normal(0, outputs**-0.5, outputs)))

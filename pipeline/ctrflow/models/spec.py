@@ -1,11 +1,11 @@
 """`model.json`: all about a trained model but its weights."""
 
-from typing import Literal
+from dataclasses import dataclass
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 from ctrflow.config import ModelConfig
-from ctrflow.config.model import Interaction
+from ctrflow.config.model import Init, Interaction, Pooling
 from ctrflow.config.schema import Schema
 
 
@@ -14,23 +14,35 @@ class _Record(BaseModel):
 
 
 class Architecture(_Record):
-    name: Literal["dlrm"]
-    embedding_dim: int
+    """The config's keys of the same names, with the automatic ones worked out."""
+
+    name: str
+    widths: dict[str, int]  # of each table
+    pooling: Pooling
     bottom_mlp: list[int]
     interaction: Interaction
     top_mlp: list[int]
+    batch_norm: bool
+    batch_norm_inputs: bool
+    dropout: float
+    init: Init
+    cross_layers: int
+    cross_rank: int | None
+    second_mlp: list[int]
+    heads: int
+    options: dict[str, JsonValue]
 
     @classmethod
     def resolve(cls, config: ModelConfig, schema: Schema) -> "Architecture":
-        bottom = [64, config.embedding_dim] if config.bottom_mlp is None else config.bottom_mlp
+        has_dense, bottom = bool(schema.dense), config.bottom_mlp
+        if bottom is None:
+            bottom = [64, 16 if config.embedding_dim == "auto" else config.embedding_dim]
         return cls(
             name=config.architecture,
-            embedding_dim=config.embedding_dim,
-            bottom_mlp=bottom if schema.dense else [],
-            interaction=config.interaction_for(
-                has_dense=bool(schema.dense), has_tables=bool(schema.sparse)
-            ),
-            top_mlp=config.top_mlp,
+            widths={table: config.width_of(table, rows) for table, rows in schema.tables.items()},
+            bottom_mlp=bottom if has_dense else [],
+            interaction=config.interaction_for(has_dense=has_dense, has_tables=bool(schema.sparse)),
+            **config.model_dump(include=set(cls.model_fields) - {"bottom_mlp", "interaction"}),
         )
 
 
@@ -46,6 +58,12 @@ class Lineage(_Record):
     parent: str | None = None  # the digest of the model that training started from
 
 
+@dataclass(frozen=True)
+class TableShape:
+    rows: int
+    width: int
+
+
 class ModelSpec(_Record):
     architecture: Architecture
     features: Schema
@@ -54,3 +72,13 @@ class ModelSpec(_Record):
     # negative downsampling. For regression, it undoes the standardising of the label.
     output_offset: float = 0.0
     output_scale: float = 1.0
+
+    @property
+    def tables(self) -> dict[str, TableShape]:
+        widths = self.architecture.widths
+        return {name: TableShape(rows, widths[name]) for name, rows in self.features.tables.items()}
+
+    @property
+    def vector_widths(self) -> list[int]:
+        """Of each looked-up column. A network gets their vectors side by side, in this order."""
+        return [self.architecture.widths[feature.table] for feature in self.features.sparse]

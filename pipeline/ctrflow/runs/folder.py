@@ -7,9 +7,8 @@ files are its own. It replaces and deletes no others.
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
@@ -17,10 +16,12 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.errors import UserError
+from ctrflow.runs.lease import HeldError, lease
 
 _MANIFEST = storage.Format("manifest", 1)
 _LEDGER = storage.Format("ledger", 1)
 _MANIFEST_NAME = "manifest.json"
+CHECKPOINTS = "checkpoints"  # in a step's folder, but written in place and by rules of its own
 
 
 @dataclass(frozen=True)
@@ -79,30 +80,29 @@ class RunFolder:
 
     @contextmanager
     def lock(self, step: str, *, wait: bool = False) -> Iterator[None]:
-        """One writer at a time. Object stores have no locks, so there the scheduler sees to it."""
-        if not storage.is_local(self.root):
+        """One writer at a time. Steps that `wait` are short, and unguarded on an object store."""
+        path = self._private / "locks" / f"{step}.lock"
+        with ExitStack() as stack:
+            try:
+                if storage.is_local(path):
+                    stack.enter_context(FileLock(path.path).acquire(blocking=wait))
+                elif not wait:
+                    stack.enter_context(lease(path))
+            except (Timeout, HeldError):
+                raise UserError(
+                    f"Another process is running {step} in {self.root}. Wait for it, or use "
+                    "another --out."
+                ) from None
+            except OSError as error:
+                raise UserError(f"--out {self.root} cannot be written: {error}.") from error
             yield
-            return
-        lock = FileLock(Path(self._private.path) / "locks" / f"{step}.lock")
-        try:
-            lock.acquire(blocking=wait)
-        except Timeout:
-            raise UserError(
-                f"Another process is running {step} in {self.root}. Wait for it, or use another "
-                "--out."
-            ) from None
-        except OSError as error:
-            raise UserError(f"--out {self.root} cannot be written: {error}.") from error
-        try:
-            yield
-        finally:
-            lock.release()
 
     def refuse_foreign(self, step: str) -> None:
         """Before any work: the step's folder must be new, empty or ours."""
-        self._refuse_files_among([step, *_folders_of(step)], self.root)
-        if not self._own_files(step) and (found := storage.files_under(self / step)):
-            raise not_ours(self / step / next(iter(found)))
+        self._refuse_files_among(_folders_of(f"{step}/{CHECKPOINTS}/"), self.root)
+        for name in () if self._own_files(step) else storage.files_under(self / step):
+            if not name.startswith(f"{CHECKPOINTS}/"):
+                raise not_ours(self / step / name)
 
     def _replace(self, step: str, work: UPath, files: dict[str, int]) -> None:
         target, own = self / step, self._own_files(step)

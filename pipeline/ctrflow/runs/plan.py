@@ -13,6 +13,7 @@ FROZEN_CONFIG = "config.yaml"
 class Plan(BaseModel):
     fingerprint: str  # of all that decides the results
     inputs: Inputs
+    architectures: dict[str, str]  # for each model with a class of the user's, its code's digest
     tracking_uri: str  # without credentials
     mlflow_run_id: str
     # Of the frozen config, and of the one it replaces: the two files cannot be written at once.

@@ -5,7 +5,9 @@ So the tables go from the model's files to the export chunk by chunk, and never 
 
 import logging
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,10 +15,12 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from ctrflow.config.schema import Schema
+from ctrflow.embeddings.groups import Group, feature_order, groups_of
 from ctrflow.models.files import SavedModel
 from ctrflow.models.networks import Scores, saved_network
+from ctrflow.models.spec import ModelSpec
 from ctrflow.serving.signature import ANY_LENGTH, SCORE, TensorSpec, model_inputs
+from ctrflow.transform.texts import Array
 
 # ONNX Runtime has loaded these since 1.14, which is Triton 23.03.
 OPSET, IR_VERSION = 18, 8
@@ -27,19 +31,21 @@ _TYPES = {"FP32": TensorProto.FLOAT, "INT64": TensorProto.INT64}
 
 def write_onnx(saved: SavedModel, path: Path) -> None:
     """Write the file `path`; or a folder of that name, which holds the model and its tables."""
-    schema, width = saved.spec.features, saved.spec.architecture.embedding_dim
-    model = _trace(saved)
+    schema, groups, model = saved.spec.features, groups_of(saved.spec), _trace(saved)
     graph = model.graph
-    if schema.sparse:
-        table = graph.initializer.add(name="table", data_type=TensorProto.FLOAT)
-        table.dims.extend([sum(schema.tables.values()), width])
-        if 4 * table.dims[0] * width <= LARGEST_INLINE_BYTES:
-            table.raw_data = b"".join(chunk.data for chunk in saved.table_chunks())
+    is_inline = sum(4 * group.rows * group.width for group in groups) <= LARGEST_INLINE_BYTES
+    if not is_inline:
+        path.mkdir()
+        path /= path.name
+    for group in groups:
+        table = graph.initializer.add(name=_table_name(group), data_type=TensorProto.FLOAT)
+        table.dims.extend([group.rows, group.width])
+        if is_inline:
+            table.raw_data = b"".join(block.data for block in saved.rows_of(group.tables))
         else:
-            path.mkdir()
-            _write_external(saved, table, path / "tables.bin")
-            path /= path.name
-        nodes = [*_Lookups(graph, schema).nodes, *graph.node]
+            _write_external(saved.rows_of(group.tables), table, path.parent / f"{table.name}.bin")
+    if groups:
+        nodes = [*_Lookups(graph, saved.spec, groups).nodes, *graph.node]
         del graph.node[:]
         graph.node.extend(nodes)
     for part in (graph.input, graph.output, graph.value_info, graph.metadata_props):
@@ -56,28 +62,25 @@ def write_onnx(saved: SavedModel, path: Path) -> None:
 class _Traced(nn.Module):
     """Stands in for the input that has no columns: Triton takes no empty tensor."""
 
-    def __init__(self, scores: Scores, width: int) -> None:
+    def __init__(self, scores: Scores, names: list[str]) -> None:
         super().__init__()
-        self.scores, self.width = scores, width
+        self.scores, self.names = scores, names
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        first, last = inputs[0], inputs[-1]
-        dense = first if first.ndim == 2 else first.new_zeros(first.shape[0], 0)
-        vectors = last if last.ndim == 3 else last.new_zeros(last.shape[0], 0, self.width)
-        scores: Tensor = self.scores(dense, vectors)
+        given, empty = dict(zip(self.names, inputs, strict=True)), inputs[0][:, :0]
+        scores: Tensor = self.scores(given.get("dense", empty), given.get("vectors", empty))
         return scores
 
 
 def _trace(saved: SavedModel) -> onnx.ModelProto:
-    schema, width = saved.spec.features, saved.spec.architecture.embedding_dim
-    shapes = {"dense": (3, len(schema.dense)), "vectors": (3, len(schema.sparse), width)}
-    examples = {name: torch.zeros(shape) for name, shape in shapes.items() if shape[1]}
+    widths = {"dense": len(saved.spec.features.dense), "vectors": sum(saved.spec.vector_widths)}
+    examples = {name: torch.zeros(3, width) for name, width in widths.items() if width}
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about torch's own internals
         program = torch.onnx.export(
-            _Traced(Scores(saved_network(saved), saved.spec), width).eval(),
+            _Traced(Scores(saved_network(saved), saved.spec), list(examples)).eval(),
             tuple(examples.values()),
             input_names=list(examples),
             output_names=[SCORE.name],
@@ -94,32 +97,46 @@ def _trace(saved: SavedModel) -> onnx.ModelProto:
 class _Lookups:
     """The nodes from `ids` and each `bag_N` to `vectors`."""
 
-    def __init__(self, graph: onnx.GraphProto, schema: Schema) -> None:
+    def __init__(self, graph: onnx.GraphProto, spec: ModelSpec, groups: list[Group]) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self._graph = graph
-        offsets, singles = schema.feature_offsets(), len(schema.single_valued)
-        parts = [self._gather("ids", offsets[:singles])] if singles else []
-        parts += [self._mean(f"bag_{at}", offset) for at, offset in enumerate(offsets[singles:])]
-        self.nodes.append(helper.make_node("Concat", parts, ["vectors"], axis=1))
+        self._graph, self._spec = graph, spec
+        parts = []
+        for group in groups:
+            parts += [self._singles(group)] if group.singles else []
+            parts += [self._pooled(group, at) for at in group.bags]
+        vectors, order = self._node("Concat", *parts, axis=1), feature_order(groups)
+        if order != sorted(order):
+            owners = np.repeat(order, [spec.vector_widths[at] for at in order])
+            columns = self._integers(np.argsort(owners, kind="stable").tolist())
+            self._node("Gather", vectors, columns, axis=1)
+        self.nodes[-1].output[0] = "vectors"
 
-    def _gather(self, ids: str, offsets: list[int]) -> str:
-        return self._node("Gather", "table", self._node("Add", ids, self._integers(offsets)))
+    def _singles(self, group: Group) -> str:
+        ids = "ids"
+        if len(group.singles) < len(self._spec.features.single_valued):
+            ids = self._node("Gather", ids, self._integers(list(group.singles)), axis=1)
+        return self._node("Flatten", self._gather(group, ids, list(group.singles.values())))
 
-    def _mean(self, bag: str, offset: int) -> str:
-        is_item = self._node(
-            "Cast", self._node("Greater", bag, self._integers([0])), to=_TYPES["FP32"]
-        )
-        mask = self._node("Unsqueeze", is_item, self._integers([2]))
-        items, over_items = (
-            self._node("Mul", self._gather(bag, [offset]), mask),
+    def _pooled(self, group: Group, at: int) -> str:
+        is_item = self._node("Greater", f"bag_{at}", self._integers([0]))
+        as_number = self._node("Cast", is_item, to=_TYPES["FP32"])
+        mask, over_items = (
+            self._node("Unsqueeze", as_number, self._integers([2])),
             self._integers([1]),
         )
-        sums, counts = (self._node("ReduceSum", values, over_items) for values in (items, mask))
-        return self._node("Div", sums, counts)
+        items = self._node("Mul", self._gather(group, f"bag_{at}", [group.bags[at]]), mask)
+        sums = self._node("ReduceSum", items, over_items, keepdims=0)
+        if self._spec.architecture.pooling == "sum":
+            return sums
+        return self._node("Div", sums, self._node("ReduceSum", mask, over_items, keepdims=0))
 
-    def _node(self, operator: str, *inputs: str, to: int | None = None) -> str:
+    def _gather(self, group: Group, ids: str, offsets: list[int]) -> str:
+        rows = self._node("Add", ids, self._integers(offsets))
+        return self._node("Gather", _table_name(group), rows)
+
+    def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         output = f"lookup_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [output], to=to))
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
 
     def _integers(self, values: list[int]) -> str:
@@ -128,10 +145,14 @@ class _Lookups:
         return name
 
 
-def _write_external(saved: SavedModel, table: TensorProto, path: Path) -> None:
+def _table_name(group: Group) -> str:
+    return f"tables_{group.width}"
+
+
+def _write_external(blocks: Iterable[Array], table: TensorProto, path: Path) -> None:
     with path.open("wb") as stream:
-        for chunk in saved.table_chunks():
-            stream.write(chunk.data)
+        for block in blocks:
+            stream.write(block.data)
     table.data_location = TensorProto.EXTERNAL
     for key, value in {"location": path.name, "offset": 0, "length": path.stat().st_size}.items():
         table.external_data.add(key=key, value=str(value))

@@ -5,6 +5,7 @@ from upath import UPath
 from ctrflow import progress
 from ctrflow.config import Config
 from ctrflow.data.encoded import Dataset
+from ctrflow.data.layout import Inputs
 from ctrflow.features.profile import PROFILE
 from ctrflow.runs.folder import Manifest, Outcome
 from ctrflow.stages import fingerprints
@@ -14,12 +15,9 @@ from ctrflow.storage import fingerprint
 
 def etl(run: Run) -> Manifest:
     def make(work: UPath) -> Outcome:
-        from ctrflow.exchange.binary_input import adopt_split_binary
         from ctrflow.exchange.writers import WRITERS
-        from ctrflow.features.etl import run_etl
 
-        is_binary = run.plan.inputs["train"][0].layout.format == "split_binary"
-        dataset = (adopt_split_binary if is_binary else run_etl)(run.config, run.plan.inputs, work)
+        dataset = _encode(run.config, run.plan.inputs, work)
         dataset.save(work)
         for layout in run.config.etl.also_write:
             WRITERS[layout](dataset, work, run.folder / "etl")
@@ -32,7 +30,7 @@ def etl(run: Run) -> Manifest:
     def record(manifest: Manifest) -> None:
         folder = run.folder / "etl"
         for origin, digest in Dataset.load(folder).digests.items():
-            files = [file.source.path for file in run.plan.inputs[origin]]
+            files = [file.source.path for file in run.plan.inputs[origin]] or ["synthetic"]
             run.tracked.log_dataset(f"{run.config.name}-{origin}", digest, files, origin)
             run.tracked.set_tag(f"ctrflow.data_digest.{origin}", digest)
         profile = PROFILE.read(folder / "profile.json")
@@ -46,6 +44,17 @@ def etl(run: Run) -> Manifest:
         run.tracked.log_file(folder / "profile.json")
 
     return run.step("etl", fingerprints.of_etl(run.config, run.plan.inputs), make, record)
+
+
+def _encode(config: Config, inputs: Inputs, work: UPath) -> Dataset:
+    from ctrflow.exchange.binary_input import adopt_split_binary
+    from ctrflow.exchange.drawn_input import adopt_drawn
+    from ctrflow.features.etl import run_etl
+
+    if config.data.drawn_table_rows:
+        return adopt_drawn(config, work)
+    is_binary = inputs["train"][0].layout.format == "split_binary"
+    return (adopt_split_binary if is_binary else run_etl)(config, inputs, work)
 
 
 def _digests(config: Config, dataset: Dataset) -> dict[str, str]:

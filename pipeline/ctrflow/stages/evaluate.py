@@ -21,11 +21,10 @@ def evaluate(run: Run, name: str) -> Manifest:
     def make(work: UPath) -> Outcome:
         from ctrflow.training.pytorch.model import TorchModel, choose_device
 
-        with storage.local_copy(run.folder / f"train/{name}/model") as folder:
-            model = TorchModel.load(
-                SavedModel(folder), choose_device(run.config.models[name].device)
-            )
         dataset, metrics = Dataset.load(run.folder / "etl"), {}
+        device = choose_device(run.config.models[name].device)
+        with storage.local_copy(run.folder / f"train/{name}/model") as folder:
+            model = TorchModel.load(SavedModel(folder), device)  # its mappings outlive a download
         for split in (split for split in dataset.splits if split != "train"):
             rows = dataset.open(run.folder / "etl", split)
             with progress.track(f"evaluate {name}: {split}", rows.rows) as advance:

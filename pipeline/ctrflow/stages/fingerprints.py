@@ -1,9 +1,16 @@
 """What each step's result depends on. Nothing that only changes its speed is among that."""
 
+from typing import TYPE_CHECKING
+
 from ctrflow.config import Config, etl, model
 from ctrflow.data.layout import Inputs
 from ctrflow.runs.folder import Manifest
+from ctrflow.runs.plan import Plan
 from ctrflow.storage import Json, fingerprint
+
+if TYPE_CHECKING:
+    from ctrflow.models.spec import ModelSpec
+    from ctrflow.training.settings import Settings
 
 
 def etl_settings(config: Config) -> Json:
@@ -26,8 +33,27 @@ def of_etl(config: Config, inputs: Inputs) -> str:
     return fingerprint(config.seed, config.data.model_dump(), etl_settings(config), versions)
 
 
-def of_training(config: Config, name: str, encoded: Manifest) -> str:
-    return fingerprint(config.seed, model_settings(config, name), encoded.digests["training"])
+def of_training(config: Config, name: str, plan: Plan, encoded: Manifest) -> str:
+    return fingerprint(_origin(config, name, plan, encoded), model_settings(config, name))
+
+
+def of_course(
+    config: Config,
+    name: str,
+    plan: Plan,
+    encoded: Manifest,
+    spec: "ModelSpec",
+    settings: "Settings",
+) -> str:
+    """Runs that share it take the same steps, so one can go on from the other's checkpoint."""
+    each_step = settings.model_dump(exclude={"steps", "patience"})
+    return fingerprint(
+        _origin(config, name, plan, encoded), spec.architecture.model_dump(), each_step
+    )
+
+
+def _origin(config: Config, name: str, plan: Plan, encoded: Manifest) -> object:
+    return config.seed, encoded.digests["training"], plan.architectures.get(name)
 
 
 def of_evaluation(encoded: Manifest, trained: Manifest) -> str:
@@ -43,7 +69,7 @@ def of_export(config: Config, selected: Manifest) -> str:
     return fingerprint(config.name, config.export.model_dump(), reading, selected.digests)
 
 
-def of_plan(config: Config, inputs: Inputs) -> str:
+def of_plan(config: Config, inputs: Inputs, architectures: dict[str, str]) -> str:
     models = {name: model_settings(config, name) for name in config.models}
     others = config.model_dump(include={"name", "export", "tracking"})
-    return fingerprint(of_etl(config, inputs), models, others)
+    return fingerprint(of_etl(config, inputs), models, architectures, others)

@@ -15,6 +15,10 @@ from ctrflow.stages import synthesize
 
 def inspect_inputs(config: Config, folder: RunFolder) -> Inputs:
     data = config.data
+    if data.drawn_table_rows:
+        from ctrflow.exchange.drawn_input import inspect_drawn
+
+        return inspect_drawn(config)
     if isinstance(data.train, list) and is_split_binary(data.train[0]):
         from ctrflow.exchange.binary_input import inspect_split_binary
 

@@ -12,6 +12,7 @@ from ctrflow.runs.folder import RunFolder
 from ctrflow.runs.plan import FROZEN_CONFIG, Plan, frozen_digest, read_plan, write_plan
 from ctrflow.stages import fingerprints
 from ctrflow.stages.inputs import inspect_inputs
+from ctrflow.stages.model_setup import inspect_architectures
 
 if TYPE_CHECKING:
     from ctrflow.stages.run import Run
@@ -23,7 +24,7 @@ def plan(config: Config, out: UPath) -> "Run":
     folder = RunFolder(out)
     with storage.reaching(out):
         _refuse_foreign_files(config, folder)
-    inputs = inspect_inputs(config, folder)
+    inputs, architectures = inspect_inputs(config, folder), inspect_architectures(config)
 
     from ctrflow.stages.run import Run
     from ctrflow.tracking.runs import TrackedRun
@@ -31,7 +32,8 @@ def plan(config: Config, out: UPath) -> "Run":
 
     store = Store(config.tracking.uri)
     with folder.lock("plan", wait=True):
-        earlier, fingerprint = read_plan(folder), fingerprints.of_plan(config, inputs)
+        earlier = read_plan(folder)
+        fingerprint = fingerprints.of_plan(config, inputs, architectures)
         tracked = TrackedRun.find(store, earlier.mlflow_run_id) if earlier else None
         if tracked and earlier and earlier.fingerprint != fingerprint:
             if tracked.status == "RUNNING":  # nothing will finish it now
@@ -44,6 +46,7 @@ def plan(config: Config, out: UPath) -> "Run":
         pinned = Plan(
             fingerprint=fingerprint,
             inputs=inputs,
+            architectures=architectures,
             tracking_uri=store.public_uri,
             mlflow_run_id=tracked.id,
             config_digests=[storage.fingerprint(text), frozen_digest(folder)],
@@ -57,7 +60,8 @@ def plan(config: Config, out: UPath) -> "Run":
     tracked.set_tag("ctrflow.out", str(out))
     tracked.log_file(folder / FROZEN_CONFIG)
     sizes = [file.source.size for files in inputs.values() for file in files]
-    progress.say(f"plan: {len(sizes)} input file(s), {sum(sizes) / 1e6:,.1f} MB")
+    found = f"{len(sizes)} input file(s), {progress.size(sum(sizes))}"
+    progress.say(f"plan: {found if sizes else 'synthetic batches'}")
     return Run(config, folder, pinned, tracked)
 
 
@@ -69,7 +73,8 @@ def reopen(config: Config, out: UPath) -> "Run":
 
     folder = RunFolder(out)
     pinned = read_plan(folder)
-    if pinned is None or pinned.fingerprint != fingerprints.of_plan(config, pinned.inputs):
+    expected = pinned and fingerprints.of_plan(config, pinned.inputs, pinned.architectures)
+    if pinned is None or pinned.fingerprint != expected:
         return plan(config, out)
     store = Store(config.tracking.uri)
     tracked = TrackedRun.find(store, pinned.mlflow_run_id)

@@ -60,7 +60,7 @@ class Run:
         return self._require("etl", fingerprints.of_etl(self.config, self.plan.inputs))
 
     def trained(self, name: str) -> Manifest:
-        fingerprint = fingerprints.of_training(self.config, name, self.encoded())
+        fingerprint = fingerprints.of_training(self.config, name, self.plan, self.encoded())
         return self._require(f"train/{name}", fingerprint)
 
     def evaluated(self, name: str) -> Manifest:

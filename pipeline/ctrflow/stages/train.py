@@ -1,73 +1,71 @@
 """Train one model, and keep the weights that did best on the validation rows."""
 
-from dataclasses import asdict
-
 from upath import UPath
 
 from ctrflow import progress, storage
+from ctrflow.config.model import ARCHITECTURE_KEYS, PLUGIN_KEYS
 from ctrflow.data.encoded import Dataset
 from ctrflow.errors import UserError
 from ctrflow.models.files import SavedModel
 from ctrflow.models.spec import Architecture, ConsumedFile, Lineage, ModelSpec
-from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.runs.folder import CHECKPOINTS, Manifest, Outcome
 from ctrflow.stages import fingerprints
 from ctrflow.stages.run import Run
 from ctrflow.storage import Json
-from ctrflow.training.loop import TrainingLoop
+from ctrflow.tracking.runs import TrackedRun
+from ctrflow.training.job import Job
+from ctrflow.training.monitor import monitoring
+from ctrflow.training.pytorch.start import start
 from ctrflow.training.settings import Settings
+from ctrflow.training.stopping import deferred_stop
 
 
 def train(run: Run, name: str) -> Manifest:
     config, encoded, step = run.config.models[name], run.folder / "etl", f"train/{name}"
-    fingerprint = fingerprints.of_training(run.config, name, run.encoded())
-    dataset = Dataset.load(encoded)
+    etl, dataset = run.encoded(), Dataset.load(encoded)
     if "valid" not in dataset.splits:
         run.tracked.set_status("FAILED")
         raise UserError("No row is held out. Add rows, raise data.split.valid, or set data.valid.")
     spec = _spec(run, name, dataset)
     settings = Settings.resolve(config, dataset.splits["train"].rows)
     tracked = run.tracked.child(name)
-    parameters = {"model": name, "backend": config.backend, "seed": run.config.seed}
-    parameters |= spec.architecture.model_dump(exclude={"name"}) | asdict(settings)
-    tracked.log_parameters(parameters | {"architecture": spec.architecture.name})
+    tracked.log_parameters(_parameters(run, name, spec) | settings.model_dump())
 
-    def report(point: Json) -> None:
-        curves = {key: value for key, value in point.items() if key != "step"}
-        tracked.log_metrics({"curve": curves}, "/", point["step"])
+    def log(metrics: Json, at_step: int) -> None:
+        tracked.log_metrics(metrics, "/", at_step)
 
     def make(work: UPath) -> Outcome:
-        from ctrflow.training.pytorch.learner import TorchLearner
-        from ctrflow.training.pytorch.model import choose_device
-
-        device, seed = choose_device(config.device), run.config.seed
-        progress.say(
-            f"train {name}: {settings.epochs} epoch(s), {settings.steps:,} steps of "
-            f"{settings.batch_size:,} rows, on {device}"
+        for warning in settings.warnings(f"models.{name}"):
+            progress.warn(warning)
+        job = Job(
+            name=name,
+            config=config,
+            spec=spec,
+            settings=settings,
+            seed=run.config.seed,
+            course=fingerprints.of_course(run.config, name, run.plan, etl, spec, settings),
+            encoded=str(encoded),
+            checkpoints=str(run.folder / step / CHECKPOINTS),
+            model=str(work / "model"),
         )
-        label_mean = dataset.splits["train"].label_mean
-        learner = TorchLearner(spec, settings.optimizer, seed, label_mean, device)
-        loop = TrainingLoop(name, learner, settings, spec.features.task, seed, report)
-        with storage.local_draft(work / "model") as folder:
-            summary = loop.run(
-                dataset.open(encoded, "train"), dataset.open(encoded, "valid"), folder
-            )
-            digest = SavedModel(folder).digest
+        with (
+            monitoring(job, log, lambda plan: tracked.log_json(plan, "placement.json")) as emit,
+            deferred_stop() as stop,
+        ):
+            summary = start(job, emit, stop)
         storage.copy_tree(encoded / "transform", work / "model" / "transform")
-        storage.write_json(work / "summary.json", summary | {"device": str(device)})
-        storage.write_json(work / "history.json", {"points": loop.history})
+        storage.write_json(work / "history.json", {"points": summary.pop("history")})
+        storage.write_json(work / "placement.json", summary.pop("placement"))
+        storage.write_json(work / "summary.json", summary)
         line = f"{summary['rows_per_second']:,.0f} rows/s; best at step {summary['best_step']:,}"
-        return Outcome({"model": digest}, {"summary": line})
+        line += f"; stopped early at step {summary['steps']:,}" if summary["stopped_early"] else ""
+        return Outcome({"model": SavedModel(work / "model").digest}, {"summary": line})
 
     def record(manifest: Manifest) -> None:
-        if step in run.skipped:
-            for point in storage.read_json(run.folder / step / "history.json")["points"]:
-                report(point)
-        summary = storage.read_json(run.folder / step / "summary.json")
-        totals = {key: summary[key] for key in ("rows_per_second", "steps", "best_step")}
-        tracked.log_metrics(totals | {"train_seconds": manifest.seconds})
-        tracked.log_file(run.folder / step / "summary.json")
+        _record(tracked, run.folder / step, manifest)
         tracked.set_tag("ctrflow.data_digest.train", spec.lineage.data_digest)
 
+    fingerprint = fingerprints.of_training(run.config, name, run.plan, etl)
     return run.step(step, fingerprint, make, record, tracked)
 
 
@@ -82,3 +80,26 @@ def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
         output_offset=dataset.logit_offset if is_binary else training.label_mean,
         output_scale=1.0 if is_binary else training.label_deviation or 1.0,
     )
+
+
+def _parameters(run: Run, name: str, spec: ModelSpec) -> Json:
+    config = run.config.models[name]
+    keys = {"architecture", "backend", "pooling", "epochs"}
+    keys |= ARCHITECTURE_KEYS.get(config.architecture, PLUGIN_KEYS)
+    resolved = spec.architecture.model_dump(include=keys)
+    return {"model": name, "seed": run.config.seed} | config.model_dump(include=keys) | resolved
+
+
+def _record(tracked: TrackedRun, folder: UPath, manifest: Manifest) -> None:
+    # The model, or the steps before a checkpoint, may come from another MLflow run.
+    logged = tracked.logged_steps("curve/train_loss")
+    for point in storage.read_json(folder / "history.json")["points"]:
+        if (step := point.pop("step")) not in logged:
+            tracked.log_metrics({"curve": point}, "/", step)
+    summary = storage.read_json(folder / "summary.json")
+    totals = {key: summary[key] for key in ("rows_per_second", "steps", "best_step")}
+    tracked.log_metrics(totals | {"train_seconds": manifest.seconds})
+    for key in ("device", "workers"):  # tags, since they may differ between attempts
+        tracked.set_tag(f"ctrflow.{key}", str(summary[key]))
+    tracked.log_file(folder / "summary.json")
+    tracked.log_file(folder / "placement.json")

@@ -108,12 +108,20 @@ class TrackedRun:
         with self.store.errors():
             self._client.log_batch(self.id, metrics=metrics)
 
+    def logged_steps(self, metric: str) -> set[int]:
+        with self.store.errors():
+            return {point.step for point in self._client.get_metric_history(self.id, metric)}
+
     def log_dataset(self, name: str, digest: str, files: list[str], context: str) -> None:
         source = json.dumps({"uri": files[0], "files": len(files)})
         dataset = Dataset(name, digest, "http" if "://" in files[0] else "local", source)
         used = DatasetInput(dataset, [InputTag("mlflow.data.context", context)])
         with self.store.errors():
             self._client.log_inputs(self.id, [used])
+
+    def log_json(self, content: storage.Json, name: str) -> None:
+        with self.store.errors():
+            self._client.log_dict(self.id, content, name)
 
     def log_file(self, path: UPath | Path) -> None:
         with self.store.errors():

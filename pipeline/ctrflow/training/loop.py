@@ -1,127 +1,163 @@
-"""The training loop: steps, validation, and keeping the best weights."""
+"""The training loop, the same on every rank: steps, validation and checkpoints."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Protocol, SupportsFloat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import SupportsFloat
 
-from ctrflow import progress
-from ctrflow.config.data import Task
+from ctrflow import storage
 from ctrflow.data.batch import Batch
-from ctrflow.data.encoded import Split
-from ctrflow.data.loader import shuffled
+from ctrflow.data.encoded import Dataset
+from ctrflow.data.loader import Sample, repeated
+from ctrflow.embeddings.initial import initialise
 from ctrflow.errors import StageError
-from ctrflow.evaluation.metrics import Metrics, headline, rank_key
+from ctrflow.evaluation.metrics import headline, rank_key
 from ctrflow.evaluation.scoring import evaluate_split
-from ctrflow.storage import Json
-from ctrflow.training.settings import Settings
+from ctrflow.training.checkpoints import Checkpoints, Position
+from ctrflow.training.job import Emit, Job, Learner, Team
+from ctrflow.training.stopping import StoppedError, StopRequest
 from ctrflow.transform.texts import Array
 
 _STEPS_BETWEEN_LOSS_CHECKS = 32  # reading a loss makes the host wait for a GPU
 _LEAST_CURVE_POINTS = 100
+_CURVES = ("auc", "log_loss", "rmse")
 
 
-class Learner(Protocol):
-    """A model in training, on some backend."""
-
-    def step(self, batch: Batch, learning_rate: float) -> SupportsFloat:
-        """Train on a batch, and return its loss, which may still be on its way."""
-
-    def score(self, batch: Batch) -> Array: ...
-
-    def save(self, folder: Path) -> None: ...
-
-
-@dataclass
 class TrainingLoop:
-    name: str
-    learner: Learner
-    settings: Settings
-    task: Task
-    seed: int
-    report: Callable[[Json], None]  # gets each point of the curves, as it is measured
-    history: list[Json] = field(default_factory=list)
+    def __init__(
+        self, job: Job, learner: Learner, team: Team, emit: Emit, stop: StopRequest
+    ) -> None:
+        self._job, self._learner, self._team, self._emit = job, learner, team, emit
+        self._settings, self._stop = job.settings, stop
+        folder = storage.locate(job.encoded)
+        dataset = Dataset.load(folder)
+        self._train, self._valid = dataset.open(folder, "train"), dataset.open(folder, "valid")
+        if batches := job.settings.eval_batches:
+            self._valid = Sample.of(self._valid, batches, job.settings.batch_size)
+        self._checkpoints = Checkpoints(job, learner, team, emit)
+        resumed = self._checkpoints.resume()
+        if resumed is None:
+            initialise(learner.shards(), job.spec, job.seed)
+        self._at, self._saved_step = resumed or Position(), resumed.step if resumed else None
+        self._losses: list[SupportsFloat] = []
+        self._saved_time = self._running_since = time.perf_counter()
 
-    def run(self, train: Split, valid: Split, folder: Path) -> Json:
-        """Train, leave the best model in `folder`, and return a summary."""
-        settings, meter = self.settings, _Meter(self.name)
-        curve_every = max(settings.steps // _LEAST_CURVE_POINTS, _STEPS_BETWEEN_LOSS_CHECKS)
-        best: Metrics = {}
-        best_step, note = 0, ""
-        with progress.track(f"train {self.name}", settings.steps) as advance:
-            for step, batch in enumerate(self._batches(train), start=1):
-                meter.add(self.learner.step(batch, settings.rate_at(step)), len(batch))
-                validating = step % settings.eval_every_steps == 0 or step == settings.steps
-                if validating or step % curve_every == 0:
-                    point = meter.pause()
-                    if validating:
-                        metrics, _ = evaluate_split(self.learner.score, valid, self.task)
-                        point |= {f"valid_{key}": value for key, value in _curves(metrics).items()}
-                        note = headline(metrics)
-                        if not best or rank_key(metrics) > rank_key(best):
-                            best, best_step = metrics, step
-                            self.learner.save(folder)
-                    self.history.append(point)
-                    self.report(point)
-                    meter.resume()
-                advance(1, note)
+    def run(self) -> storage.Json:
+        """Train, leave the best model in the job's folder, and return a summary."""
+        at, first_step = self._at, self._at.step
+        self._emit("start", first_step)
+        try:
+            self._run_steps()
+            # After any checkpoint, so that a longer run can go on from it as if this had not been.
+            if at.validated_step < at.step or not at.best:
+                self._validate()
+        except StoppedError:
+            if at.step > (self._saved_step or 0):
+                self._checkpoint()
+            raise
+        self._checkpoints.deliver(at.best_step)
         return {
-            "rows_per_second": meter.rows_per_second,
-            "steps": settings.steps,
-            "rows": meter.rows,
-            "best_step": best_step,
-            "valid": best,
+            "rows_per_second": at.rows / at.seconds,
+            "steps": at.step,
+            "rows": at.rows,
+            "best_step": at.best_step,
+            "stopped_early": at.step < self._settings.steps,
+            "resumed_from_step": first_step,
+            "valid": at.best,
+            "history": at.history,
         }
 
-    def _batches(self, train: Split) -> Iterator[Batch]:
-        for epoch in range(self.settings.epochs):
-            yield from shuffled(train, self.settings.batch_size, self.seed, epoch)
+    def _run_steps(self) -> None:
+        at, settings, config = self._at, self._settings, self._job.config
+        batches = repeated(self._train, settings.batch_size, self._job.seed, at.step)
+        while True:
+            if at.step % settings.eval_every_steps == 0 and at.validated_step < at.step:
+                self._validate()
+            waited = time.perf_counter() - self._saved_time
+            is_late = waited >= (config.checkpoint_every_seconds or math.inf) and at.step > 0
+            must_stop, is_late = self._team.any(bool(self._stop.signal), is_late)
+            if must_stop:
+                raise StoppedError
+            if (is_late or self._is_checkpoint_step(at.step)) and at.step != self._saved_step:
+                self._checkpoint()
+            if at.step == settings.steps or at.vain_validations >= (settings.patience or math.inf):
+                return
+            self._step(next(batches))
 
+    def _is_checkpoint_step(self, step: int) -> bool:
+        config, steps = self._job.config, self._settings.steps
+        if step == 0:
+            return config.checkpoint_at_start
+        count, gap = config.checkpoint_count or 0, config.checkpoint_every_steps
+        return bool(gap and step % gap == 0) or step * count // steps > (step - 1) * count // steps
 
-def _curves(metrics: Metrics) -> Metrics:
-    return {
-        key: metrics[key] for key in ("auc", "log_loss", "rmse") if metrics.get(key) is not None
-    }
-
-
-class _Meter:
-    """Counts rows, loss and training time, which takes in loading but not the pauses."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._pending: list[SupportsFloat] = []
-        self._losses: list[float] = []
-        self._steps = self.rows = 0
-        self._seconds, self._resumed = 0.0, time.perf_counter()
-
-    @property
-    def rows_per_second(self) -> float:
-        return self.rows / self._seconds
-
-    def add(self, loss: SupportsFloat, rows: int) -> None:
-        self._pending.append(loss)
-        self.rows += rows
-        if len(self._pending) == _STEPS_BETWEEN_LOSS_CHECKS:
+    def _step(self, batch: Batch) -> None:
+        at, report_gap = self._at, self._job.config.report_every_steps
+        at.step, at.rows = at.step + 1, at.rows + len(batch)
+        self._losses.append(self._learner.step(batch, at.step))
+        self._emit("step", at.step)
+        usual_gap = max(self._settings.steps // _LEAST_CURVE_POINTS, _STEPS_BETWEEN_LOSS_CHECKS)
+        if at.step % (report_gap or usual_gap) == 0:
+            with self._paused():
+                self._add_point({})
+        elif len(self._losses) == _STEPS_BETWEEN_LOSS_CHECKS:
             self._read_losses()
 
-    def pause(self) -> Json:
-        self._read_losses()
-        self._seconds += time.perf_counter() - self._resumed
-        loss, self._losses = sum(self._losses) / len(self._losses), []
-        return {"step": self._steps, "train_loss": loss, "rows_per_second": self.rows_per_second}
+    def _validate(self) -> None:
+        at = self._at
+        with self._paused():
+            metrics, _ = evaluate_split(self._score, self._valid, self._job.spec.features.task)
+            curves = {f"valid_{k}": metrics[k] for k in _CURVES if metrics.get(k) is not None}
+            self._add_point(curves, headline(metrics))
+            at.validated_step = at.step
+            at.vain_validations += 1
+            if self._team.gather(not at.best or rank_key(metrics) > rank_key(at.best))[0]:
+                at.best, at.best_step, at.vain_validations = metrics, at.step, 0
+                self._checkpoints.save_best(at.step)
 
-    def resume(self) -> None:
-        self._resumed = time.perf_counter()
+    def _score(self, batch: Batch) -> Array:
+        if self._team.any(bool(self._stop.signal))[0]:  # validation may outlast the grace period
+            raise StoppedError
+        return self._learner.score(batch)
+
+    def _checkpoint(self) -> None:
+        with self._paused():
+            self._checkpoints.save(self._at)
+        self._saved_step, self._saved_time = self._at.step, time.perf_counter()
+
+    def _add_point(self, curves: storage.Json, note: str = "") -> None:
+        at = self._at
+        if at.loss_count:
+            curves["train_loss"] = at.loss_sum / at.loss_count
+            curves["rows_per_second"] = at.rows / at.seconds
+            curves["learning_rate"] = self._settings.learning_rate * self._settings.rate_factor(
+                at.step
+            )
+            at.loss_sum, at.loss_count = 0.0, 0
+        if not at.history or at.history[-1]["step"] != at.step:
+            at.history.append({"step": at.step})
+        at.history[-1] |= curves
+        self._emit("point", {"step": at.step, "curves": curves, "note": note})
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        """Training time takes in loading and waiting for the device, but not these pauses."""
+        self._read_losses()
+        self._at.seconds += time.perf_counter() - self._running_since
+        try:
+            yield
+        finally:
+            self._running_since = time.perf_counter()
 
     def _read_losses(self) -> None:
-        for loss in map(float, self._pending):
-            self._steps += 1
-            if not math.isfinite(loss):
+        at, name = self._at, self._job.name
+        by_step = zip(*self._team.gather(list(map(float, self._losses))), strict=True)
+        for step, shares in enumerate(by_step, start=at.step - len(self._losses) + 1):
+            if not math.isfinite(loss := sum(shares) / len(shares)):
                 raise StageError(
-                    f"The loss of model {self._name} is {loss} at step {self._steps}, so nothing "
-                    f"is exported. Lower models.{self._name}.learning_rate, or scale the inputs."
+                    f"The loss of model {name} is {loss} at step {step}, so nothing is exported. "
+                    f"Lower models.{name}.learning_rate, or scale the inputs."
                 )
-            self._losses.append(loss)
-        self._pending = []
+            at.loss_sum, at.loss_count = at.loss_sum + loss, at.loss_count + 1
+        self._losses = []

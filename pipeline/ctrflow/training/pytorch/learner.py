@@ -1,73 +1,160 @@
-"""One training step in PyTorch."""
+"""One training step in PyTorch, alone or as one of several ranks."""
 
 import math
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ctrflow.config.model import Optimizer
+from ctrflow.data import keyed
 from ctrflow.data.batch import Batch
-from ctrflow.embeddings.joint import JointTable, initial_rows
+from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.interface import Tables
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
-from ctrflow.models.files import save_model
-from ctrflow.models.networks import new_network, weights_of
-from ctrflow.models.spec import ModelSpec
+from ctrflow.models.chunks import Shard
+from ctrflow.models.networks import load_weights, new_network, weights_of
+from ctrflow.training.job import Job
 from ctrflow.training.pytorch.model import TorchModel
+from ctrflow.training.pytorch.team import TorchTeam
 from ctrflow.transform.texts import Array
 
 
-class TorchLearner(TorchModel):
-    def __init__(
-        self,
-        spec: ModelSpec,
-        optimizer: Optimizer,
-        seed: int,
-        label_mean: float,
-        device: torch.device,
-    ) -> None:
-        schema, width = spec.features, spec.architecture.embedding_dim
-        is_binary = schema.task == "binary"
-        network = new_network(spec, seed, _logit(label_mean) if is_binary else 0.0)
-        tables = JointTable(schema, width, initial_rows(schema, width, seed), device, optimizer)
-        super().__init__(spec, network, tables, device)
-        self._loss = (
-            functional.binary_cross_entropy_with_logits if is_binary else functional.mse_loss
-        )
-        self._optimizer = _dense_optimizer(self.network, optimizer, fused=device.type == "cpu")
+class TorchLearner:
+    def __init__(self, job: Job, tables: Tables, device: Device, label_mean: float) -> None:
+        self._job, self._tables, self._device, self._rank = job, tables, device, 0
+        self._is_binary = job.spec.features.task == "binary"
+        first_output = _logit(label_mean) if self._is_binary else 0.0
+        self._network = new_network(job.spec, job.seed, first_output).to(device.where)
+        self._forward = self._network
+        self._model = TorchModel(job.spec, self._network, tables, device)
+        self._optimizer = _dense_optimizer(self._network, job.settings.optimizer, device.where)
+        self._autocasts_on = "cuda" if device.where.type == "cuda" else "cpu"
+        self._draws_numbers = bool(job.config.dropout) or job.config.is_plugin
 
-    def step(self, batch: Batch, learning_rate: float) -> Tensor:
-        if not self.network.training:
-            self.network.train()
-        outputs = self.network(self.on_device(batch.dense), self.tables.lookup(batch))
-        losses = self._loss(outputs, self.on_device(self._targets(batch)), reduction="none")
-        if batch.weights is not None:
-            losses = losses * self.on_device(batch.weights)
-        loss = losses.mean()
+    def step(self, batch: Batch, step: int) -> Tensor:
+        settings, put = self._job.settings, self._device.put
+        if not self._network.training:
+            self._network.train()
+        if self._draws_numbers:
+            self._seed(keyed.key(self._job.seed, "step", step, self._rank))
+        factor = settings.rate_factor(step)
+        vectors = self._tables.lookup_to_train(batch, settings.table_learning_rate * factor, step)
         self._optimizer.zero_grad()
-        loss.backward()
-        self._optimizer.param_groups[0]["lr"] = learning_rate
+        with _matrix_precision(settings.precision):
+            with torch.autocast(self._autocasts_on, torch.bfloat16, settings.precision == "bf16"):
+                outputs = self._forward(put(batch.dense), vectors)
+            loss = self._loss(outputs.float().reshape(-1), batch)
+            loss.backward()
+        self._optimizer.param_groups[0]["lr"] = settings.learning_rate * factor
         self._optimizer.step()
-        self.tables.update(learning_rate)
+        self._tables.update()
         return loss.detach()
 
-    def _targets(self, batch: Batch) -> Array:
-        if self.spec.features.task == "binary":
-            return batch.labels
-        return (batch.labels - self.spec.output_offset) / self.spec.output_scale
+    def score(self, batch: Batch) -> Array:
+        return self._model.score(batch)
 
-    def save(self, folder: Path) -> None:
-        save_model(folder, self.spec, weights_of(self.network), self.tables.read_rows)
+    def shards(self) -> list[Shard]:
+        return self._tables.shards()
+
+    def dense_weights(self) -> Mapping[str, Array]:
+        return weights_of(self._network)
+
+    def dense_state(self) -> Mapping[str, Array]:
+        return {
+            f"{name}/{key}": value.cpu().numpy()
+            for name, parameter in self._network.named_parameters()
+            for key, value in self._optimizer.state.get(parameter, {}).items()
+            if isinstance(value, Tensor)
+        }
+
+    def load_dense(self, weights: Mapping[str, Array], state: Mapping[str, Array]) -> None:
+        load_weights(self._network, weights)
+        places = {name: at for at, (name, _) in enumerate(self._network.named_parameters())}
+        by_place: dict[int, dict[str, Tensor]] = {}
+        for entry, values in state.items():
+            name, _, key = entry.rpartition("/")
+            by_place.setdefault(places[name], {})[key] = torch.tensor(values)
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": by_place})
+
+    def _loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        spec, put = self._job.spec, self._device.put
+        if self._is_binary:
+            measure, targets = functional.binary_cross_entropy_with_logits, batch.labels
+            losses = measure(outputs, put(targets), reduction="none")
+        else:
+            losses = (outputs - put((batch.labels - spec.output_offset) / spec.output_scale)) ** 2
+        return (losses if batch.weights is None else losses * put(batch.weights)).mean()
+
+    def _seed(self, seed: int) -> None:
+        if self._device.where.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
 
 
-def _dense_optimizer(network: nn.Module, name: Optimizer, *, fused: bool) -> torch.optim.Optimizer:
+class RankLearner(TorchLearner):
+    """Its layers are data-parallel. It takes its own share of each batch."""
+
+    def __init__(
+        self, job: Job, tables: Tables, device: Device, label_mean: float, team: TorchTeam
+    ) -> None:
+        super().__init__(job, tables, device, label_mean)
+        self._team, self._rank = team, team.rank
+        self._forward = nn.parallel.DistributedDataParallel(
+            self._network,
+            process_group=team.tensors,
+            broadcast_buffers=False,
+            find_unused_parameters=job.config.is_plugin,
+        )
+
+    def step(self, batch: Batch, step: int) -> Tensor:
+        return super().step(self._share(batch), step)
+
+    def score(self, batch: Batch) -> Array:
+        if self._network.training:  # batch norm's statistics differ, and rank 0's are saved
+            self._team.copy_from_first(self._network.buffers())
+        return self._team.concatenate(super().score(self._share(batch)))[: len(batch)]
+
+    def _share(self, batch: Batch) -> Batch:
+        """TorchRec needs equal shares, so a short one is filled up with rows that weigh nothing."""
+        each = math.ceil(len(batch) / self._team.size)
+        start, padded = self._rank * each, each * self._team.size
+        if padded == len(batch):
+            return batch.take(slice(start, start + each))
+        places = np.arange(start, start + each)
+        own = batch.take(places % len(batch))
+        weights = (places < len(batch)) * np.float32(padded / len(batch))
+        return replace(own, weights=weights if own.weights is None else weights * own.weights)
+
+
+@contextmanager
+def _matrix_precision(precision: str) -> Iterator[None]:
+    """For steps alone: scores stay in full precision, as the export computes them."""
+    if precision != "tf32":
+        yield
+        return
+    matmul = torch.backends.cuda.matmul
+    earlier, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = earlier
+
+
+def _dense_optimizer(
+    network: nn.Module, name: Optimizer, where: torch.device
+) -> torch.optim.Optimizer:
+    fused = where.type == "cpu" or None
     if name == "sgd":
-        return torch.optim.SGD(network.parameters(), fused=fused or None)
+        return torch.optim.SGD(network.parameters(), fused=fused)
     if name == "adam":
         betas = (BETA1, BETA2)
-        return torch.optim.Adam(network.parameters(), betas=betas, eps=EPSILON, fused=fused or None)
-    return torch.optim.Adagrad(network.parameters(), eps=EPSILON, fused=fused or None)
+        return torch.optim.Adam(network.parameters(), betas=betas, eps=EPSILON, fused=fused)
+    return torch.optim.Adagrad(network.parameters(), eps=EPSILON, fused=fused)
 
 
 def _logit(rate: float) -> float:

@@ -1,11 +1,12 @@
-"""A network and its tables on one device."""
+"""A network and its tables, scoring on one device."""
 
 import torch
 from torch import Tensor, nn
 
 from ctrflow.data.batch import Batch
-from ctrflow.embeddings.interface import Tables
-from ctrflow.embeddings.joint import JointTable
+from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.interface import Lookup
+from ctrflow.embeddings.stored import stored_tables
 from ctrflow.errors import UserError
 from ctrflow.models.files import SavedModel
 from ctrflow.models.networks import Scores, saved_network
@@ -13,35 +14,32 @@ from ctrflow.models.spec import ModelSpec
 from ctrflow.transform.texts import Array
 
 
-def choose_device(setting: str) -> torch.device:
-    has_gpu = torch.cuda.is_available()
-    if setting == "cuda" and not has_gpu:
+def choose_device(setting: str, local_rank: int = 0, local_ranks: int = 1) -> torch.device:
+    gpus = 0 if setting == "cpu" else torch.cuda.device_count()
+    if setting == "cuda" and not gpus:
         raise UserError(
             "A model has device: cuda, but torch finds no GPU. Install a CUDA build of torch on a "
             "machine that has one, or set device: auto."
         )
-    return torch.device("cuda" if has_gpu and setting != "cpu" else "cpu")
+    if 0 < gpus < local_ranks:
+        raise UserError(
+            f"{local_ranks} workers need a GPU each, and torch finds {gpus}. Set the model's "
+            f"workers: {gpus}, or device: cpu."
+        )
+    return torch.device("cuda", local_rank) if gpus else torch.device("cpu")
 
 
 class TorchModel:
-    def __init__(
-        self, spec: ModelSpec, network: nn.Module, tables: Tables, device: torch.device
-    ) -> None:
-        self.spec, self.tables, self.device = spec, tables, device
-        self.network = network.to(device)
-        self._scores = Scores(self.network, spec)
+    def __init__(self, spec: ModelSpec, network: nn.Module, tables: Lookup, device: Device) -> None:
+        self._lookup, self._device = tables.lookup, device
+        self._scores = Scores(network.to(device.where), spec)
 
     @classmethod
-    def load(cls, saved: SavedModel, device: torch.device) -> "TorchModel":
-        spec = saved.spec
-        width = spec.architecture.embedding_dim
-        tables = JointTable(spec.features, width, saved.table_chunks(), device)
-        return cls(spec, saved_network(saved), tables, device)
-
-    def on_device(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self.device, non_blocking=True)
+    def load(cls, saved: SavedModel, where: torch.device) -> "TorchModel":
+        device = Device(where)
+        return cls(saved.spec, saved_network(saved), stored_tables(saved, device), device)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> Array:
-        scores: Tensor = self._scores.eval()(self.on_device(batch.dense), self.tables.lookup(batch))
+        scores: Tensor = self._scores.eval()(self._device.put(batch.dense), self._lookup(batch))
         return scores.cpu().numpy()[:, 0]

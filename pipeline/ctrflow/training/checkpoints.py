@@ -1,0 +1,197 @@
+"""Saving and resuming. A checkpoint is a model, its optimizer's state and the loop's position.
+
+Each rank writes its own slices, and rank 0 then commits the whole with a manifest. Randomness and
+the data's order follow from the seed and the step, so they need no more than that.
+"""
+
+import hashlib
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic import BaseModel
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.errors import NewerFormatError, UserError
+from ctrflow.evaluation.metrics import Metrics
+from ctrflow.models import chunks
+from ctrflow.models.chunks import Chunk, Part
+from ctrflow.models.files import SavedModel, commit_model
+from ctrflow.training.job import Emit, Job, Learner, Team
+from ctrflow.training.snapshots import MANIFEST, OPTIMIZER, Snapshot, Snapshots
+
+_FORMAT = storage.Format("checkpoint", 1)
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, UserError)
+
+
+class Position(BaseModel):
+    step: int = 0
+    rows: int = 0
+    seconds: float = 0.0
+    loss_sum: float = 0.0  # since the last point of the curve
+    loss_count: int = 0
+    validated_step: int = 0
+    vain_validations: int = 0  # since the best one
+    best: Metrics = {}
+    best_step: int = 0
+    history: list[storage.Json] = []
+
+
+class _Manifest(BaseModel):
+    position: Position
+    model_digest: str
+    optimizer_sha256: str
+    state: list[Chunk]
+
+
+class Checkpoints:
+    def __init__(self, job: Job, learner: Learner, team: Team, emit: Emit) -> None:
+        self._job, self._learner, self._team, self._emit = job, learner, team, emit
+        self._snapshots = Snapshots(storage.locate(job.checkpoints), job.course)
+        self._damaged: set[Snapshot] = set()
+
+    def resume(self) -> Position | None:
+        """Load the newest whole checkpoint that lies on this job's way."""
+        listed = self._snapshots.newest_first() if self._team.rank == 0 else []
+        found = self._team.gather([(s.step, s.course) for s in listed if s.kind == "step"])[0]
+        last, own = self._job.settings.steps, self._snapshots.course
+        steps = [step for step, course in found if course == own and step <= last]
+        for snapshot in (self._snapshots.own("step", step) for step in steps):
+            if not (damage := self._damage(snapshot)):
+                return self._load(snapshot)
+            self._damaged.add(snapshot)
+            self._emit("warn", f"{self._shown(snapshot)} is not used, since {damage}.")
+        if steps:
+            self._emit("warn", "no checkpoint is whole, so training starts from the beginning.")
+        elif found:
+            self._emit("say", "the checkpoints are of other settings or data; starting anew")
+        return None
+
+    def save(self, position: Position) -> None:
+        started = time.perf_counter()
+        snapshot = self._snapshots.own("step", position.step)
+        folder = self._write_model(snapshot)
+        state = self._write_tables(folder, "state")
+        if self._team.rank == 0:
+            content = _Manifest(
+                position=position,
+                model_digest=SavedModel(folder).digest,
+                optimizer_sha256=chunks.write_tensors(
+                    folder / OPTIMIZER, self._learner.dense_state()
+                ),
+                state=state,
+            ).model_dump()
+            _FORMAT.write(folder / MANIFEST, content | {"digest": storage.fingerprint(content)})
+            self._damaged.discard(snapshot)
+            self._prune(position.best_step, up_to=position.step)
+        self._team.gather(None)
+        self._emit("checkpoint", {"step": position.step, "seconds": time.perf_counter() - started})
+
+    def save_best(self, step: int) -> None:
+        self._write_model(self._snapshots.own("best", step))
+        if self._team.rank == 0:
+            self._prune(step)
+
+    def deliver(self, best_step: int) -> None:
+        if self._team.rank == 0:
+            best = self._snapshots.own("best", best_step)
+            self._snapshots.copy(best, storage.locate(self._job.model))
+            self._prune(None, up_to=self._job.settings.steps)
+
+    def _write_model(self, snapshot: Snapshot) -> UPath:
+        if self._team.rank == 0:
+            self._snapshots.remove(snapshot)  # what a killed attempt left
+        self._team.gather(None)
+        folder = self._snapshots.folder(snapshot)
+        written = self._write_tables(folder, "weight")
+        if self._team.rank == 0:
+            commit_model(folder, self._job.spec, self._learner.dense_weights(), written)
+        return folder
+
+    def _write_tables(self, folder: UPath, part: Part) -> list[Chunk]:
+        own = chunks.write_chunks(folder, self._learner.shards(), [*self._job.spec.tables], part)
+        by_rank = self._team.gather([chunk.model_dump() for chunk in own])
+        return [Chunk.model_validate(chunk) for written in by_rank for chunk in written]
+
+    def _prune(self, best_step: int | None, up_to: int | None = None) -> None:
+        """Keep the newest checkpoints, and the best models that they name.
+
+        Other courses' files stay until `up_to` is given, once there is something to replace them.
+        """
+        snapshots, found = self._snapshots, self._snapshots.newest_first()
+        own = [snapshot for snapshot in found if snapshot.course == snapshots.course]
+        kept = [snapshot for snapshot in own if snapshot.kind == "step"]
+        if up_to is not None:
+            kept = [s for s in kept if s.step <= up_to and s not in self._damaged]
+            kept = kept[: self._job.config.keep_checkpoints]
+        best_steps = {best_step}
+        for snapshot in kept:
+            with suppress(*_DAMAGE):
+                best_steps.add(self._manifest(snapshot).position.best_step)
+        kept += [s for s in own if s.kind == "best" and s.step in best_steps]
+        for snapshot in own if up_to is None else found:
+            if snapshot not in kept:
+                snapshots.remove(snapshot)
+
+    def _load(self, snapshot: Snapshot) -> Position:
+        folder, manifest = self._snapshots.folder(snapshot), self._manifest(snapshot)
+        model, position = SavedModel(folder), manifest.position
+        self._learner.load_dense(model.dense_weights(), chunks.read_tensors(folder / OPTIMIZER))
+        stored: dict[Part, list[Chunk]] = {"weight": model.chunks, "state": manifest.state}
+        for shard in self._learner.shards():
+            for part in (part for part in stored if shard.width(part)):
+                for rows in chunks.blocks(shard.region.rows, width := shard.width(part)):
+                    region = replace(shard.region, rows=rows)
+                    shard.write(part, rows, chunks.read_region(folder, stored[part], region, width))
+        self._emit("say", f"resuming at step {position.step:,}, from {self._shown(snapshot)}")
+        best = self._snapshots.own("best", position.best_step)
+        if position.best and (damage := self._damage(best)):
+            lost = f"the best weights so far, in {self._shown(best)}, are lost, since {damage}"
+            self._emit("warn", f"{lost}. The best from here on will be kept.")
+            position.best, position.vain_validations = {}, 0
+        return position
+
+    def _damage(self, snapshot: Snapshot) -> str | None:
+        """What is wrong with a snapshot. The ranks share the reading."""
+        damage = None
+        try:
+            self._verify(snapshot)
+        except NewerFormatError:
+            raise
+        except FileNotFoundError as error:
+            damage = f"{str(error.filename or error).rpartition('/')[2]} is missing"
+        except OSError:  # a store that is out of reach is no reason to give up a checkpoint
+            raise
+        except _DamagedFileError as error:
+            damage = f"{error} is damaged"
+        except _DAMAGE:
+            damage = "its index is damaged"
+        return next(filter(None, self._team.gather(damage)), None)
+
+    def _verify(self, snapshot: Snapshot) -> None:
+        folder = self._snapshots.folder(snapshot)
+        manifest = self._manifest(snapshot) if snapshot.kind == "step" else None
+        model = SavedModel(folder)
+        checksums = dict(model.checksums)
+        if manifest:
+            if model.digest != manifest.model_digest:
+                raise _DamagedFileError("model.json")
+            checksums[OPTIMIZER] = manifest.optimizer_sha256
+            checksums |= {chunk.file: chunk.sha256 for chunk in manifest.state}
+        for name in list(checksums)[self._team.rank :: self._team.size]:
+            if hashlib.sha256((folder / name).read_bytes()).hexdigest() != checksums[name]:
+                raise _DamagedFileError(name)
+
+    def _manifest(self, snapshot: Snapshot) -> _Manifest:
+        content = _FORMAT.read(self._snapshots.folder(snapshot) / MANIFEST)
+        if content.pop("digest") != storage.fingerprint(content):
+            raise _DamagedFileError(MANIFEST)
+        return _Manifest.model_validate(content)
+
+    def _shown(self, snapshot: Snapshot) -> str:
+        return storage.shown(self._snapshots.folder(snapshot))
+
+
+class _DamagedFileError(ValueError):
+    """Names the file."""

@@ -1,0 +1,73 @@
+"""What the stage asks of each rank, and what a rank needs from its backend."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Protocol, SupportsFloat
+
+from pydantic import BaseModel
+
+from ctrflow.config import ModelConfig
+from ctrflow.data.batch import Batch
+from ctrflow.models.chunks import Shard
+from ctrflow.models.spec import ModelSpec
+from ctrflow.training.settings import Settings
+from ctrflow.transform.texts import Array
+
+Event = Literal["say", "warn", "placement", "start", "step", "point", "checkpoint"]
+# Tells the stage's process what happens. Only rank 0 is heard. A value must be JSON.
+Emit = Callable[[Event, Any], None]
+
+
+class Job(BaseModel):
+    name: str
+    config: ModelConfig
+    spec: ModelSpec
+    settings: Settings
+    seed: int
+    course: str  # a fingerprint of all that decides each step, but not of their number
+    encoded: str  # the ETL's folder
+    checkpoints: str
+    model: str  # the folder that gets the best model
+
+    def as_json(self) -> Any:
+        return self.model_dump(exclude_unset=True)
+
+
+class Team(Protocol):
+    """The ranks of a job. All must make the same calls in the same order."""
+
+    rank: int
+    size: int
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's JSON value. It returns once all have arrived."""
+
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether some rank has it."""
+
+
+class Alone:
+    rank, size = 0, 1
+
+    def gather(self, value: Any) -> list[Any]:
+        return [value]
+
+    def any(self, *flags: bool) -> list[bool]:
+        return list(flags)
+
+
+class Learner(Protocol):
+    """A model in training. Every rank passes the whole batch, and works on its own share."""
+
+    def step(self, batch: Batch, step: int) -> SupportsFloat:
+        """Returns this rank's loss, which may still be on its way. Their mean is the batch's."""
+
+    def score(self, batch: Batch) -> Array: ...
+
+    def shards(self) -> list[Shard]: ...
+
+    def dense_weights(self) -> Mapping[str, Array]: ...
+
+    def dense_state(self) -> Mapping[str, Array]:
+        """The optimizer's."""
+
+    def load_dense(self, weights: Mapping[str, Array], state: Mapping[str, Array]) -> None: ...

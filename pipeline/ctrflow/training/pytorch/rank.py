@@ -1,0 +1,93 @@
+"""One rank's part of a job: plan, build, train."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from ctrflow import storage
+from ctrflow.data.encoded import Dataset
+from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.interface import Tables
+from ctrflow.embeddings.joint import JointTables
+from ctrflow.models.networks import count_parameters
+from ctrflow.training.job import Alone, Emit, Job, Team
+from ctrflow.training.loop import TrainingLoop
+from ctrflow.training.machine import Machine, offload_folder
+from ctrflow.training.memory_plan import MemoryPlan
+from ctrflow.training.pytorch.learner import RankLearner, TorchLearner
+from ctrflow.training.pytorch.model import choose_device
+from ctrflow.training.pytorch.team import TorchTeam, explaining_lost_workers
+from ctrflow.training.stopping import StopRequest
+
+
+def run_alone(job: Job, emit: Emit, stop: StopRequest) -> storage.Json:
+    with torch.random.fork_rng(devices=[]):  # the process may be a user's
+        return _run(job, choose_device(job.config.device), None, emit, stop)
+
+
+def run_in_team(
+    job: Job, local_rank: int, local_ranks: int, emit: Emit, stop: StopRequest
+) -> storage.Json:
+    """torch.distributed has been initialised."""
+    where = choose_device(job.config.device, local_rank, local_ranks)
+    if where.type == "cuda":
+        torch.cuda.set_device(where)
+    with explaining_lost_workers(), _without_torchrecs_notices():
+        return _run(
+            job, where, TorchTeam.form(where, job.config.worker_timeout_seconds), emit, stop
+        )
+
+
+@contextmanager
+def _without_torchrecs_notices() -> Iterator[None]:
+    """They are about its own use of torch, and come once from every rank."""
+    for name in ("torchrec", "torch.fx._symbolic_trace"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", "fbgemm::.* an autograd kernel was not registered")
+        yield
+
+
+def _run(
+    job: Job, where: torch.device, ranks: TorchTeam | None, emit: Emit, stop: StopRequest
+) -> storage.Json:
+    team, settings, device = ranks or Alone(), job.settings, Device(where)
+    training = Dataset.load(storage.locate(job.encoded)).splits["train"]
+    steps = f"{settings.steps:,} steps of {settings.batch_size:,} rows"
+    emit("say", f"{steps}, on {where.type}" + (f", with {team.size} workers" if ranks else ""))
+    if settings.precision == "tf32" and where.type != "cuda":
+        emit("warn", f"models.{job.name}.precision: tf32 has no effect on a CPU.")
+    if not ranks and job.config.sharding.changed_keys():
+        emit("warn", f"models.{job.name}.sharding has no effect with one worker.")
+    plan = _plan(job, where, team, min(settings.batch_size, training.rows))
+    emit("placement", {"lines": plan.lines(), "plan": plan.as_json()})
+    plan.check()
+    tables = _tables(job, plan, device, ranks)
+    if ranks:
+        learner: TorchLearner = RankLearner(job, tables, device, training.label_mean, ranks)
+    else:
+        learner = TorchLearner(job, tables, device, training.label_mean)
+    summary = TrainingLoop(job, learner, team, emit, stop).run()
+    return summary | {"device": where.type, "workers": team.size, "placement": plan.as_json()}
+
+
+def _plan(job: Job, where: torch.device, team: Team, batch_rows: int) -> MemoryPlan:
+    gpu_memory = torch.cuda.mem_get_info(where)[0] if where.type == "cuda" else None
+    measured = team.gather(Machine.measure(job, gpu_memory).model_dump())
+    machines = [Machine.model_validate(machine) for machine in measured]
+    parameters = count_parameters(job.spec)
+    return MemoryPlan(job.name, job.config, job.spec, parameters, batch_rows, machines)
+
+
+def _tables(job: Job, plan: MemoryPlan, device: Device, ranks: TorchTeam | None) -> Tables:
+    optimizer, offload = job.settings.table_optimizer, job.config.offload
+    if ranks and plan.tables:
+        from ctrflow.embeddings.sharded import ShardedTables
+
+        return ShardedTables(job.spec, plan.tables, device, optimizer, ranks.tensors)
+    files_in = offload_folder(job) if offload == "disk" else None
+    return JointTables(job.spec, device, optimizer, offload=offload != "none", files_in=files_in)

@@ -1,0 +1,71 @@
+"""The folders under `checkpoints/`: `step-N-COURSE` for a checkpoint, `best-N-COURSE` for a model.
+
+Only files with the names that ctrflow gives are ever deleted there.
+"""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from upath import UPath
+
+from ctrflow import storage
+
+MANIFEST = "checkpoint.json"
+OPTIMIZER = "optimizer.safetensors"
+_COURSE_DIGITS = 12
+_FOLDER = re.compile(rf"(step|best)-(\d{{9,}})-([0-9a-f]{{{_COURSE_DIGITS}}})")
+_OWN_FILE = re.compile(
+    r"(\.ctrflow-\w+/)?(checkpoint|model)\.json|"
+    r"(dense|optimizer|(tables|state)/\d+/\d+-\d+)\.safetensors"
+)
+
+
+@dataclass(frozen=True, order=True)
+class Snapshot:
+    step: int
+    kind: str
+    course: str
+
+
+class Snapshots:
+    def __init__(self, root: UPath, course: str) -> None:
+        self.root, self.course = root, course[:_COURSE_DIGITS]
+
+    def own(self, kind: str, step: int) -> Snapshot:
+        return Snapshot(step, kind, self.course)
+
+    def folder(self, snapshot: Snapshot) -> UPath:
+        return self.root / f"{snapshot.kind}-{snapshot.step:09}-{snapshot.course}"
+
+    def newest_first(self) -> list[Snapshot]:
+        found = set()
+        for name in storage.files_under(self.root):
+            folder, _, file = name.partition("/")
+            if (match := _FOLDER.fullmatch(folder)) and _OWN_FILE.fullmatch(file):
+                found.add(Snapshot(int(match[2]), match[1], match[3]))
+        return sorted(found, reverse=True)
+
+    def remove(self, snapshot: Snapshot) -> None:
+        folder = self.folder(snapshot)
+        own = [name for name in storage.files_under(folder) if _OWN_FILE.fullmatch(name)]
+        for name in sorted(own, key=lambda name: name != MANIFEST):
+            (folder / name).unlink(missing_ok=True)
+        if storage.is_local(folder):
+            inner = [path for path, _, _ in os.walk(folder.path, topdown=False)]
+            for path in [*inner, self.root.path]:
+                with suppress(OSError):  # it is not empty
+                    os.rmdir(path)
+
+    def copy(self, snapshot: Snapshot, target: UPath) -> None:
+        """As hard links where that works, since snapshots are never changed in place."""
+        folder = self.folder(snapshot)
+        for name in filter(_OWN_FILE.fullmatch, storage.files_under(folder)):
+            source, copy = (folder / name).path, (target / name).path
+            storage.make_folder((target / name).parent)
+            if storage.is_local(folder):
+                with suppress(OSError):
+                    os.link(source, copy)
+                    continue
+            folder.fs.cp_file(source, copy)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from ctrflow.config import ModelConfig
+from ctrflow.training.settings import Settings
+from training_support import checkpoints, prepare, read, train, weights
+
+
+def test_the_published_schedule():
+    config = ModelConfig(
+        learning_rate=24, warmup_steps=8000, decay_start=48_000, decay_steps=24_000, steps=99_000
+    )
+    settings = Settings.resolve(config, rows=1000)
+    steps = [4000, 8000, 48_000, 60_000, 72_000, 96_000]
+    assert [24 * settings.rate_factor(step) for step in steps] == [12, 24, 24, 6, 0, 0]
+
+
+def test_the_size_rule():
+    config = ModelConfig(embedding_dim="auto")
+    assert [config.width_of("t", rows) for rows in (3, 1000, 10_000, 10**8)] == [16, 77, 278, 512]
+
+
+def test_tables_and_layers_have_their_own_optimizer_and_rate(cli):
+    """A first Adam or Adagrad step moves each weight that has a gradient by the whole rate."""
+    rates = {"learning_rate": 0.04, "table_learning_rate": 0.4, "warmup_steps": 4}
+    saving = {"steps": 1, "checkpoint_at_start": True, "checkpoint_every_steps": 1}
+    prepare(m=rates | saving | {"optimizer": "adam", "table_optimizer": "adagrad"})
+    assert "warmup_steps is more than the 1 steps" in cli(*train("m"))
+    before, after = map(weights, checkpoints("m"))
+    moved = {name: np.abs(after[name] - before[name]).max() for name in ("top.0.weight", "user")}
+    assert moved == pytest.approx({"top.0.weight": 0.01, "user": 0.1}, rel=1e-3)
+
+
+@pytest.mark.parametrize(("epochs", "steps", "expected"), [(2, None, 2), (2, 999, 2), (9, 9, 3)])
+def test_the_earlier_limit_ends_training(cli, epochs, steps, expected):
+    prepare(m={"batch_size": 700, "epochs": epochs, "steps": steps})
+    cli(*train("m"))
+    summary = read("out/train/m/summary.json")
+    rows = read("out/etl/dataset.json")["splits"]["train"]["rows"]
+    assert (summary["steps"], summary["rows"]) == (3 * expected, rows * expected)
+
+
+def test_validation_on_some_batches_and_early_stopping(cli):
+    overfitting = {"steps": 5000, "learning_rate": 0.2, "batch_size": 50}
+    prepare(m=overfitting | {"eval_every_steps": 10, "eval_batches": 3, "patience": 4})
+    assert "stopped early" in cli(*train("m"))
+    summary, points = read("out/train/m/summary.json"), read("out/train/m/history.json")["points"]
+    curve = {point["step"]: point["valid_auc"] for point in points if "valid_auc" in point}
+    assert list(curve) == list(range(10, summary["steps"] + 1, 10))
+    assert summary["best_step"] == max(curve, key=curve.get) == summary["steps"] - 40
+    assert summary["valid"]["rows"] == 150
+    cli("evaluate", "config.yaml", "--out", "out")
+    assert read("out/evaluate/m/metrics.json")["valid"]["rows"] > 150

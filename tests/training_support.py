@@ -1,0 +1,107 @@
+"""Training in this process or in real ones, and reading the result without ctrflow's readers."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+from support import shop_logs, stage, wait_until, write_config
+
+COMMAND = [sys.executable, "-m", "ctrflow"]
+NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+# Every kind of lookup: single ids, a shared table, and two multi-valued columns.
+TAGGED = {
+    "train": "train.csv",
+    "label": "y",
+    "weight": "w",
+    "dense": ["price"],
+    "categorical": ["user", "item", "last_item", "day"],
+    "multi_valued": {"tags": "|", "seen": "|"},
+}
+TAGGED_ETL = {"min_count": 1, "shared": {"items": ["item", "last_item", "seen"]}}
+MODEL = {
+    "embedding_dim": 8,
+    "bottom_mlp": [8],
+    "top_mlp": [16],
+    "batch_size": 61,
+    "steps": 40,
+    "eval_every_steps": 40,
+    "learning_rate": 0.05,
+    "device": "cpu",
+}
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def prepare(rows=2000, **models):
+    """Writes `config.yaml`, and runs its ETL in `out`. Each model is `MODEL` with changes."""
+    logs, random = shop_logs(rows), np.random.default_rng(1)
+    logs["last_item"], logs["day"] = random.integers([25, 3], size=(rows, 2)).T
+    for name in ("tags", "seen"):
+        logs[name] = ["|".join(map(str, random.integers(20, size=n % 4))) for n in range(rows)]
+    logs.assign(w=random.choice([0.5, 1, 2], rows)).to_csv("train.csv", index=False)
+    models = {name: MODEL | changes for name, changes in models.items()}
+    stage("etl", write_config(data=TAGGED, etl=TAGGED_ETL, models=models), "--out", "out")
+
+
+def train(name, *settings):
+    """The command's arguments, with `KEY=VALUE` settings of that model."""
+    overrides = [f"--set=models.{name}.{setting}" for setting in settings]
+    return ["train", "config.yaml", "--out", "out", "--model", name, *overrides]
+
+
+def weights(folder):
+    """A model's layers and whole tables, by name."""
+    index, found = read(f"{folder}/model.json"), load_file(f"{folder}/dense.safetensors")
+    for table, rows in index["spec"]["features"]["tables"].items():
+        found[table] = np.full((rows, index["spec"]["architecture"]["widths"][table]), np.nan)
+    for chunk in index["chunks"]:
+        values = load_file(f"{folder}/{chunk['file']}")["weight"]
+        found[chunk["table"]][slice(*chunk["rows"]), slice(*chunk["columns"])] = values
+    return found
+
+
+def assert_same_model(name, other, tolerance=0.0):
+    ours, theirs = (weights(f"out/train/{model}/model") for model in (name, other))
+    assert ours.keys() == theirs.keys()
+    for key in ours:
+        np.testing.assert_allclose(ours[key], theirs[key], 0, tolerance, False, err_msg=key)
+    summaries = [read(f"out/train/{model}/summary.json") for model in (name, other)]
+    for key in ("steps", "rows", "best_step"):
+        assert summaries[0][key] == summaries[1][key]
+
+
+def checkpoints(name):
+    """The whole ones, oldest first."""
+    manifests = Path(f"out/train/{name}/checkpoints").glob("step-*/checkpoint.json")
+    return sorted(manifest.parent for manifest in manifests)
+
+
+@contextmanager
+def running(*arguments, until):
+    """The command in a process group of its own, once its log has the text `until`."""
+    with open("log.txt", "w") as log:
+        command = [*COMMAND, *arguments]
+        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+
+    def has_come():
+        assert process.poll() is None, Path("log.txt").read_text()
+        return until in Path("log.txt").read_text()
+
+    try:
+        wait_until(has_come, 180)
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
