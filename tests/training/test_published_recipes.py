@@ -19,7 +19,7 @@ SMALLER = {
     "criteo-shared-table": NARROW | {"batch_size": 32, "steps": 1200},
     "criteo-tabular": {"top_mlp": [32, 16], "batch_size": 256},
     "criteo-dcnv2": NARROW | {"cross_rank": 8, "batch_size": 32, "epochs": 3},
-    "avazu-offload": {"embedding_dim": 4, "top_mlp": [32], "batch_size": 16, "epochs": 2},
+    "avazu-offload": {"embedding_dim": 4, "top_mlp": [32], "batch_size": 8, "epochs": 3},
     "movielens-rating": {"embedding_dim": 8, "top_mlp": [32, 16], "batch_size": 256},
     "movielens-clicks": {"epochs": 1},
 }
