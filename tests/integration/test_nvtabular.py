@@ -56,7 +56,12 @@ def test_our_engine_equals_nvtabular_up_to_ties(their_workflow, case):
         count_of_id = np.array([-3, -2, -1, *encoded.counts(name)])
         assert (count_of_id[ours[name]] == count_of_id[theirs[name]]).all()
     for name in data["dense"]:
-        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5)
+        expected = theirs[name]
+        if name == "timestamp":  # a mean of 120 deviations, where NVTabular's float32 sums fail
+            assert abs(expected.std() - 1) > 1e-4
+            logged = np.log1p(pd.read_csv(path)[name].astype(np.float64))
+            expected = (logged - logged.mean()) / logged.std()
+        np.testing.assert_allclose(ours[name], expected, atol=1e-5)
 
 
 def test_imported_vocabularies_keep_their_ids(their_workflow, case):
