@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Side environments are slow to build, so they live outside the checkout.
 export CTRFLOW_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrflow
 
-.PHONY: setup demo bench test test-integration lint triton nvtabular
+.PHONY: setup demo bench test test-integration lint tensorflow horovod triton nvtabular
 
 setup: $(VENV)/.installed
 
@@ -24,17 +24,26 @@ demo: setup
 bench: setup
 	$(BIN)/python benchmarks/etl.py
 
-test: setup
+test: tensorflow
 	$(BIN)/python -m pytest -m "not integration" --numprocesses 2 --dist loadfile
 
-test-integration: setup triton nvtabular
-	$(BIN)/python -m pytest -m integration
+test-integration: tensorflow horovod triton nvtabular
+	$(BIN)/python -m pytest -m integration --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+tensorflow: $(VENV)/.tensorflow
+
+$(VENV)/.tensorflow: $(VENV)/.installed
+	scripts/install-tensorflow.sh $(BIN)/python
+	@touch $@
+
+horovod: setup
+	@scripts/build-horovod.sh $(BIN)/python "$(CTRFLOW_CACHE)/horovod"
 
 triton: setup
 	@scripts/build-triton.sh $(BIN)/python "$(CTRFLOW_CACHE)/triton"

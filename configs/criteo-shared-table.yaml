@@ -1,5 +1,6 @@
-# Alibaba XDL's model on Criteo: one table for all columns, sharded row-wise.
+# Alibaba XDL's model: one table for all columns, row-wise in torch or on parameter servers.
 # The settings are the published ones, but for those marked "ours".
+# It has a model for each backend. Remove one, or choose with `ctrflow train --model`.
 # Run: ctrflow run criteo-shared-table --set "data.train=day_*.gz"
 name: criteo-shared-table
 data:
@@ -19,17 +20,22 @@ etl:
           C14, C15, C16, C17, C18, C19, C20, C21, C22, C23, C24, C25, C26]
 models:
   main:
-    embedding_dim: 128
-    bottom_mlp: [512, 256, 128]
-    interaction: sum
-    top_mlp: [1024, 1024, 512, 256]
-    init: truncated_normal
-    optimizer: sgd
-    learning_rate: 0.1
-    batch_size: 2048
-    steps: 8000
-    report_every_seconds: 10
-    checkpoint_at_start: false
-    checkpoint_count: 4  # ours
-    workers: 2  # ours
+    <<: &published
+      embedding_dim: 128
+      bottom_mlp: [512, 256, 128]
+      interaction: sum
+      top_mlp: [1024, 1024, 512, 256]
+      init: truncated_normal
+      optimizer: sgd
+      learning_rate: 0.1
+      batch_size: 2048
+      steps: 8000
+      report_every_seconds: 10
+      checkpoint_at_start: false
+      checkpoint_count: 4  # ours
+      workers: 2  # ours
     sharding: {tables: {all: row_wise}}
+  servers:
+    <<: *published
+    backend: tensorflow
+    servers: 2  # ours

@@ -16,6 +16,10 @@ from safetensors.numpy import load_file
 from support import shop_logs, stage, wait_until, write_config
 
 COMMAND = [sys.executable, "-m", "ctrflow"]
+# A network with loopback alone, for servers that listen on every interface.
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-ec"]
+ISOLATED += ['PATH=$PATH:/usr/sbin ip link set lo up; exec "$@"', "-"]
+TENSORFLOW = {"backend": "tensorflow"}
 NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 # Every kind of lookup: single ids, a shared table, and two multi-valued columns.
 TAGGED = {
@@ -88,10 +92,10 @@ def checkpoints(name):
 
 
 @contextmanager
-def running(*arguments, until):
+def running(*arguments, until, inside=()):
     """The command in a process group of its own, once its log has the text `until`."""
     with open("log.txt", "w") as log:
-        command = [*COMMAND, *arguments]
+        command = [*inside, *COMMAND, *arguments]
         process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
 
     def has_come():

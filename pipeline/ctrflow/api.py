@@ -46,14 +46,14 @@ def run(
     config: Config | PathLike, out: PathLike | None = None, overrides: Overrides = ()
 ) -> RunResult:
     """Run every stage that is not current. `out` defaults to `runs/NAME`."""
-    from ctrflow.stages.model_setup import check_workers
+    from ctrflow.stages.model_setup import check_machine
     from ctrflow.stages.plan import plan
 
     if isinstance(config, Config):
         config = with_overrides(config, overrides)
     else:
         config = load_config(config, overrides)
-    check_workers(config, list(config.models))
+    check_machine(config, "run", list(config.models))
     planned = plan(config, run_folder(config, out))
 
     from ctrflow.stages.pipeline import run_all

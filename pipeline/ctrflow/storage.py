@@ -97,11 +97,15 @@ def remove_tree(folder: UPath) -> None:
         folder.fs.rm(folder.path, recursive=True)
 
 
+def copy_file(source: UPath, target: UPath) -> None:
+    make_folder(target.parent)
+    with source.open("rb") as reader, target.open("wb") as writer:
+        shutil.copyfileobj(reader, writer, 1 << 22)
+
+
 def copy_tree(source: UPath, target: UPath) -> None:
     for name in files_under(source):
-        make_folder((target / name).parent)
-        with (source / name).open("rb") as reader, (target / name).open("wb") as writer:
-            shutil.copyfileobj(reader, writer, 1 << 22)
+        copy_file(source / name, target / name)
 
 
 @contextmanager

@@ -63,6 +63,7 @@ def test_files_of_nine_and_two_rows_with_a_last_batch_of_one_row(cli):
 
 def test_five_adagrad_steps_on_two_ranks_then_five_on_one_equal_ten(cli):
     model = {"steps": 10, "warmup_steps": 3, "decay_start": 4, "decay_steps": 9}
+    model["embedding_dims"] = {"user": 5}  # its second slice has one column
     prepare(unbroken=model, moved=model | {"checkpoint_every_steps": 5})
     cli(*train("unbroken"))
     cli(*train("moved", "steps=5", "workers=2", f"sharding.tables={MIXED}"))

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 from ctrflow import api, storage
@@ -15,12 +16,13 @@ from ctrflow.progress import say
 
 
 def stage(arguments: Namespace) -> None:
-    from ctrflow.training.pytorch import torchrun
+    from ctrflow.training.launchers import Launch
 
-    if torchrun.is_follower():
-        torchrun.follow()
+    launch = Launch.find()
+    if launch and launch.rank > 0:
+        launch.follow()
         return
-    with torchrun.leading():
+    with launch.leading() if launch else nullcontext():
         _stage(arguments)
 
 
@@ -33,10 +35,13 @@ def _stage(arguments: Namespace) -> None:
             raise UserError(f"--model {name}: the config's models are {listed(config.models)}.")
 
     from ctrflow.runs.plan import FROZEN_CONFIG
-    from ctrflow.stages.model_setup import check_workers
+    from ctrflow.stages.model_setup import check_machine
     from ctrflow.stages.plan import plan, reopen
+    from ctrflow.training.tensorflow.start import serve_cluster
 
-    check_workers(config, models if command in ("run", "train") else [])
+    if command in ("run", "train"):
+        serve_cluster({name: config.models[name] for name in models})
+    check_machine(config, command, models)
     is_frozen = storage.locate(arguments.config) == out / FROZEN_CONFIG and not arguments.set
     run = (reopen if is_frozen and command not in ("run", "plan") else plan)(config, out)
 

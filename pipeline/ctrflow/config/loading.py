@@ -135,7 +135,8 @@ def _anchored(raw: dict[str, Any], base: Path | None) -> dict[str, Any]:
         anchor(options, "vocabulary_from")
     anchor(etl, "nvtabular_python")
     for model in map(_mapping, _mapping(raw.get("models")).values()):
-        anchor(model, "offload_folder")
+        for key in ("offload_folder", "python", "saved_model"):
+            anchor(model, key)
         if re.fullmatch(r".+\.py:\w+", str(model.get("architecture"))):
             anchor(model, "architecture")
     if str(tracking.get("uri")).startswith("sqlite:///"):

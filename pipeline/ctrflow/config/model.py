@@ -15,6 +15,7 @@ Init = Literal["glorot_normal", "truncated_normal"]
 Precision = Literal["fp32", "tf32", "bf16"]
 Strategy = Literal["basic", "memory_balanced", "memory_optimized"]
 Placement = Literal["table_wise", "row_wise", "column_wise", "replicated"]
+Distribution = Literal["single", "horovod", "tpu", "parameter_server"]
 Positive = Annotated[float, Field(gt=0)]
 Steps = Annotated[int, Field(ge=0)]
 
@@ -36,12 +37,19 @@ RESOURCE_KEYS = {
     *("worker_timeout_seconds", "report_every_seconds", "report_every_steps"),
     *("checkpoint_every_steps", "checkpoint_every_seconds", "checkpoint_count"),
     *("checkpoint_at_start", "keep_checkpoints"),
+    *("distribution", "servers", "tpu", "xla", "python", "saved_model", "tables_npz"),
 }
 
 
 def _width_or_auto(value: Any) -> Any:
     if value != "auto" and (type(value) is not int or value < 1):
         raise ValueError(f"{quoted(value)} is neither a whole number of 1 or more nor auto.")
+    return value
+
+
+def _switch_or_path(value: Any) -> Any:
+    if not isinstance(value, bool | str) or value == "":
+        raise ValueError(f"{quoted(value)} is neither true, false nor a folder.")
     return value
 
 
@@ -55,6 +63,11 @@ class Sharding(Section):
     tables: dict[Text, Placement] = Field(
         {}, description="The placement of single tables, whatever their size."
     )
+    input: Literal["model_parallel", "data_parallel"] = Field(
+        "model_parallel",
+        description="Under Horovod: a rank takes its tables' ids from the whole batch, or takes "
+        "its own rows' and exchanges them.",
+    )
 
 
 class ModelConfig(Section):
@@ -64,7 +77,7 @@ class ModelConfig(Section):
         "`package.module:Class` or `file.py:Class`.",
     )
     options: dict[str, JsonValue] = Field({}, description="Keyword arguments of your own class.")
-    backend: Literal["torch"] = "torch"
+    backend: Literal["torch", "tensorflow"] = Field("torch", description="What trains it.")
 
     embedding_dim: Annotated[int | Literal["auto"], BeforeValidator(_width_or_auto)] = Field(
         16, description="The tables' width: a number, or by each table's rows."
@@ -107,6 +120,7 @@ class ModelConfig(Section):
         None, description="Without `steps`, by default as many as fit in a million rows, 1 to 4."
     )
     steps: Count | None = Field(None, description="The most steps. The data repeats as needed.")
+    drop_last: bool = Field(False, description="Leave out each epoch's short last batch.")
     eval_every_steps: Count | None = Field(
         None, description="Steps between validations. By default there are four an epoch."
     )
@@ -133,6 +147,23 @@ class ModelConfig(Section):
     worker_timeout_seconds: Positive = Field(1800, description="The longest wait for a worker.")
     pool: Name | None = Field(None, description="Not in effect: it warns.")
 
+    distribution: Distribution | None = Field(
+        None, description="TensorFlow's way to run. By default it follows from `tpu`, `servers` "
+        "and `workers`."
+    )  # fmt: skip
+    servers: Count = Field(1, description="TensorFlow's parameter servers on this machine.")
+    tpu: Url | None = Field(
+        None, description="`local`, `grpc://HOST:PORT` or `simulated`. By default, `TPU_NAME`."
+    )
+    xla: bool = Field(False, description="Compile TensorFlow's steps with XLA.")
+    python: Url | None = Field(
+        None, description="TensorFlow's interpreter. By default this one, or `make horovod`'s."
+    )
+    saved_model: Annotated[bool | Url, BeforeValidator(_switch_or_path)] = Field(
+        False, description="Also write a TensorFlow SavedModel: `true`, or a folder to copy it to."
+    )
+    tables_npz: bool = Field(False, description="Also write the tables as one `.npz` file.")
+
     checkpoint_every_steps: Count | None = Field(None, description="Steps between checkpoints.")
     checkpoint_every_seconds: Positive | None = Field(
         600, description="Time between checkpoints; `null` for no limit."
@@ -157,6 +188,16 @@ class ModelConfig(Section):
     @property
     def is_plugin(self) -> bool:
         return self.architecture not in ARCHITECTURE_KEYS
+
+    @property
+    def engine(self) -> Distribution | Literal["torch"]:
+        if self.backend == "torch":
+            return "torch"
+        if self.distribution or self.tpu:
+            return self.distribution or "tpu"
+        if self.servers > 1:
+            return "parameter_server"
+        return "horovod" if self.workers > 1 else "single"
 
     @property
     def optimizer_of_tables(self) -> Optimizer:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ctrflow.config import backend_checks
 from ctrflow.config.model import ARCHITECTURE_KEYS, PLUGIN_KEYS, ModelConfig
 from ctrflow.errors import listed, nearest
 
@@ -13,6 +14,7 @@ def problems(
     key: str, model: ModelConfig, tables: list[str], sparse: int, *, has_dense: bool
 ) -> Iterator[str]:
     """`key` is the model's place in the config, and `sparse` the number of looked-up columns."""
+    yield from backend_checks.problems(key, model)
     own = ARCHITECTURE_KEYS.get(model.architecture, PLUGIN_KEYS)
     for name in sorted(model.changed_keys() & PLUGIN_KEYS.union(*ARCHITECTURE_KEYS.values()) - own):
         yield f"{key}.{name} is not a setting of the architecture {model.architecture}. Remove it."
@@ -26,7 +28,7 @@ def problems(
         yield f"{key}.decay_start is before the end of {key}.warmup_steps. Change one."
     if model.offload_folder and "://" in model.offload_folder:
         yield f"{key}.offload_folder must be on a local disk, since its file is memory-mapped."
-    if model.workers > 1:
+    if model.workers > 1 and model.backend == "torch":
         yield from sharding_problems(key, model, tables)
 
 

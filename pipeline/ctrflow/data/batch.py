@@ -1,7 +1,7 @@
 """Encoded rows as NumPy arrays: what every training backend consumes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -55,6 +55,17 @@ class Batch:
             None if self.weights is None else pick(self.weights),
             None if self.row_ids is None else pick(self.row_ids),
         )
+
+    def padded(self, rows: int) -> "Batch":
+        """Filled up with copies that weigh nothing. The mean of weighted losses stays as it was."""
+        if rows == len(self):
+            return self
+        places = np.arange(rows)
+        filled = self.take(places % len(self))
+        weights = (places < len(self)) * np.float32(rows / len(self))
+        if filled.weights is not None:
+            weights *= filled.weights
+        return replace(filled, weights=weights)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Batch"]) -> "Batch":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import count, islice
 from typing import TypeVar
 
 import numpy as np
@@ -32,11 +32,20 @@ def shuffled(
     return _cut(_read_ahead(_windows(split, seed, epoch, skip * batch_size)), batch_size)
 
 
-def repeated(split: Split, batch_size: int, seed: int, skip: int) -> Iterator[Batch]:
+def repeated(
+    split: Split, batch_size: int, seed: int, skip: int, *, drop_last: bool = False
+) -> Iterator[Batch]:
     """One shuffled epoch after another, without the first `skip` batches."""
-    first, skip = divmod(skip, -(-split.rows // batch_size))
+    per_epoch = batches_per_epoch(split.rows, batch_size, drop_last=drop_last)
+    first, skip = divmod(skip, per_epoch)
     for epoch in count(first):
-        yield from shuffled(split, batch_size, seed, epoch, skip if epoch == first else 0)
+        yield from islice(shuffled(split, batch_size, seed, epoch, skip), per_epoch - skip)
+        skip = 0
+
+
+def batches_per_epoch(rows: int, batch_size: int, *, drop_last: bool) -> int:
+    """Fewer rows than a batch are never dropped, or nothing would be left."""
+    return max(rows // batch_size, 1) if drop_last else -(-rows // batch_size)
 
 
 class Sample:

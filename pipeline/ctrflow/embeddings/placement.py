@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ctrflow.config.model import Optimizer, Placement, Sharding, Strategy
-from ctrflow.config.model_checks import COLUMN_BLOCK
 from ctrflow.embeddings.rules import state_width
 from ctrflow.models.spec import TableShape
 
@@ -14,7 +13,7 @@ from ctrflow.models.spec import TableShape
 class Slice:
     rank: int
     rows: range
-    columns: range  # with several ranks, padded to a multiple of `COLUMN_BLOCK`
+    columns: range  # padded to a multiple of the engine's block
 
     def size(self, optimizer: Optimizer) -> int:
         """In bytes, with the optimizer's state."""
@@ -42,12 +41,12 @@ def deal(sizes: Sequence[int], ranks: int, strategy: Strategy) -> list[int]:
 
 
 def place(
-    shapes: Mapping[str, TableShape], ranks: int, sharding: Sharding
+    shapes: Mapping[str, TableShape], ranks: int, sharding: Sharding, block: int = 1
 ) -> dict[str, PlacedTable]:
+    """The engine's kernels work on `block` columns at a time."""
     placed, dealt = {}, []
     for table, shape in shapes.items():
         kind = _kind(table, shape, sharding) if ranks > 1 else "table_wise"
-        block = COLUMN_BLOCK if ranks > 1 else 1
         rows, columns = range(shape.rows), range(math.ceil(shape.width / block) * block)
         slices = []
         if kind == "replicated":
@@ -56,7 +55,7 @@ def place(
             share = math.ceil(shape.rows / ranks)
             slices = [Slice(r, rows[r * share : (r + 1) * share], columns) for r in range(ranks)]
         else:
-            count = _column_slices(shape, ranks, sharding) if kind == "column_wise" else 1
+            count = _column_slices(shape, ranks, sharding, block) if kind == "column_wise" else 1
             kind, share = "column_wise" if count > 1 else "table_wise", len(columns) // count
             dealt += [(table, rows, columns[at : at + share]) for at in columns[::share]]
         placed[table] = PlacedTable(kind, slices)
@@ -80,9 +79,9 @@ def _kind(table: str, shape: TableShape, sharding: Sharding) -> Placement:
     return "replicated" if size < (sharding.replicate_below or 0) else "table_wise"
 
 
-def _column_slices(shape: TableShape, ranks: int, sharding: Sharding) -> int:
+def _column_slices(shape: TableShape, ranks: int, sharding: Sharding, block: int) -> int:
     """The fewest equal slices that get under the threshold; else the most, at one a rank."""
-    blocks, size = math.ceil(shape.width / COLUMN_BLOCK), 4 * shape.rows * shape.width
+    blocks, size = math.ceil(shape.width / block), 4 * shape.rows * shape.width
     possible = [count for count in range(2, ranks + 1) if blocks % count == 0]
     small_enough = [n for n in possible if size / n <= (sharding.column_slice_above or 0)]
     return min(small_enough, default=max(possible, default=1))

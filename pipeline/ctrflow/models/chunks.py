@@ -126,13 +126,17 @@ def read_region(folder: UPath, chunks: Iterable[Chunk], region: Region, width: i
             continue
         stored = open_chunk(folder, chunk)[_within(rows, chunk.rows[0])]
         target = result[_within(rows, region.rows.start)]
+        stored_columns = len(range(*chunk.columns))
         if chunk.columns == (region.columns.start, region.columns.stop):
             target[:] = stored
-        elif stored.shape[1] == 1:  # row-wise Adagrad's state is a mean over the columns
+        elif stored.shape[1] < stored_columns or width < len(region.columns):
+            # Row-wise Adagrad's state is a mean over the columns.
             target += stored * np.float32(len(columns) / len(region.columns))
-        else:
-            picked = stored[:, _within(columns, chunk.columns[0])]
-            target[:, _within(columns, region.columns.start)] = picked
+        else:  # Adam's has two runs of the columns
+            picked = stored.reshape(len(rows), -1, stored_columns)
+            runs = target.reshape(len(rows), -1, len(region.columns))
+            into = _within(columns, region.columns.start)
+            runs[..., into] = picked[..., _within(columns, chunk.columns[0])]
     return result
 
 

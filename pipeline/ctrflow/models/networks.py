@@ -6,11 +6,11 @@ A network maps dense values [rows, columns] and the looked-up vectors, side by s
 
 from collections.abc import Mapping
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ctrflow.data import keyed
+from ctrflow.models import first_weights
 from ctrflow.models.dcnv2 import DCNv2
 from ctrflow.models.deepfm import DeepFM
 from ctrflow.models.dlrm import DLRM
@@ -30,18 +30,21 @@ _ARCHITECTURES: dict[str, type[nn.Module]] = {
 }
 
 
-def new_network(spec: ModelSpec, seed: int, first_output: float) -> nn.Module:
-    """A built-in one starts by predicting about `first_output`; a user's keeps its own weights."""
+def new_network(spec: ModelSpec, seed: int, label_mean: float) -> nn.Module:
+    """A built-in one starts by predicting about the mean label; a user's keeps its own weights."""
     network = _build(spec, seed)
     if spec.architecture.name not in _ARCHITECTURES:
         return network
     with torch.no_grad():
         for name, layer in network.named_modules():
             if isinstance(layer, nn.Linear):
-                truncate = spec.architecture.init == "truncated_normal"
-                _initialise(layer, keyed.generator(seed, "layer", name), truncate=truncate)
+                drawn = first_weights.of_linear(
+                    spec, seed, name, layer.in_features, layer.out_features
+                )
+                for parameter, values in zip(layer.parameters(), drawn, strict=False):
+                    parameter.copy_(torch.from_numpy(values))
         last = "bias" if isinstance(network, Logistic) else "output.bias"
-        network.get_parameter(last).fill_(first_output)
+        network.get_parameter(last).fill_(first_weights.of_output_bias(spec, label_mean))
     return network
 
 
@@ -85,13 +88,3 @@ def _build(spec: ModelSpec, seed: int) -> nn.Module:
         if kind := _ARCHITECTURES.get(spec.architecture.name):
             return kind(spec.architecture, len(spec.features.dense), spec.vector_widths)
         return build_plugin(spec)
-
-
-def _initialise(layer: nn.Linear, random: np.random.Generator, *, truncate: bool) -> None:
-    outputs, inputs = layer.weight.shape
-    weight = random.normal(size=(outputs, inputs))
-    while truncate and (outside := np.abs(weight) > 2).any():
-        weight[outside] = random.normal(size=outside.sum())
-    layer.weight.copy_(torch.from_numpy(weight * (2 / (inputs + outputs)) ** 0.5))
-    if layer.bias is not None:
-        layer.bias.copy_(torch.from_numpy(random.normal(0, outputs**-0.5, outputs)))

@@ -22,7 +22,9 @@ def evaluate(run: Run, name: str) -> Manifest:
         from ctrflow.training.pytorch.model import TorchModel, choose_device
 
         dataset, metrics = Dataset.load(run.folder / "etl"), {}
-        device = choose_device(run.config.models[name].device)
+        config = run.config.models[name]
+        is_tensorflows_gpu = config.backend == "tensorflow" and config.device == "cuda"
+        device = choose_device("auto" if is_tensorflows_gpu else config.device)
         with storage.local_copy(run.folder / f"train/{name}/model") as folder:
             model = TorchModel.load(SavedModel(folder), device)  # its mappings outlive a download
         for split in (split for split in dataset.splits if split != "train"):

@@ -53,7 +53,12 @@ def of_course(
 
 
 def _origin(config: Config, name: str, plan: Plan, encoded: Manifest) -> object:
-    return config.seed, encoded.digests["training"], plan.architectures.get(name)
+    return (
+        config.seed,
+        config.models[name].backend,
+        encoded.digests["training"],
+        plan.architectures.get(name),
+    )
 
 
 def of_evaluation(encoded: Manifest, trained: Manifest) -> str:

@@ -1,10 +1,25 @@
 """What the models need from this machine, checked before any heavy work."""
 
-from ctrflow import progress
+import shlex
+from importlib.util import find_spec
+
+from ctrflow import progress, storage
 from ctrflow.config import Config
 from ctrflow.config.model_checks import sharding_problems
 from ctrflow.errors import UserError
-from ctrflow.training.pytorch.start import ranks_for, require_torchrec
+from ctrflow.serving.saved_model_copy import refuse_foreign_folder
+from ctrflow.training.launchers import led_launch
+from ctrflow.training.pytorch.start import require_torchrec
+from ctrflow.training.tensorflow import environment
+from ctrflow.training.tensorflow.cluster import Cluster
+
+# By command, the package of each module that a side environment may lack.
+_PACKAGES = {
+    "etl": {"distributed": "dask[distributed]"},
+    "evaluate": {"torch": "torch"},
+    "export": {name: name for name in ("torch", "onnx", "onnxruntime", "onnxscript")},
+}
+_PACKAGES["run"] = _PACKAGES["etl"] | _PACKAGES["export"]
 
 
 def inspect_architectures(config: Config) -> dict[str, str]:
@@ -17,15 +32,44 @@ def inspect_architectures(config: Config) -> dict[str, str]:
     return {name: check_plugin(model.architecture, model.options) for name, model in own.items()}
 
 
-def check_workers(config: Config, names: list[str]) -> None:
-    """For the models that this command trains."""
-    for name in names:
-        model, key = config.models[name], f"models.{name}"
-        if (ranks := ranks_for(model)) == 1:
-            continue
-        if model.workers not in (1, ranks):
-            progress.warn(f"{key}.workers has no effect: torchrun started {ranks} ranks.")
+def check_machine(config: Config, command: str, names: list[str]) -> None:
+    """For a command, and the models that it is about."""
+    needed = dict(_PACKAGES.get(command, {}))
+    for name in names if command in ("run", "train") else ():
+        model = config.models[name]
+        if model.backend == "torch":
+            needed |= {"torch": "torch", "numba": "numba"}
+    if missing := [package for module, package in needed.items() if not find_spec(module)]:
+        raise UserError(
+            f"ctrflow {command} needs packages that this Python lacks. Run it in another "
+            f"environment, or run: pip install {shlex.join(missing)}"
+        )
+    for name in names if command in ("run", "train") else ():
+        _check_model(config, name)
+
+
+def _check_model(config: Config, name: str) -> None:
+    model, key, launch = config.models[name], f"models.{name}", led_launch()
+    if launch and model.engine != launch.engine:
+        setting = "backend: torch" if launch.engine == "torch" else "distribution: horovod"
+        raise UserError(
+            f"{launch.launcher} cannot train model {name}, which lacks {setting}. Set that, or "
+            "choose other models with `ctrflow train --model`."
+        )
+    if launch and model.workers not in (1, launch.ranks):
+        progress.warn(
+            f"{key}.workers has no effect: {launch.launcher} started {launch.ranks} ranks."
+        )
+    if model.backend == "torch" and (launch or model.workers > 1):
         for problem in sharding_problems(key, model, config.tables):
             raise UserError(problem)
         if config.tables:
             require_torchrec(name)
+    if model.engine == "tpu":
+        environment.tpu_address(name, model)
+    if model.engine == "parameter_server":
+        Cluster.from_environment()
+    if model.backend == "tensorflow" or model.saved_model:
+        environment.find_interpreter(name, model)
+    if isinstance(model.saved_model, str):
+        refuse_foreign_folder(storage.locate(model.saved_model), key)

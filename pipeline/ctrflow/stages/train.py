@@ -10,14 +10,17 @@ from ctrflow.models.files import SavedModel
 from ctrflow.models.spec import Architecture, ConsumedFile, Lineage, ModelSpec
 from ctrflow.runs.folder import CHECKPOINTS, Manifest, Outcome
 from ctrflow.stages import fingerprints
+from ctrflow.stages.convert import convert
 from ctrflow.stages.run import Run
 from ctrflow.storage import Json
 from ctrflow.tracking.runs import TrackedRun
-from ctrflow.training.job import Job
+from ctrflow.training.job import Emit, Job
+from ctrflow.training.launchers import led_launch
 from ctrflow.training.monitor import monitoring
-from ctrflow.training.pytorch.start import start
+from ctrflow.training.pytorch import start as pytorch
 from ctrflow.training.settings import Settings
-from ctrflow.training.stopping import deferred_stop
+from ctrflow.training.stopping import StopRequest, deferred_stop
+from ctrflow.training.tensorflow import start as tensorflow
 
 
 def train(run: Run, name: str) -> Manifest:
@@ -52,7 +55,7 @@ def train(run: Run, name: str) -> Manifest:
             monitoring(job, log, lambda plan: tracked.log_json(plan, "placement.json")) as emit,
             deferred_stop() as stop,
         ):
-            summary = start(job, emit, stop)
+            summary = _start(job, emit, stop)
         storage.copy_tree(encoded / "transform", work / "model" / "transform")
         storage.write_json(work / "history.json", {"points": summary.pop("history")})
         storage.write_json(work / "placement.json", summary.pop("placement"))
@@ -66,7 +69,16 @@ def train(run: Run, name: str) -> Manifest:
         tracked.set_tag("ctrflow.data_digest.train", spec.lineage.data_digest)
 
     fingerprint = fingerprints.of_training(run.config, name, run.plan, etl)
-    return run.step(step, fingerprint, make, record, tracked)
+    manifest = run.step(step, fingerprint, make, record, tracked)
+    convert(run, name, manifest)
+    return manifest
+
+
+def _start(job: Job, emit: Emit, stop: StopRequest) -> Json:
+    if launch := led_launch():
+        return launch.lead(job, emit, stop)
+    start = pytorch.start if job.config.backend == "torch" else tensorflow.start
+    return start(job, emit, stop)
 
 
 def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:

@@ -12,6 +12,8 @@ from ctrflow.models.spec import ModelSpec
 from ctrflow.training.settings import Settings
 from ctrflow.transform.texts import Array
 
+USUAL_UNREAD_STEPS = 32
+
 Event = Literal["say", "warn", "placement", "start", "step", "point", "checkpoint"]
 # Tells the stage's process what happens. Only rank 0 is heard. A value must be JSON.
 Emit = Callable[[Event, Any], None]
@@ -57,6 +59,8 @@ class Alone:
 
 class Learner(Protocol):
     """A model in training. Every rank passes the whole batch, and works on its own share."""
+
+    unread_steps: int  # how many may pass before their losses are read, which means waiting
 
     def step(self, batch: Batch, step: int) -> SupportsFloat:
         """Returns this rank's loss, which may still be on its way. Their mean is the batch's."""

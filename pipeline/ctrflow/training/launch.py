@@ -11,49 +11,52 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NoReturn
 
 from ctrflow.errors import StageError, UserError
-from ctrflow.storage import Json
+from ctrflow.storage import Json, read_json, write_json
+from ctrflow.training.interpreter import Interpreter, last_words
 from ctrflow.training.job import Emit, Job
 from ctrflow.training.stopping import StopRequest
 
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _SECONDS_FOR_THE_CAUSE = 0.5
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 # From the job, the rank and a file through which the ranks can meet, to the summary.
 Work = Callable[[Job, int, str, Emit, StopRequest], Json]
-_Events = queue.Queue[tuple[int, Any, Any]]
 
 
-def run_workers(job: Job, module: str, emit: Emit, stop: StopRequest) -> Json:
-    """Run `module`, which calls `serve`, once for each rank."""
-    events: _Events = queue.Queue()
+@dataclass(frozen=True)
+class Crew:
+    module: str  # which calls `serve`
+    names: list[str]  # of the processes, by rank
+    interpreter: Interpreter = field(default_factory=Interpreter)
+    spare: frozenset[int] = frozenset()  # ranks of which one is enough
+
+
+def worker_names(count: int) -> list[str]:
+    return [f"Worker {rank}" for rank in range(count)]
+
+
+def run_workers(job: Job, crew: Crew, emit: Emit, stop: StopRequest) -> Json:
+    """Returns rank 0's summary."""
     with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch, ExitStack() as stack:
-        workers = []
-        for rank in range(job.config.workers):
-            workers.append(_start(job, module, rank, f"{scratch}/meeting", events))
-            stack.enter_context(workers[-1])
-            stack.callback(workers[-1].kill)
-        summaries: dict[int, Json] = {}
-        is_told = False
-        while len(summaries) < len(workers):
-            if stop.signal and not is_told:
-                is_told = True
-                for worker in workers:
-                    worker.terminate()
-            with suppress(queue.Empty):
-                rank, event, value = events.get(timeout=0.1)
-                if event == "done":
-                    summaries[rank] = value
-                elif event in ("failed", "ended") and rank not in summaries:
-                    raise _failure(job, workers, rank, value, events, emit)
-                elif rank == 0 and event != "ended":
-                    emit(event, value)
-        return summaries[0]
+        return _Supervisor(job, crew, Path(scratch), stack, emit).watch(stop)
+
+
+def meet(meeting: str, rank: int, decide: Callable[[], Json]) -> Json:
+    """What rank 0 decides, on every rank. The wait ends with this process if rank 0 fails."""
+    if rank == 0:
+        write_json(Path(meeting), decide())
+    while not os.path.exists(meeting):
+        time.sleep(0.02)
+    return read_json(Path(meeting))
 
 
 def serve(work: Work) -> NoReturn:
@@ -66,7 +69,7 @@ def serve(work: Work) -> NoReturn:
     pipe = os.fdopen(order["pipe"], "w", buffering=1)
 
     def send(event: str, value: Any) -> None:
-        if order["rank"] == 0 or event in ("done", "failed"):
+        if order["rank"] == 0 or event == "failed":
             pipe.write(json.dumps([event, value]) + "\n")
 
     try:
@@ -75,61 +78,93 @@ def serve(work: Work) -> NoReturn:
     except (UserError, StageError, OSError) as error:
         send("failed", {"is_users": isinstance(error, UserError), "text": str(error)})
     except Exception:
-        text = f"Worker {order['rank']} failed:\n{traceback.format_exc()}"
+        text = f"{order['name']} failed:\n{traceback.format_exc()}"
         send("failed", {"is_users": False, "text": text})
     sys.stdout.flush()
     while True:  # leaving would look like a crash to the ranks that still work
         signal.pause()
 
 
-def _start(
-    job: Job, module: str, rank: int, meeting: str, events: _Events
-) -> "subprocess.Popen[bytes]":
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    environment = {"OMP_NUM_THREADS": str(max(cores // job.config.workers, 1)), **os.environ}
-    environment |= {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK}
-    environment["LOCAL_WORLD_SIZE"] = str(job.config.workers)
-    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-    reading, writing = os.pipe()
-    command = [sys.executable, "-P", "-m", module]
-    worker = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[writing], env=environment)
-    os.close(writing)
+class _Supervisor:
+    def __init__(self, job: Job, crew: Crew, scratch: Path, stack: ExitStack, emit: Emit) -> None:
+        self._job, self._crew, self._scratch, self._emit = job, crew, scratch, emit
+        self._events = queue.Queue[tuple[int, Any, Any]]()
+        self._lost: set[int] = set()
+        self._workers: list[subprocess.Popen[bytes]] = []
+        for rank in range(len(crew.names)):
+            self._workers.append(stack.enter_context(self._start(rank)))
+            stack.callback(self._workers[-1].kill)
 
-    def talk() -> None:
-        assert worker.stdin is not None
-        order = {"job": job.as_json(), "rank": rank, "meeting": meeting, "pipe": writing}
-        with open(reading) as lines, suppress(BrokenPipeError, ValueError):  # it was killed
-            worker.stdin.write(json.dumps(order).encode() + b"\n")
-            worker.stdin.flush()
-            for event, value in map(json.loads, lines):
-                events.put((rank, event, value))
-        events.put((rank, "ended", None))
+    def watch(self, stop: StopRequest) -> Json:
+        is_told = False
+        while True:
+            if stop.signal and not is_told:
+                is_told = True
+                for worker in self._workers:
+                    worker.terminate()
+            with suppress(queue.Empty):
+                rank, event, value = self._events.get(timeout=0.1)
+                if event == "done":
+                    return dict(value)
+                if event == "ended" and self._lost | {rank} < self._crew.spare:
+                    self._lost.add(rank)
+                    self._workers[rank].wait()
+                    self._emit("warn", f"{self._fate(rank)}. The others take over its steps.")
+                elif event in ("failed", "ended"):
+                    raise self._failure(rank, value)
+                else:
+                    self._emit(event, value)
 
-    threading.Thread(target=talk, daemon=True).start()
-    return worker
+    def _start(self, rank: int) -> "subprocess.Popen[bytes]":
+        workers = self._job.config.workers
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        threads = os.environ.get("OMP_NUM_THREADS", str(max(cores // workers, 1)))
+        environment = {"OMP_NUM_THREADS": threads, "LOCAL_WORLD_SIZE": str(workers)}
+        environment |= {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
+        reading, writing = os.pipe()
+        worker = self._crew.interpreter.start(
+            [self._crew.module], self._scratch / str(rank), environment, pass_fds=[writing]
+        )
+        os.close(writing)
+        order = {"job": self._job.as_json(), "rank": rank, "name": self._crew.names[rank]}
+        order |= {"meeting": str(self._scratch / "meeting"), "pipe": writing}
 
+        def talk() -> None:
+            assert worker.stdin is not None
+            with open(reading) as lines, suppress(BrokenPipeError, ValueError):  # it was killed
+                worker.stdin.write(json.dumps(order).encode() + b"\n")
+                worker.stdin.flush()
+                for event, value in map(json.loads, lines):
+                    self._events.put((rank, event, value))
+            self._events.put((rank, "ended", None))
 
-def _failure(
-    job: Job,
-    workers: "list[subprocess.Popen[bytes]]",
-    rank: int,
-    report: Json | None,
-    events: _Events,
-    emit: Emit,
-) -> Exception:
-    """The others' broken connections can be heard of before the death that caused them."""
-    with suppress(subprocess.TimeoutExpired):
-        workers[rank].wait(_SECONDS_FOR_THE_CAUSE)
-    for sender, event, value in list(events.queue):  # such as the last checkpoint's duration
-        if sender == 0 and event not in ("done", "failed", "ended"):
-            emit(event, value)
-    for number, worker in enumerate(workers):
-        if (status := worker.poll()) is not None:
-            how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
-            hint = " (memory may have run out)" if status == -signal.SIGKILL else ""
-            return StageError(
-                f"Worker {number} of model {job.name} ended {how}{hint}, so the others were ended "
-                "too. The same command goes on from the last checkpoint."
-            )
-    report = report or {"is_users": False, "text": f"Worker {rank} fell silent."}
-    return (UserError if report["is_users"] else StageError)(report["text"])
+        threading.Thread(target=talk, daemon=True).start()
+        return worker
+
+    def _failure(self, rank: int, report: Json | None) -> Exception:
+        """The others' broken connections can be heard of before the death that caused them."""
+        with suppress(subprocess.TimeoutExpired):
+            self._workers[rank].wait(_SECONDS_FOR_THE_CAUSE)
+        for _, event, value in list(self._events.queue):  # such as the last checkpoint's duration
+            if event not in ("done", "failed", "ended"):
+                self._emit(event, value)
+        for number, worker in enumerate(self._workers):
+            if number not in self._lost and worker.poll() is not None:
+                others = ", so the others were ended too" if len(self._workers) > 1 else ""
+                words = (
+                    ""
+                    if worker.returncode == -signal.SIGKILL
+                    else last_words(self._scratch / str(number))
+                )
+                return StageError(
+                    f"{self._fate(number)}{others}. The same command goes on from the last "
+                    f"checkpoint.{words}"
+                )
+        report = report or {"is_users": False, "text": f"{self._crew.names[rank]} fell silent."}
+        return (UserError if report["is_users"] else StageError)(report["text"])
+
+    def _fate(self, rank: int) -> str:
+        status = self._workers[rank].returncode
+        how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+        hint = " (memory may have run out)" if status == -signal.SIGKILL else ""
+        return f"{self._crew.names[rank]} of model {self._job.name} ended {how}{hint}"

@@ -19,7 +19,6 @@ from ctrflow.training.job import Emit, Job, Learner, Team
 from ctrflow.training.stopping import StoppedError, StopRequest
 from ctrflow.transform.texts import Array
 
-_STEPS_BETWEEN_LOSS_CHECKS = 32  # reading a loss makes the host wait for a GPU
 _LEAST_CURVE_POINTS = 100
 _CURVES = ("auc", "log_loss", "rmse")
 
@@ -70,7 +69,9 @@ class TrainingLoop:
 
     def _run_steps(self) -> None:
         at, settings, config = self._at, self._settings, self._job.config
-        batches = repeated(self._train, settings.batch_size, self._job.seed, at.step)
+        batches = repeated(
+            self._train, settings.batch_size, self._job.seed, at.step, drop_last=settings.drop_last
+        )
         while True:
             if at.step % settings.eval_every_steps == 0 and at.validated_step < at.step:
                 self._validate()
@@ -97,11 +98,11 @@ class TrainingLoop:
         at.step, at.rows = at.step + 1, at.rows + len(batch)
         self._losses.append(self._learner.step(batch, at.step))
         self._emit("step", at.step)
-        usual_gap = max(self._settings.steps // _LEAST_CURVE_POINTS, _STEPS_BETWEEN_LOSS_CHECKS)
+        usual_gap = max(self._settings.steps // _LEAST_CURVE_POINTS, self._learner.unread_steps)
         if at.step % (report_gap or usual_gap) == 0:
             with self._paused():
                 self._add_point({})
-        elif len(self._losses) == _STEPS_BETWEEN_LOSS_CHECKS:
+        elif len(self._losses) == self._learner.unread_steps:
             self._read_losses()
 
     def _validate(self) -> None:

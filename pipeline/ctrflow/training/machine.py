@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from ctrflow import storage
 from ctrflow.errors import UserError
-from ctrflow.training.job import Job
+from ctrflow.training.job import Job, Team
 
 
 class Machine(BaseModel):
@@ -34,6 +34,11 @@ class Machine(BaseModel):
             gpu_memory=gpu_memory,
             disk=shutil.disk_usage(offload_folder(job)).free,
         )
+
+
+def measure_team(job: Job, team: Team, gpu_memory: int | None) -> list[Machine]:
+    measured = team.gather(Machine.measure(job, gpu_memory).model_dump())
+    return [Machine.model_validate(machine) for machine in measured]
 
 
 def offload_folder(job: Job) -> Path:

@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from ctrflow.config import ModelConfig
+from ctrflow.config.model import Sharding
 from ctrflow.config.model_checks import COLUMN_BLOCK
 from ctrflow.embeddings.placement import PlacedTable, Slice, place
 from ctrflow.errors import UserError
 from ctrflow.models.spec import ModelSpec
 from ctrflow.progress import size
 from ctrflow.storage import Json
+from ctrflow.training.job import Emit, Job
 from ctrflow.training.machine import Machine
 
-_PROCESS_BYTES = 600 << 20  # Python, torch and the loader
+_PROCESS_BYTES = 600 << 20  # Python, the backend and the loader
 _COPIES_OF_LAYERS = {"sgd": 2, "adagrad": 3, "rowwise_adagrad": 3, "adam": 4}  # with gradients
 _THRESHOLDS = {"1GB": 1 << 30, "64MB": 64 << 20, "1MB": 1 << 20, "1KB": 1 << 10}
 _MOST_WORKERS = 4096
@@ -30,11 +33,19 @@ class MemoryPlan:
     spec: ModelSpec
     parameters: int  # of the layers
     batch_rows: int
-    machines: list[Machine]  # one for each rank
+    machines: list[Machine]  # one for each rank, or for each parameter server
 
     @cached_property
     def tables(self) -> dict[str, PlacedTable]:
-        return place(self.spec.tables, len(self.machines), self.config.sharding)
+        sharding = self.config.sharding
+        if self.config.engine == "parameter_server":
+            sharding = Sharding(row_slice_above=1)
+        block = COLUMN_BLOCK if self._is_torchrecs else 1
+        return place(self.spec.tables, len(self.machines), sharding, block)
+
+    @property
+    def _is_torchrecs(self) -> bool:
+        return self.config.engine == "torch" and len(self.machines) > 1
 
     @cached_property
     def table_bytes(self) -> list[int]:
@@ -53,6 +64,16 @@ class MemoryPlan:
         per_row += 2 * len(vectors) ** 2 if shape.interaction == "dot" else 0
         rows = math.ceil(self.batch_rows / len(self.machines))
         return 4 * (self.parameters * _COPIES_OF_LAYERS[self.config.optimizer] + per_row * rows)
+
+    @classmethod
+    def announce(
+        cls, job: Job, parameters: int, batch_rows: int, machines: list[Machine], emit: Emit
+    ) -> "MemoryPlan":
+        """Show and log a job's plan, and refuse the job if it cannot fit."""
+        plan = cls(job.name, job.config, job.spec, parameters, batch_rows, machines)
+        emit("placement", {"lines": plan.lines(), "plan": plan.as_json()})
+        plan.check()
+        return plan
 
     def check(self) -> None:
         self._check_engine()
@@ -112,7 +133,7 @@ class MemoryPlan:
         return piece.size(self.config.optimizer_of_tables)
 
     def _check_engine(self) -> None:
-        if len(self.machines) == 1 or self.config.optimizer_of_tables != "rowwise_adagrad":
+        if not self._is_torchrecs or self.config.optimizer_of_tables != "rowwise_adagrad":
             return
         for table, shape in self.spec.tables.items():
             if shape.width % COLUMN_BLOCK:
@@ -146,32 +167,42 @@ class MemoryPlan:
                     yield text.format(size(needed), size(limit))
 
     def _alternatives(self) -> Iterator[tuple[str, "MemoryPlan"]]:
-        is_sharded, first = len(self.machines) > 1, self.machines[0]
+        is_sharded, first, engine = len(self.machines) > 1, self.machines[0], self.config.engine
         if self.config.optimizer_of_tables in ("adagrad", "adam"):
             yield "table_optimizer: rowwise_adagrad", self._with(table_optimizer="rowwise_adagrad")
-        if is_sharded:
+        if is_sharded and engine != "parameter_server":
             strategy = self.config.sharding.model_copy(update={"strategy": "memory_optimized"})
             yield "sharding.strategy: memory_optimized", self._with(sharding=strategy)
             yield from self._sliced(self.machines, "")
-        for home in _HOMES:
+        for home in _HOMES if engine == "torch" else ():
             text = f"offload: {home}" + (", and workers: 1" if is_sharded else "")
             yield text, replace(self._with(offload=home), machines=[first])
         if smaller := self.batch_rows // 8:
             yield f"batch_size: {smaller}", replace(self, batch_rows=smaller)
-        workers, found = len(self.machines), None
-        while not found and (workers := workers * 2) <= _MOST_WORKERS:
-            others = [first.model_copy(update={"host": str(rank)}) for rank in range(workers)]
-            found = next(self._sliced(others, f", and {workers} workers with this much each"), None)
-        if found:
-            yield found
+        yield from islice(self._on_more_machines(), 1)
+
+    def _on_more_machines(self) -> Iterator[tuple[str, "MemoryPlan"]]:
+        count, first = len(self.machines), self.machines[0]
+        while (count := count * 2) <= _MOST_WORKERS:
+            others = [first.model_copy(update={"host": str(rank)}) for rank in range(count)]
+            if self.config.engine in ("torch", "horovod"):
+                yield from self._sliced(others, f", and {count} workers with this much each")
+            elif (
+                plan := replace(self._with(distribution="parameter_server"), machines=others)
+            ).fits:
+                yield (
+                    f"distribution: parameter_server, and {count} servers with this much each",
+                    plan,
+                )
 
     def _sliced(self, machines: list[Machine], note: str) -> Iterator[tuple[str, "MemoryPlan"]]:
         """With the largest threshold that is enough."""
+        key = "row_slice_above" if self.config.engine == "torch" else "column_slice_above"
         for text, threshold in _THRESHOLDS.items():
-            sharding = self.config.sharding.model_copy(update={"row_slice_above": threshold})
+            sharding = self.config.sharding.model_copy(update={key: threshold})
             plan = replace(self._with(sharding=sharding, offload="none"), machines=machines)
             if plan.fits:
-                yield f"sharding.row_slice_above: {text}{note}", plan
+                yield f"sharding.{key}: {text}{note}", plan
                 return
 
     def _with(self, **changes: Any) -> "MemoryPlan":

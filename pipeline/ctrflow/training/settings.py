@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from ctrflow.config import ModelConfig
 from ctrflow.config.model import Optimizer, Precision
+from ctrflow.data.loader import batches_per_epoch
 
 _LEARNING_RATES = {"sgd": 0.5, "adagrad": 0.02, "rowwise_adagrad": 0.02, "adam": 0.002}
 # Its weights are the logit's own terms, so they have much further to go.
@@ -25,6 +26,7 @@ class Settings(BaseModel, frozen=True):
     decay_start: int | None
     decay_steps: int | None
     batch_size: int
+    drop_last: bool
     steps: int
     eval_every_steps: int
     eval_batches: int | None
@@ -35,7 +37,7 @@ class Settings(BaseModel, frozen=True):
     def resolve(cls, config: ModelConfig, rows: int) -> "Settings":
         near_batch = 2 ** round(math.log2(max(rows / _STEPS_PER_EPOCH, 1)))
         batch_size = config.batch_size or min(max(near_batch, 32), 4096)
-        per_epoch = math.ceil(rows / batch_size)
+        per_epoch = batches_per_epoch(rows, batch_size, drop_last=config.drop_last)
         limits = [config.steps, config.epochs and config.epochs * per_epoch]
         automatic = min(max(_ROWS_TO_SEE // rows, 1), 4) * per_epoch
         steps = min(filter(None, limits), default=automatic)
@@ -54,6 +56,7 @@ class Settings(BaseModel, frozen=True):
             decay_start=decay_start,
             decay_steps=decay_steps,
             batch_size=batch_size,
+            drop_last=config.drop_last,
             steps=steps,
             eval_every_steps=config.eval_every_steps or usual_gap,
             **config.model_dump(

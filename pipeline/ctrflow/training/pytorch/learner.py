@@ -3,9 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,18 +16,19 @@ from ctrflow.embeddings.interface import Tables
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
 from ctrflow.models.chunks import Shard
 from ctrflow.models.networks import load_weights, new_network, weights_of
-from ctrflow.training.job import Job
+from ctrflow.training.job import USUAL_UNREAD_STEPS, Job
 from ctrflow.training.pytorch.model import TorchModel
 from ctrflow.training.pytorch.team import TorchTeam
 from ctrflow.transform.texts import Array
 
 
 class TorchLearner:
+    unread_steps = USUAL_UNREAD_STEPS
+
     def __init__(self, job: Job, tables: Tables, device: Device, label_mean: float) -> None:
         self._job, self._tables, self._device, self._rank = job, tables, device, 0
         self._is_binary = job.spec.features.task == "binary"
-        first_output = _logit(label_mean) if self._is_binary else 0.0
-        self._network = new_network(job.spec, job.seed, first_output).to(device.where)
+        self._network = new_network(job.spec, job.seed, label_mean).to(device.where)
         self._forward = self._network
         self._model = TorchModel(job.spec, self._network, tables, device)
         self._optimizer = _dense_optimizer(self._network, job.settings.optimizer, device.where)
@@ -122,13 +121,8 @@ class RankLearner(TorchLearner):
     def _share(self, batch: Batch) -> Batch:
         """TorchRec needs equal shares, so a short one is filled up with rows that weigh nothing."""
         each = math.ceil(len(batch) / self._team.size)
-        start, padded = self._rank * each, each * self._team.size
-        if padded == len(batch):
-            return batch.take(slice(start, start + each))
-        places = np.arange(start, start + each)
-        own = batch.take(places % len(batch))
-        weights = (places < len(batch)) * np.float32(padded / len(batch))
-        return replace(own, weights=weights if own.weights is None else weights * own.weights)
+        start = self._rank * each
+        return batch.padded(each * self._team.size).take(slice(start, start + each))
 
 
 @contextmanager
@@ -155,8 +149,3 @@ def _dense_optimizer(
         betas = (BETA1, BETA2)
         return torch.optim.Adam(network.parameters(), betas=betas, eps=EPSILON, fused=fused)
     return torch.optim.Adagrad(network.parameters(), eps=EPSILON, fused=fused)
-
-
-def _logit(rate: float) -> float:
-    rate = min(max(rate, 1e-4), 1 - 1e-4)
-    return math.log(rate / (1 - rate))

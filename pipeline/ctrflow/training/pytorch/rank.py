@@ -13,9 +13,9 @@ from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import Tables
 from ctrflow.embeddings.joint import JointTables
 from ctrflow.models.networks import count_parameters
-from ctrflow.training.job import Alone, Emit, Job, Team
+from ctrflow.training.job import Alone, Emit, Job
 from ctrflow.training.loop import TrainingLoop
-from ctrflow.training.machine import Machine, offload_folder
+from ctrflow.training.machine import measure_team, offload_folder
 from ctrflow.training.memory_plan import MemoryPlan
 from ctrflow.training.pytorch.learner import RankLearner, TorchLearner
 from ctrflow.training.pytorch.model import choose_device
@@ -63,9 +63,11 @@ def _run(
         emit("warn", f"models.{job.name}.precision: tf32 has no effect on a CPU.")
     if not ranks and job.config.sharding.changed_keys():
         emit("warn", f"models.{job.name}.sharding has no effect with one worker.")
-    plan = _plan(job, where, team, min(settings.batch_size, training.rows))
-    emit("placement", {"lines": plan.lines(), "plan": plan.as_json()})
-    plan.check()
+    machines = measure_team(
+        job, team, torch.cuda.mem_get_info(where)[0] if where.type == "cuda" else None
+    )
+    batch_rows = min(settings.batch_size, training.rows)
+    plan = MemoryPlan.announce(job, count_parameters(job.spec), batch_rows, machines, emit)
     tables = _tables(job, plan, device, ranks)
     if ranks:
         learner: TorchLearner = RankLearner(job, tables, device, training.label_mean, ranks)
@@ -73,14 +75,6 @@ def _run(
         learner = TorchLearner(job, tables, device, training.label_mean)
     summary = TrainingLoop(job, learner, team, emit, stop).run()
     return summary | {"device": where.type, "workers": team.size, "placement": plan.as_json()}
-
-
-def _plan(job: Job, where: torch.device, team: Team, batch_rows: int) -> MemoryPlan:
-    gpu_memory = torch.cuda.mem_get_info(where)[0] if where.type == "cuda" else None
-    measured = team.gather(Machine.measure(job, gpu_memory).model_dump())
-    machines = [Machine.model_validate(machine) for machine in measured]
-    parameters = count_parameters(job.spec)
-    return MemoryPlan(job.name, job.config, job.spec, parameters, batch_rows, machines)
 
 
 def _tables(job: Job, plan: MemoryPlan, device: Device, ranks: TorchTeam | None) -> Tables:

@@ -1,31 +1,24 @@
-"""Starting a job in this process, on local workers, or on torchrun's."""
+"""Starting a job in this process, or on local workers."""
 
 import importlib.metadata
 import importlib.util
 
-from ctrflow.config import ModelConfig
 from ctrflow.errors import UserError
 from ctrflow.storage import Json
 from ctrflow.training.job import Emit, Job
-from ctrflow.training.launch import run_workers
-from ctrflow.training.pytorch import torchrun
+from ctrflow.training.launch import Crew, run_workers, worker_names
 from ctrflow.training.stopping import StopRequest
 
 _TORCHREC_LAG = 5  # torch 2.13 goes with TorchRec 1.8
 
 
 def start(job: Job, emit: Emit, stop: StopRequest) -> Json:
-    if torchrun.is_leading():
-        return torchrun.lead(job, emit, stop)
     if job.config.workers > 1:
-        return run_workers(job, "ctrflow.training.pytorch.worker", emit, stop)
+        crew = Crew("ctrflow.training.pytorch.worker", worker_names(job.config.workers))
+        return run_workers(job, crew, emit, stop)
     from ctrflow.training.pytorch.rank import run_alone
 
     return run_alone(job, emit, stop)
-
-
-def ranks_for(config: ModelConfig) -> int:
-    return torchrun.started_ranks() if torchrun.is_leading() else config.workers
 
 
 def require_torchrec(name: str) -> None:

@@ -1,0 +1,34 @@
+"""A trained model in the other forms that its config asks for. It is the end of `train`."""
+
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.models.files import SavedModel
+from ctrflow.models.npz import write_tables
+from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.serving.saved_model_copy import copy_saved_model
+from ctrflow.stages.run import Run
+from ctrflow.training.tensorflow.start import write_saved_model
+
+
+def convert(run: Run, name: str, trained: Manifest) -> None:
+    config, step = run.config.models[name], f"convert/{name}"
+    asked = {"saved_model": config.saved_model, "tables.npz": config.tables_npz}
+    if not (forms := [form for form in asked if asked[form]]):
+        return
+
+    def make(work: UPath) -> Outcome:
+        with storage.local_copy(run.folder / f"train/{name}/model") as model:
+            if config.tables_npz:
+                write_tables(SavedModel(model), work / "tables.npz")
+            if config.saved_model:
+                with storage.local_draft(work / "saved_model") as draft:
+                    write_saved_model(name, config, model, draft)
+        written = (storage.shown(run.folder / step / form) for form in forms)
+        return Outcome(facts={"summary": ", ".join(written)})
+
+    run.step(step, storage.fingerprint(trained.digests, forms), make, lambda _manifest: None)
+    if isinstance(config.saved_model, str):
+        source, target = run.folder / step / "saved_model", storage.locate(config.saved_model)
+        if copy_saved_model(source, target, trained.digests["model"], f"models.{name}"):
+            progress.say(f"convert {name}: the SavedModel is also in {storage.shown(target)}")

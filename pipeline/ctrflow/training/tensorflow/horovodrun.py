@@ -1,0 +1,31 @@
+"""A rank that horovodrun started."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import horovod.tensorflow as hvd
+
+from ctrflow.storage import Json
+from ctrflow.training.job import Emit, Job
+from ctrflow.training.stopping import StopRequest
+from ctrflow.training.tensorflow.horovod_team import HorovodTeam, explaining_lost_workers
+from ctrflow.training.tensorflow.hybrid import HybridParallel
+from ctrflow.training.tensorflow.rank import run
+
+
+@contextmanager
+def joining() -> Iterator[None]:
+    hvd.init()
+    yield
+    hvd.shutdown()
+
+
+def announce(order: Any) -> Any:
+    with explaining_lost_workers():
+        return HorovodTeam().gather(order)[0]
+
+
+def train(job: Job, emit: Emit, stop: StopRequest) -> Json:
+    with explaining_lost_workers():
+        return run(job, HybridParallel(job), emit, stop)

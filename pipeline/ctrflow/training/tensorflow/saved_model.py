@@ -1,0 +1,67 @@
+"""A trained DLRM as a SavedModel, which plain TensorFlow loads. Run as: MODEL TARGET."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from ctrflow.models.files import INDEX, SavedModel
+from ctrflow.training.tensorflow.layout import Layout
+from ctrflow.training.tensorflow.network import Network, side_by_side
+
+
+def write(model: SavedModel, target: Path) -> None:
+    spec, module, features = model.spec, tf.Module(), model.spec.features
+    module.layers = {name: tf.Variable(v) for name, v in model.dense_weights().items()}
+    module.tables = [_table(model, name) for name in spec.tables]
+    tables = [module.tables[[*spec.tables].index(feature.table)] for feature in features.sparse]
+    singles = len(features.single_valued)
+    shapes = {"dense": len(features.dense), "ids": singles}
+    shapes |= {f"bag_{at}": -1 for at in range(len(features.multi_valued))}
+    signature = {
+        name: tf.TensorSpec(
+            [None, columns if columns > 0 else None],
+            tf.float32 if name == "dense" else tf.int64,
+            name,
+        )
+        for name, columns in shapes.items()
+        if columns
+    }
+
+    def score(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        nothing = tf.zeros([tf.shape(next(iter(inputs.values())))[0], 0])
+        vectors = [tf.gather(tables[at], inputs["ids"][:, at]) for at in range(singles)]
+        for at, table in enumerate(tables[singles:]):
+            vectors.append(_pool(table, inputs[f"bag_{at}"], spec.architecture.pooling))
+        network = Network(Layout(spec), module.layers)
+        return {
+            "score": network.scores(inputs.get("dense", nothing), side_by_side([nothing, *vectors]))
+        }
+
+    serving = tf.function(score, autograph=False).get_concrete_function(**signature)
+    tf.saved_model.save(module, str(target), signatures=serving)
+    shutil.copytree(model.transform_folder, target / "assets.extra/transform")
+    shutil.copy((model.folder / INDEX).path, target / "assets.extra")
+
+
+def _table(model: SavedModel, name: str) -> tf.Variable:
+    shape, start = model.spec.tables[name], 0
+    table = tf.Variable(tf.zeros([shape.rows, shape.width]))
+    for block in model.rows_of([name]):
+        table.scatter_update(tf.IndexedSlices(block, np.arange(start, start + len(block))))
+        start += len(block)
+    return table
+
+
+def _pool(table: tf.Variable, ids: tf.Tensor, pooling: str) -> tf.Tensor:
+    """Rows are filled up with -1."""
+    present = tf.cast(ids >= 0, tf.float32)[:, :, None]
+    sums = tf.reduce_sum(tf.gather(table, tf.maximum(ids, 0)) * present, 1)
+    return sums if pooling == "sum" else tf.math.divide_no_nan(sums, tf.reduce_sum(present, 1))
+
+
+if __name__ == "__main__":
+    tf.config.set_visible_devices([], "GPU")
+    write(SavedModel(Path(sys.argv[1])), Path(sys.argv[2]))

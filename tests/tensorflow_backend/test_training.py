@@ -1,0 +1,81 @@
+"""torch = TensorFlow, in one process and under the TPU's strategy code."""
+
+import signal
+
+import pytest
+
+from support import SHOP, shop_logs, write_config
+from training_support import (
+    MODEL,
+    NEEDS_GPU,
+    TENSORFLOW,
+    assert_same_model,
+    checkpoints,
+    prepare,
+    read,
+    running,
+    train,
+)
+
+TOLERANCE = 1e-5
+ODD_WIDTHS = {"embedding_dims": {"user": 14, "day": 3}, "pooling": "sum"}
+NORMALISED = {"batch_norm": True, "batch_norm_inputs": True, "top_mlp": [16, 8]}
+SCHEDULED = {"warmup_steps": 5, "decay_steps": 20}
+
+
+def assert_same_as_torch(cli):
+    """Evaluation scores the TensorFlow model's weights with torch."""
+    for stage in ("train", "evaluate"):
+        cli(stage, "config.yaml", "--out", "out")
+    assert_same_model("tf", "torch", TOLERANCE)
+    evaluated = read("out/evaluate/tf/metrics.json")["valid"]
+    assert read("out/train/tf/summary.json")["valid"] == pytest.approx(evaluated, abs=TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("model", "way"),
+    [
+        ({"optimizer": "sgd", "steps": 10, "learning_rate": 0.5}, {}),
+        ({"optimizer": "sgd", "steps": 32, **ODD_WIDTHS, **NORMALISED}, {"xla": True}),
+        (
+            {"interaction": "sum", "table_optimizer": "rowwise_adagrad", "drop_last": True},
+            {},
+        ),
+        ({"optimizer": "adam", "learning_rate": 0.005, **SCHEDULED}, {"tpu": "simulated"}),
+        pytest.param({}, {"device": "cuda", "xla": True}, marks=NEEDS_GPU),
+    ],
+)
+def test_the_same_steps_give_torchs_model(cli, model, way):
+    """Step 30 is an epoch's short last batch."""
+    prepare(torch=model, tf=model | TENSORFLOW | {"device": "auto"} | way)
+    assert_same_as_torch(cli)
+
+
+def test_a_regression_without_tables_and_a_last_batch_with_fewer_rows_than_replicas(cli):
+    shop_logs(11).to_csv("train.csv", index=False)
+    data = SHOP | {"valid": "train.csv", "label": {"column": "p", "task": "regression"}}
+    model = MODEL | {"batch_size": 5, "epochs": 2, "device": "auto", "optimizer": "sgd"}
+    models = {"torch": model, "tf": model | TENSORFLOW | {"tpu": "simulated"}}
+    cli("etl", write_config(data=data | {"categorical": []}, models=models), "--out", "out")
+    assert_same_as_torch(cli)
+    assert read("out/train/tf/summary.json")["rows"] == 22
+
+
+def test_a_run_that_is_killed_and_then_stopped_ends_with_the_same_model(cli):
+    model = TENSORFLOW | {"steps": 1500, "eval_every_steps": 400, "batch_size": 16}
+    model |= {"dropout": 0.2, "batch_norm": True, "optimizer": "adam", "learning_rate": None}
+    model |= {"precision": "bf16", "report_every_steps": 100}
+    prepare(unbroken=model, broken=model | {"checkpoint_every_steps": 130})
+    cli(*train("unbroken"))
+    with running(*train("broken"), until="checkpoint at step 130 ") as process:
+        process.kill()
+    with running(
+        *train("broken", "checkpoint_every_steps=null"), until="step 500: loss"
+    ) as process:
+        process.terminate()
+        assert process.wait(30) == 128 + signal.SIGTERM
+    step = int(checkpoints("broken")[-1].name.split("-")[1])
+    assert 500 <= step < 1500
+    assert f"resuming at step {step:,}" in cli(*train("broken"))
+    assert_same_model("broken", "unbroken")
+    assert read("out/train/broken/summary.json")["valid"]["auc"] > 0.65
