@@ -98,3 +98,13 @@ def test_markers_bad_rows_and_a_named_label(cli):
     assert data["label"] == {"column": "spend", "task": "regression"}
     assert (data["missing"], data["integer"], data["bad_rows"]) == (["NA"], ["shop_id"], "skip")
     assert "exists" in cli("init", "logs.csv", "--label", "spend", "-o", "proposed.yaml", status=2)
+
+
+def test_revenue_on_a_few_clicks_is_a_leak_and_few_lists_are_lists(cli):
+    logs = shop_logs(2000).drop(columns="p")
+    logs["revenue"] = logs["price"] * logs["y"] * (logs.index % 10 == 0)
+    logs.assign(tags=["a|b", "c|a|d", "b", ""] * 500).to_csv("logs.csv", index=False)
+    data, text = init(cli, "logs.csv")
+    assert data["dense"] == ["price"]
+    assert "on clicks alone" in text
+    assert data["multi_valued"] == {"tags": "|"}

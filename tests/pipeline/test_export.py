@@ -143,6 +143,8 @@ def test_ids_in_another_spelling_are_warned_of(project, capsys):
     frame = pd.read_csv(project / "fresh.csv", dtype=str)
     ctrflow.load_model(project / "out").predict(frame.assign(last_item=frame["last_item"] + ".0"))
     assert "of column last_item is unknown to the model" in capsys.readouterr().err
+    ctrflow.load_model(project / "out").predict(frame.assign(price=None))
+    assert "100% of column price is missing" in capsys.readouterr().err
 
 
 def test_predict_reads_other_formats_and_loses_nothing_on_an_error(cli, project, fresh_scores):

@@ -148,3 +148,13 @@ def test_old_weights_never_meet_new_ids_and_users_files_stay(cli):
     assert read("out/train/m/summary.json")["resumed_from_step"] == 0
     assert not set(old) & set(checkpoints("m"))
     assert note.read_text() == "mine"
+
+
+def test_the_etl_does_not_replace_what_a_trainer_is_reading(cli):
+    prepare(m={"steps": 10**6, "eval_every_steps": 10**6, "report_every_steps": 10})
+    encoded, again = read("out/etl/manifest.json"), ["etl", "config.yaml", "--out", "out"]
+    with running(*train("m"), until="step 10: loss"):
+        assert "etl: up to date" in cli(*again)
+        assert "Another process is running train/m" in cli(*again, "--set=seed=1", status=2)
+    assert read("out/etl/manifest.json") == encoded
+    assert "etl: up to date" not in cli(*again, "--set=seed=1")

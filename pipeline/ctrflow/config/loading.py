@@ -18,6 +18,7 @@ from ctrflow.config.pipeline import Config
 from ctrflow.config.recipes import recipes
 from ctrflow.config.yaml_text import format_yaml, parse_yaml
 from ctrflow.errors import UserError, listed, nearest, quoted
+from ctrflow.progress import warn
 
 Overrides = Mapping[str, Any] | Iterable[str]
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -83,8 +84,13 @@ def validate(model: type[_Model], raw: object, origin: str) -> _Model:
 
 
 def _finish(raw: dict[str, Any], overrides: Overrides, origin: str) -> Config:
+    earlier = set(_mapping(raw.get("models")))
     apply_overrides(raw, overrides)
-    return validate(Config, _anchored(raw, None), origin)
+    config = validate(Config, _anchored(raw, None), origin)
+    if earlier and earlier < set(config.models):  # it may be a mistyped name
+        added = listed(name for name in config.models if name not in earlier)
+        warn(f"--set adds the model {added}, beside {listed(sorted(earlier))}.")
+    return config
 
 
 def _parse(text: str | bytes, origin: str) -> Any:

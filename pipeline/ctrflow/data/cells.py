@@ -131,7 +131,8 @@ class _Converter:
     def _integers(self, name: str, column: pa.DictionaryArray) -> pa.DictionaryArray:
         values = column.dictionary
         valid = pc.or_(pc.match_substring_regex(values, INTEGER_PATTERN), pc.equal(values, ""))
-        self._reject_values(~to_numpy(valid), name, column, "is not an integer")
+        why = f"is not an integer (if it means missing, list it in {self.section}.missing)"
+        self._reject_values(~to_numpy(valid), name, column, why)
         values = pc.replace_substring_regex(values, INTEGER_PATTERN, r"\1\2")
         return with_dictionary(column, pc.if_else(pc.equal(values, "-0"), "0", values))
 

@@ -1,6 +1,7 @@
 """Finding input files, pinning their versions, and opening them whatever their compression."""
 
 import glob
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -98,9 +99,20 @@ def _expand(pattern: str) -> Iterator[Source]:
             if not root.rpartition("/")[2].startswith(".") and not root.endswith("/_SUCCESS"):
                 yield _source(path, root)
             continue
-        for name in files.find(root):
-            if not _is_hidden(name[len(root) :]) and files.isfile(name):
+        names = files.find(root)
+        runs = tuple(_run_folders(names) - {f"{root}/"})
+        for name in names:
+            if not (_is_hidden(name[len(root) :]) or name.startswith(runs)) and files.isfile(name):
                 yield _source(path, name)
+
+
+def _run_folders(names: list[str]) -> set[str]:
+    """`--out` may lie among the logs."""
+    planned, configured = (
+        {name.removesuffix(file) for name in names if name.endswith(f"/{file}")}
+        for file in ("plan.json", "config.yaml")
+    )
+    return planned & configured
 
 
 def _glob(pattern: UPath) -> list[str]:
@@ -123,8 +135,10 @@ def _version(info: dict[str, Any]) -> str:
 
 
 def _is_hidden(relative: str) -> bool:
-    """Markers and checksums, such as `_SUCCESS`, `.part.crc` and `__MACOSX/`."""
-    return any(part.startswith((".", "_")) for part in relative.split("/"))
+    """Markers and checksums, such as `_SUCCESS`, `.part.crc` and `__MACOSX/`, and notes."""
+    *_, name = parts = relative.split("/")
+    is_note = re.fullmatch(r"(?i)(readme|licen[cs]e)(\.(txt|md))?", name) is not None
+    return is_note or any(part.startswith((".", "_")) for part in parts)
 
 
 def _unpack(source: Source) -> list[Source]:
@@ -149,8 +163,12 @@ def _why_nothing(pattern: str) -> str:
         return f"the folder {pattern} holds no files. Put the logs there, or fix the path."
     if glob.has_magic(pattern):
         return f"no file matches {pattern}. Fix the pattern."
+    is_a_recipes = path.parent.parent.name == "data"
+    remedy = " Fix the path" + (
+        ", or see `ctrflow fetch` for public sets." if is_a_recipes else "."
+    )
     siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
-    return f"{pattern} does not exist.{nearest(path.name, siblings) or ' Fix the path.'}"
+    return f"{pattern} does not exist.{nearest(path.name, siblings) or remedy}"
 
 
 def _unreadable(name: str, error: Exception) -> UserError:

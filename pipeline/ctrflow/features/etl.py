@@ -15,7 +15,7 @@ from ctrflow.data.encoded import Dataset
 from ctrflow.data.layout import Inputs
 from ctrflow.data.model_size import rows_by_name
 from ctrflow.errors import UserError
-from ctrflow.features import encoding
+from ctrflow.features import encoding, oddities
 from ctrflow.features.counting import Counted, count_partition
 from ctrflow.features.executor import Executor, open_executor
 from ctrflow.features.fitting import Fitted, save_fitted, save_unfitted, schema_of
@@ -78,7 +78,8 @@ def _run(job: Job, executor: Executor, inputs: Inputs) -> Dataset:
 
     distinct = _distinct_values(fitted, fitted_on)
     PROFILE.write(job.out / "profile.json", profile(tallies, distinct, parsed.bad_rows))
-    _warn_of_foreign_vocabularies(config, tallies["train"])
+    for warning in oddities.of_rates(config, tallies):
+        progress.warn(warning)
     return Dataset(
         features=schema_of(config, spec),
         splits={split: tally.split_info(files=files[split]) for split, tally in tallies.items()},
@@ -134,15 +135,6 @@ def _distinct_values(fitted: Fitted, counted: list[Counted]) -> dict[str, int]:
     return {
         table.table.name: table.distinct for table in fitted.tables if table.distinct is not None
     } | estimated
-
-
-def _warn_of_foreign_vocabularies(config: Config, training: Tally) -> None:
-    for name, rate in training.unknown_rates().items():
-        if rate > 0.5 and config.etl.categorical_options(config.etl.table_of(name)).vocabulary_from:
-            progress.warn(
-                f"{rate:.0%} of column {name} is unknown to its imported vocabulary. Check that "
-                "the workflow saw the values as these files spell them."
-            )
 
 
 def _digests(partitions: list[Partition], counted: list[Counted]) -> dict[str, str]:

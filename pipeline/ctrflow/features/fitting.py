@@ -1,13 +1,12 @@
 """Putting the transform together, from the config and from what an engine measured."""
 
-import re
 from dataclasses import asdict, dataclass, replace
 
 from ctrflow import progress, storage
 from ctrflow.config import Config
 from ctrflow.config.schema import Schema, SparseFeature
 from ctrflow.data.layout import Inputs, kinds
-from ctrflow.errors import quoted
+from ctrflow.features import oddities
 from ctrflow.features.job import Job
 from ctrflow.features.side_tables import read_side_table
 from ctrflow.features.vocabularies import FittedTable
@@ -48,7 +47,8 @@ def save_fitted(job: Job, fitted: Fitted, joins_digest: str) -> TransformSpec:
     with storage.local_draft(job.transform_folder) as folder:
         spec.save(folder)
     for table in fitted.tables:
-        _warn_of_odd_values(job.config, table)
+        for warning in oddities.of_values(job.config, table):
+            progress.warn(warning)
     return spec
 
 
@@ -91,17 +91,3 @@ def _unfitted_spec(config: Config) -> TransformSpec:
         time=Time(time.column, time.format, time.derived) if time and time.features else None,
         crosses=data.crosses,
     )
-
-
-def _warn_of_odd_values(config: Config, fitted: FittedTable) -> None:
-    name, sample = fitted.table.name, fitted.sample
-    if sample and all(re.fullmatch(r"-?\d+\.0", value) for value in sample):
-        progress.warn(
-            f"column {name} holds values like {quoted(sample[0])}, which differs from "
-            f"{quoted(sample[0][:-2])}. If they are integers, list it under data.integer."
-        )
-    if not sample and fitted.distinct:
-        progress.warn(
-            f"no value of column {name} occurs {config.etl.categorical_options(name).min_count} "
-            "times in training, so it tells the model nothing. Drop it, or lower etl.min_count."
-        )

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,9 @@ from ctrflow.transform.spec import MISSING_ID, UNKNOWN_ID, Table
 from ctrflow.transform.texts import Array
 
 PROFILE = Format("profile", 1)
+ALARMING_RISE = 0.5  # of a missing or an unknown rate
+SPELLING_MATTERS = "A category is its text: 7, 007 and 7.0 all differ."
+_VALUES_TO_JUDGE = 50
 
 
 @dataclass
@@ -38,6 +41,10 @@ class Tally:
         self.values.update(other.values)
         self.missing.update(other.missing)
         self.unknown.update(other.unknown)
+
+    def count_numbers(self, name: str, raw: Array) -> None:
+        self.values[name] += len(raw)
+        self.missing[name] += int(np.count_nonzero(np.isnan(raw)))
 
     def count_ids(self, name: str, table: Table, ids: Array) -> None:
         self.values[name] += len(ids)
@@ -65,6 +72,29 @@ class Tally:
     def unknown_rates(self) -> dict[str, float]:
         return {name: count / max(self.values[name], 1) for name, count in self.unknown.items()}
 
+    def missing_rates(self) -> dict[str, float]:
+        return {name: self.missing[name] / count for name, count in self.values.items() if count}
+
+    def surprises(
+        self,
+        missing: Mapping[str, float],
+        unknown: Mapping[str, float],
+        usually: str,
+        here: str = "",
+    ) -> Iterator[str]:
+        """Rates far above the usual ones, which would otherwise just give poor scores."""
+        for rates, usual, what, hint in (
+            (self.missing_rates(), missing, "missing", "Check the files."),
+            (self.unknown_rates(), unknown, "unknown to the model", SPELLING_MATTERS),
+        ):
+            for name, rate in rates.items():
+                before = usual.get(name, 0.0)
+                if self.values[name] >= _VALUES_TO_JUDGE and rate - before > ALARMING_RISE:
+                    yield (
+                        f"{rate:.0%} of column {name}{here} is {what}, against {before:.0%} in "
+                        f"{usually}. {hint}"
+                    )
+
 
 def tally(
     transform: SavedTransform,
@@ -80,10 +110,7 @@ def tally(
     result = Tally(len(labels))
     result.weight, result.label, result.label_squares = sums
     for dense in transform.spec.dense:
-        result.values[dense.name] = len(labels)
-        result.missing[dense.name] = int(
-            np.count_nonzero(np.isnan(to_numpy(raw[dense.name])) & mask)
-        )
+        result.count_numbers(dense.name, to_numpy(raw[dense.name])[mask])
     for feature in transform.spec.sparse:
         column = encoded[feature.name]
         ids = to_bags(column.filter(mask)).ids if feature.separator else to_numpy(column)[mask]

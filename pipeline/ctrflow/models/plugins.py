@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 
@@ -33,10 +34,23 @@ def check_plugin(name: str, options: Json) -> str:
 
 def build_plugin(spec: ModelSpec) -> nn.Module:
     name, dense, widths = spec.architecture.name, len(spec.features.dense), spec.vector_widths
-    network = _load(name)(dense, widths, **spec.architecture.options)
-    with torch.no_grad():
-        inputs = torch.zeros(_PROBE_ROWS, dense), torch.zeros(_PROBE_ROWS, sum(widths))
-        output = network.eval()(*inputs)
+    kind = _load(name)
+    try:
+        network = kind(dense, widths, **spec.architecture.options)
+        with torch.no_grad():
+            inputs = torch.zeros(_PROBE_ROWS, dense), torch.zeros(_PROBE_ROWS, sum(widths))
+            output = network.eval()(*inputs)
+    except Exception as error:
+        own = [
+            f
+            for f in traceback.extract_tb(error.__traceback__)
+            if f.filename == inspect.getfile(kind)
+        ]
+        place = f"{own[-1].filename}, line {own[-1].lineno}" if own else name
+        raise UserError(
+            f"{place}: {type(error).__name__}: {error}\nThe architecture fails on {dense} dense "
+            f"column(s) and vectors of the widths {widths}. Correct it."
+        ) from error
     found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
     if found not in ([_PROBE_ROWS], [_PROBE_ROWS, 1]):
         raise UserError(

@@ -17,6 +17,7 @@ _NAMES += ["conversion", "class", "outcome", "rating", "stars"]
 _CLICK_WORDS = ("click", "clicked", "y", "t", "positive", "buy", "purchase")
 _GIVES_AWAY = 0.98
 _LEAST_OF_EACH_CLASS = 8
+_TOO_UNLIKELY = 1e-9
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ def gives_away(column: Column, label: LabelGuess) -> str | None:
         else len(target) < 30
     ):
         return None
+    if is_binary and _is_set_on_clicks_alone(column, known, target):
+        return "it has a value on clicks alone, so it probably gives the label away"
     _, groups = np.unique(column.texts[known].astype(str), return_inverse=True)
     first_half, by_group = np.random.default_rng(0).random(len(target)) < 0.5, np.empty(len(target))
     for half in (first_half, ~first_half):
@@ -88,6 +91,14 @@ def gives_away(column: Column, label: LabelGuess) -> str | None:
             measure = "an AUC" if is_binary else "a correlation"
             return f"alone it has {measure} of {fit:.3f}, so it probably gives the label away"
     return None
+
+
+def _is_set_on_clicks_alone(column: Column, known: Array, target: Array) -> bool:
+    """As revenue is. Few clicks may have any, so its AUC can be low."""
+    is_set = column.texts[known] != ""
+    if column.numbers is not None:
+        is_set = np.nan_to_num(column.numbers[known]) != 0
+    return bool(target[is_set].all() and target.mean() ** is_set.sum() < _TOO_UNLIKELY)
 
 
 def _plain_clicks(column: Column) -> dict[str, float] | None:

@@ -131,6 +131,7 @@ def _item_separator(column: Column) -> str | None:
     for separator in "|;," if column.numbers is None else "":
         lists = [text.split(separator) for text in column.distinct if separator in text]
         items = [item.strip() for parts in lists for item in parts]
-        if len(lists) >= 0.3 * len(column.distinct) and len(set(items)) <= 0.7 * len(items):
+        recur = len(set(items)) <= 0.7 * len(items) or not set(items).isdisjoint(column.distinct)
+        if len(lists) >= 0.3 * len(column.distinct) and recur:
             return separator
     return None

@@ -21,6 +21,7 @@ from ctrflow.runs.lease import HeldError, lease
 _MANIFEST = storage.Format("manifest", 1)
 _LEDGER = storage.Format("ledger", 1)
 _MANIFEST_NAME = "manifest.json"
+_STAGES = ("etl", "train", "evaluate", "convert", "select", "export", "promote")
 CHECKPOINTS = "checkpoints"  # in a step's folder, but written in place and by rules of its own
 
 
@@ -59,6 +60,7 @@ class RunFolder:
     def build(self, step: str, fingerprint: str, make: Callable[[UPath], Outcome]) -> Manifest:
         """Have `make` fill an empty folder, and commit that. The caller holds the step's lock."""
         self.refuse_foreign(step)
+        self._refuse_readers(step)
         work, started = self._private / "work" / step, time.perf_counter()
         storage.remove_tree(work)
         try:
@@ -111,7 +113,8 @@ class RunFolder:
             raise not_ours(target / name)
         self._refuse_files_among({f for name in files for f in _folders_of(name)} - own, target)
         _LEDGER.write(self._ledger(step), {"files": sorted(own.union(files))})
-        for name in [_MANIFEST_NAME, *(own & present)]:
+        self._withdraw(step)
+        for name in own & present:
             (target / name).unlink(missing_ok=True)
         if storage.is_local(target):
             for folder in sorted({f for name in own for f in _folders_of(name)}, reverse=True):
@@ -121,6 +124,28 @@ class RunFolder:
             storage.make_folder((target / name).parent)
             work.fs.mv((work / name).path, (target / name).path)
         _LEDGER.write(self._ledger(step), {"files": sorted(files)})
+
+    def _withdraw(self, step: str) -> None:
+        """A reader takes its lock and then looks for this manifest, so one of us sees the other."""
+        if manifest := self._manifest(step):
+            (self / step / _MANIFEST_NAME).unlink()
+            try:
+                self._refuse_readers(step)
+            except UserError:
+                _MANIFEST.write(self / step / _MANIFEST_NAME, manifest.model_dump())
+                raise
+
+    def _refuse_readers(self, step: str) -> None:
+        """A later step that is running must not have its input replaced."""
+        stage, _, model = step.partition("/")
+        later = _STAGES[_STAGES.index(stage) + 1 :] if stage in _STAGES else ()
+        for name in storage.files_under(self._private / "locks"):
+            reader = name.removesuffix(".lock")
+            its_stage, _, its_model = reader.partition("/")
+            reads = its_stage in later and (not model or its_model in ("", model))
+            if reads and (stage, its_stage) != ("evaluate", "convert"):
+                with self.lock(reader):
+                    pass
 
     def _refuse_files_among(self, folders: Iterable[str], parent: UPath) -> None:
         for folder in folders:

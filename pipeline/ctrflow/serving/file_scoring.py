@@ -25,6 +25,10 @@ def score_files(predictor: Predictor, data: str, output: UPath, options: FileOpt
     """Write one score a row, in input order, and return the count. On an error, write nothing."""
     if output.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"-o {output}: end the name with .csv or .parquet.")
+    if storage.is_local(output) and (
+        blocker := next((p for p in output.parents if p.is_file()), None)
+    ):
+        raise UserError(f"-o {output}: {blocker} is a file, and not a folder. Choose another path.")
     files, wanted = _inspect(predictor, storage.absolute(data), options)
     if any(_same_file(file.source.path, output) for file in files):
         raise UserError(f"-o {output} is one of the inputs. Choose another name.")
@@ -46,7 +50,7 @@ def score_files(predictor: Predictor, data: str, output: UPath, options: FileOpt
 
     with storage.replacing(output) as stream:
         _write(stream, output.suffix.lower(), batches())
-    predictor.warn_of_unknowns(seen)
+    predictor.warn_of_surprises(seen)
     return rows
 
 

@@ -21,8 +21,6 @@ from ctrflow.transform.spec import TransformError
 from ctrflow.transform.texts import Array
 
 _BATCH_ROWS = 4096
-_ROWS_TO_JUDGE = 50
-_ALARMING_UNKNOWN_RISE = 0.5
 
 
 class Predictor:
@@ -54,12 +52,15 @@ class Predictor:
     def predict(self, frame: Any) -> Array:
         seen = Tally()
         scores = self.score(read_frame(frame, self.wanted(self.info.file_options)), seen)
-        self.warn_of_unknowns(seen)
+        self.warn_of_surprises(seen)
         return scores
 
     def score(self, rows: pa.RecordBatch, seen: Tally) -> Array:
         spec, scores = self._transform.spec, np.empty(len(rows), np.float32)
-        encoded = pa.record_batch(self._transform.encode(self._transform.derive(rows)))
+        raw = self._transform.derive(rows)
+        encoded = pa.record_batch(self._transform.encode(raw))
+        for column in spec.dense:
+            seen.count_numbers(column.name, to_numpy(raw[column.name]))
         for start in range(0, len(rows), _BATCH_ROWS):
             part = encoded.slice(start, _BATCH_ROWS)
             singles, matrices = [], []
@@ -75,12 +76,6 @@ class Predictor:
             scores[start : start + _BATCH_ROWS] = output[:, 0]
         return scores
 
-    def warn_of_unknowns(self, seen: Tally) -> None:
-        """Ids in another spelling would otherwise just give poor scores."""
-        for name, rate in seen.unknown_rates().items():
-            usual = self.info.unknown_rates.get(name, 0.0)
-            if seen.values[name] >= _ROWS_TO_JUDGE and rate - usual > _ALARMING_UNKNOWN_RISE:
-                warn(
-                    f"{rate:.0%} of column {name} is unknown to the model, against {usual:.0%} in "
-                    "validation. A category is its text: 7, 007 and 7.0 all differ."
-                )
+    def warn_of_surprises(self, seen: Tally) -> None:
+        for text in seen.surprises(self.info.missing_rates, self.info.unknown_rates, "validation"):
+            warn(text)

@@ -23,6 +23,7 @@ class ExportInfo(BaseModel):
     file_options: FileOptions  # how the training files were read
     training_only_columns: list[str]
     unknown_rates: dict[str, float]  # on the validation rows
+    missing_rates: dict[str, float]
 
 
 @dataclass(frozen=True)

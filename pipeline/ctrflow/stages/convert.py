@@ -5,17 +5,18 @@ from upath import UPath
 from ctrflow import progress, storage
 from ctrflow.models.files import SavedModel
 from ctrflow.models.npz import write_tables
-from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.runs.folder import Outcome
 from ctrflow.serving.saved_model_copy import copy_saved_model
 from ctrflow.stages.run import Run
 from ctrflow.training.tensorflow.start import write_saved_model
 
 
-def convert(run: Run, name: str, trained: Manifest) -> None:
+def convert(run: Run, name: str) -> None:
     config, step = run.config.models[name], f"convert/{name}"
     asked = {"saved_model": config.saved_model, "tables.npz": config.tables_npz}
     if not (forms := [form for form in asked if asked[form]]):
         return
+    trained = run.trained(name)
 
     def make(work: UPath) -> Outcome:
         with storage.local_copy(run.folder / f"train/{name}/model") as model:

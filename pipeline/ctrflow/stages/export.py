@@ -53,4 +53,5 @@ def _info(run: Run, saved: SavedModel) -> ExportInfo:
             name for name in Wanted.for_training(data).names if name not in data.inputs
         ],
         unknown_rates={name: column.get("unknown_rate", 0) for name, column in columns.items()},
+        missing_rates={name: column["missing_rate"] for name, column in columns.items()},
     )

@@ -65,6 +65,10 @@ def _check_model(config: Config, name: str) -> None:
             raise UserError(problem)
         if config.tables:
             require_torchrec(name)
+    if model.backend == "torch" and model.device == "cuda":
+        from ctrflow.training.pytorch.model import choose_device
+
+        choose_device(model.device)
     if model.engine == "tpu":
         environment.tpu_address(name, model)
     if model.engine == "parameter_server":

@@ -16,7 +16,7 @@ def promote(run: Run) -> Manifest:
     def make(work: UPath) -> Outcome:
         version = None
         if "note" in valid:
-            summary = f"not promoted. {valid['note']} Hold out more rows."
+            summary = f"not promoted. {valid['note']} Hold out more rows, or check data.label."
         else:
             repository = run.folder / "export" / REPOSITORY
             path = registry.upload(run.tracked, repository, exported.fingerprint)

@@ -22,6 +22,7 @@ class Run:
     plan: Plan
     tracked: TrackedRun
     skipped: set[str] = field(default_factory=set)
+    _required: dict[str, Manifest] = field(default_factory=dict)  # by step, as they were read
 
     def step(
         self,
@@ -47,6 +48,7 @@ class Run:
             for tracked in filter(None, [self.tracked, child]):
                 stack.enter_context(tracked.running())
             if not manifest:
+                self._refuse_replaced_inputs()
                 manifest = self.folder.build(step, fingerprint, make)
                 took = progress.duration(manifest.seconds)
                 progress.say(f"{label}: {manifest.facts['summary']} ({took})")
@@ -76,8 +78,17 @@ class Run:
     def exported(self) -> Manifest:
         return self._require("export", fingerprints.of_export(self.config, self.selected()))
 
+    def _refuse_replaced_inputs(self) -> None:
+        for step, manifest in self._required.items():
+            if self.folder.current(step, manifest.fingerprint) != manifest:
+                raise UserError(
+                    f"Another process has replaced {self.folder / step}. Run this again, or use "
+                    "another --out."
+                )
+
     def _require(self, step: str, fingerprint: str) -> Manifest:
         if manifest := self.folder.current(step, fingerprint):
+            self._required[step] = manifest
             return manifest
         raise UserError(
             f"{self.folder / step} is missing or out of date. Run `ctrflow {step.split('/')[0]}` "

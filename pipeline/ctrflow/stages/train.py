@@ -70,7 +70,7 @@ def train(run: Run, name: str) -> Manifest:
 
     fingerprint = fingerprints.of_training(run.config, name, run.plan, etl)
     manifest = run.step(step, fingerprint, make, record, tracked)
-    convert(run, name, manifest)
+    convert(run, name)
     return manifest
 
 

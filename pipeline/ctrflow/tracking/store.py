@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,6 +16,7 @@ from ctrflow import storage
 from ctrflow.errors import StageError, UserError
 
 _SQLITE = "sqlite:///"
+_SCHEMES = r"https?:|databricks|sqlite|postgresql|mysql|mssql"
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 
 
@@ -29,6 +31,11 @@ class Store:
             raise UserError(
                 f"The tracking URI {self.public_uri} is a folder, which MLflow no longer takes. "
                 "Set tracking.uri to sqlite:///mlflow.db, or to a server's http:// address."
+            )
+        if not re.match(_SCHEMES, uri) and not entry_points(group="mlflow.tracking_store"):
+            raise UserError(
+                f"The tracking URI {self.public_uri} is of no kind that MLflow knows. Set "
+                "tracking.uri to sqlite:///mlflow.db, another database, or an http:// address."
             )
         with self.errors(), _few_retries(), self._creation_lock():
             self.client = MlflowClient(uri, uri)

@@ -52,6 +52,7 @@ def detect_text(head: bytes, source: Source, wanted: Wanted, layout: Layout) -> 
     positions, constants = match_columns(header, wanted, source, advice)
     if header_line:
         _refuse_rows_above(header_line, readings[separator], source, wanted)
+        _warn_of_another_order(header, source, wanted)
     rows = read_lines(head, separator, options.quoting, first_row, _LINES_SEARCHED_FOR_NUMBERS)
     numeric = [positions[name] for name in wanted.numbers if name in positions]
     return replace(
@@ -142,6 +143,12 @@ def _refuse_rows_above(header: Line, lines: list[Line], source: Source, wanted: 
                 f"{header.number + 1}. To ignore what is above it, set "
                 f"{wanted.section}.skip_lines: {header.number}."
             )
+
+
+def _warn_of_another_order(header: list[str], source: Source, wanted: Wanted) -> None:
+    named, declared = (list(map(folded, n)) for n in (header, wanted.options.columns or []))
+    if [name for name in named if name in declared] != [n for n in declared if n in named]:
+        warn(f"{source} has a header, which wins over the order of {wanted.section}.columns.")
 
 
 def _fit_columns(

@@ -22,6 +22,8 @@ from ctrflow.training.pytorch.model import choose_device
 from ctrflow.training.pytorch.team import TorchTeam, explaining_lost_workers
 from ctrflow.training.stopping import StopRequest
 
+_MULTIPLICATIONS_PER_THREAD = 20_000_000  # of the layers, in one forward pass
+
 
 def run_alone(job: Job, emit: Emit, stop: StopRequest) -> storage.Json:
     with torch.random.fork_rng(devices=[]):  # the process may be a user's
@@ -73,8 +75,20 @@ def _run(
         learner: TorchLearner = RankLearner(job, tables, device, training.label_mean, ranks)
     else:
         learner = TorchLearner(job, tables, device, training.label_mean)
-    summary = TrainingLoop(job, learner, team, emit, stop).run()
+    with _threads_for(plan.parameters * batch_rows // team.size):
+        summary = TrainingLoop(job, learner, team, emit, stop).run()
     return summary | {"device": where.type, "workers": team.size, "placement": plan.as_json()}
+
+
+@contextmanager
+def _threads_for(multiplications: int) -> Iterator[None]:
+    """Threads that share a small step mostly wait for each other, and long if a core is busy."""
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(min(max(multiplications // _MULTIPLICATIONS_PER_THREAD, 1), earlier))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(earlier)
 
 
 def _tables(job: Job, plan: MemoryPlan, device: Device, ranks: TorchTeam | None) -> Tables:

@@ -1,0 +1,73 @@
+"""Data that is read as the config says, but is probably not what was meant, is warned of."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from support import run_etl, write_config
+
+
+def write(path, **columns):
+    pd.DataFrame({"y": [0, 1] * 50} | {n: v * 50 for n, v in columns.items()}).to_csv(
+        path, index=False
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "warning"),
+    [
+        (["16", "16.0"], "list the column under data.integer"),
+        (["['a', 'b']", "[]"], "brackets are read as text"),
+        (["a", "a\u00a0"], "no-break"),
+        (['x \\"y\\"', "x"], "a backslash escapes nothing"),
+        (["", ""], "training rows lack a value in c"),
+        (["3.0", "3.5"], None),
+    ],
+)
+def test_odd_categories(capsys, values, warning):
+    write("train.csv", c=values)
+    run_etl(categorical="c")
+    printed = capsys.readouterr().err
+    assert warning in printed if warning else "warning" not in printed
+
+
+def test_held_out_files_that_are_saved_otherwise(capsys):
+    write("train.csv", c=["1", "2"], x=[1, 2])
+    write("valid.csv", c=["1.0", "2.0"], x=["inf", ""])
+    run_etl(categorical="c", dense="x", valid="valid.csv")
+    printed = capsys.readouterr().err
+    assert "100% of column c in data.valid is unknown" in printed
+    assert "100% of column x in data.valid is missing" in printed
+
+
+def test_a_join_that_finds_nothing(capsys):
+    write("train.csv", item=["1.0", "2.0"])
+    Path("items.csv").write_text("item,brand\n1,a\n2,b\n")
+    data = {
+        "categorical": "brand",
+        "joins": [{"path": "items.csv", "key": "item", "take": "brand"}],
+    }
+    run_etl(**data)
+    assert "data.joins.0 finds nothing for 100%" in capsys.readouterr().err
+    run_etl(**data, integer="item")
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_run_folder_and_a_readme_among_the_logs_are_not_logs(cli):
+    Path("logs").mkdir()
+    write("logs/a.csv", c=["a", "b"])
+    Path("logs/README.txt").write_text("Exported daily.")
+    config = write_config(data={"train": "logs", "label": "y", "categorical": "c"})
+    cli("etl", config, "--out", "logs/run")
+    assert "etl: up to date" in cli("etl", config, "--out", "logs/run")
+
+
+def test_settings_that_would_surprise(cli):
+    write("train.csv", c=["a", "b"])
+    data = {"train": "train.csv", "label": "y", "categorical": "c", "columns": ["c", "y"]}
+    printed = cli(
+        "plan", write_config(data=data, models={"main": {}}), "--set=models.mian.epochs=2"
+    )
+    assert "wins over the order of data.columns" in printed
+    assert "--set adds the model mian, beside main" in printed
