@@ -42,11 +42,11 @@ $(VENV)/.tensorflow: $(VENV)/.installed
 	scripts/install-tensorflow.sh $(BIN)/python
 	@touch $@
 
-horovod: setup
-	@scripts/build-horovod.sh $(BIN)/python "$(CTRFLOW_CACHE)/horovod"
+horovod:
+	@scripts/build-horovod.sh $(PYTHON) "$(CTRFLOW_CACHE)/horovod"
 
-triton: setup
-	@scripts/build-triton.sh $(BIN)/python "$(CTRFLOW_CACHE)/triton"
+triton:
+	@scripts/build-triton.sh $(PYTHON) "$(CTRFLOW_CACHE)/triton"
 
-nvtabular: setup
-	@scripts/build-nvtabular.sh $(BIN)/python "$(CTRFLOW_CACHE)/nvtabular"
+nvtabular:
+	@scripts/build-nvtabular.sh $(PYTHON) "$(CTRFLOW_CACHE)/nvtabular"

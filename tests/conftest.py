@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("recipe_support", "support", "training_support")
 settings.register_profile(
     "seeded",
     derandomize=True,

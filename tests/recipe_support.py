@@ -21,16 +21,18 @@ def write_in_published_layout(recipe, logs):
     path = Path(config.data.train[0].replace("*", "0"))
     path.parent.mkdir(parents=True)
     chances = logs.groupby(["user", "item"])["p"].transform("mean")
+    # The real columns describe a device or a site too. Constant ones would drown plain SGD.
+    names = enumerate(config.data.categorical)
+    describing = {name: logs["user" if at % 2 else "item"] for at, name in names}
     if recipe.startswith("criteo"):
         known = {"label": logs["y"], "I1": logs["price"], "C1": logs["user"], "C2": logs["item"]}
+        known |= {} if config.data.dense else describing
         frame = pd.DataFrame({name: at for at, name in enumerate(config.data.columns)} | known)
         frame.to_csv(path, sep="\t", index=False, header=False)
         return logs["p"] if config.data.dense else chances
     rating = np.where(logs["y"], 5, 2)
     if recipe == "avazu-offload":
-        names = enumerate(config.data.categorical)  # the real ones describe a device or a site too
-        frame = pd.DataFrame({name: logs["user" if at % 2 else "item"] for at, name in names})
-        frame = frame.assign(click=logs["y"], hour=14102100)
+        frame = pd.DataFrame(describing).assign(click=logs["y"], hour=14102100)
         path.write_bytes(gzip.compress(frame.to_csv(index=False).encode()))
     elif recipe == "movielens-rating":
         rows = zip(logs["user"], logs["item"], rating, strict=True)

@@ -61,6 +61,7 @@ def test_a_regression_without_tables_and_a_last_batch_with_fewer_rows_than_repli
     assert read("out/train/tf/summary.json")["rows"] == 22
 
 
+@pytest.mark.integration
 def test_a_run_that_is_killed_and_then_stopped_ends_with_the_same_model(cli):
     model = TENSORFLOW | {"steps": 1500, "eval_every_steps": 400, "batch_size": 16}
     model |= {"dropout": 0.2, "batch_norm": True, "optimizer": "adam", "learning_rate": None}

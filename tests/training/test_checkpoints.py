@@ -44,14 +44,11 @@ def test_a_run_that_is_killed_twice_ends_with_the_same_model(cli, offload):
     assert curves("killed") == curves("unbroken")
 
 
-def test_sigterm_saves_the_very_step_and_a_second_process_is_refused(cli, mlflow_client):
+def test_sigterm_saves_the_very_step(cli, mlflow_client):
     prepare(unbroken=LONG, stopped=LONG | {"report_every_seconds": 0.05, "report_every_steps": 100})
     cli(*train("unbroken"))
     with running(*train("stopped"), until="step 100: loss") as process:
-        process.send_signal(signal.SIGSTOP)
-        assert "Another process is running train/stopped" in cli(*train("stopped"), status=2)
         process.terminate()
-        process.send_signal(signal.SIGCONT)
         assert process.wait(30) == 128 + signal.SIGTERM
     (saved,) = checkpoints("stopped")
     step, run = int(saved.name.split("-")[1]), child_run(mlflow_client, "stopped")
@@ -150,10 +147,11 @@ def test_old_weights_never_meet_new_ids_and_users_files_stay(cli):
     assert note.read_text() == "mine"
 
 
-def test_the_etl_does_not_replace_what_a_trainer_is_reading(cli):
+def test_a_second_trainer_and_an_etl_that_would_replace_its_rows_are_refused(cli):
     prepare(m={"steps": 10**6, "eval_every_steps": 10**6, "report_every_steps": 10})
     encoded, again = read("out/etl/manifest.json"), ["etl", "config.yaml", "--out", "out"]
     with running(*train("m"), until="step 10: loss"):
+        assert "Another process is running train/m" in cli(*train("m"), status=2)
         assert "etl: up to date" in cli(*again)
         assert "Another process is running train/m" in cli(*again, "--set=seed=1", status=2)
     assert read("out/etl/manifest.json") == encoded

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
@@ -17,6 +17,7 @@ _LAST_LINES = 12
 class Interpreter:
     python: str = sys.executable
     is_noisy: bool = False  # then its standard error is only shown after a crash
+    defaults: Mapping[str, str] = field(default_factory=dict)  # for its environment
 
     def start(
         self,
@@ -37,7 +38,12 @@ class Interpreter:
                 stdin=subprocess.PIPE,
                 stderr=log,
                 pass_fds=pass_fds,
-                env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(paths)},
+                env={
+                    **self.defaults,
+                    **os.environ,
+                    **environment,
+                    "PYTHONPATH": os.pathsep.join(paths),
+                },
             )
 
 
