@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -45,6 +46,11 @@ class Interpreter:
                     "PYTHONPATH": os.pathsep.join(paths),
                 },
             )
+
+
+def end_with_parent() -> None:
+    """In a started process. Its standard input closes when the parent ends, however that does."""
+    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
 
 
 def last_words(scratch: Path) -> str:

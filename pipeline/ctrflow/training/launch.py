@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 from ctrflow.errors import StageError, UserError
 from ctrflow.storage import Json, read_json, write_json
-from ctrflow.training.interpreter import Interpreter, last_words
+from ctrflow.training.interpreter import Interpreter, end_with_parent, last_words
 from ctrflow.training.job import Emit, Job
 from ctrflow.training.stopping import StopRequest
 
@@ -65,7 +65,7 @@ def serve(work: Work) -> NoReturn:
     signal.signal(signal.SIGTERM, stop.note)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the stage's process passes Ctrl-C on
     order = json.loads(sys.stdin.readline())
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+    end_with_parent()
     pipe = os.fdopen(order["pipe"], "w", buffering=1)
 
     def send(event: str, value: Any) -> None:

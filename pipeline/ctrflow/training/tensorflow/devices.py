@@ -22,7 +22,12 @@ def choose_device(setting: str, local_rank: int = 0, local_ranks: int = 1) -> st
         )
     own = gpus[local_rank : local_rank + 1]
     if own != tf.config.get_visible_devices("GPU"):
-        tf.config.set_visible_devices(own, "GPU")
+        try:
+            tf.config.set_visible_devices(own, "GPU")
+        except RuntimeError:  # horovodrun's ranks start TensorFlow before they know the model
+            raise UserError(
+                "Under horovodrun, device: cpu needs an empty CUDA_VISIBLE_DEVICES. Set that."
+            ) from None
     return "cuda" if own else "cpu"
 
 

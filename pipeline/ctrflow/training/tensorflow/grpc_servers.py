@@ -3,11 +3,11 @@
 import os
 import socket
 import sys
-import threading
 from contextlib import suppress
 
 import tensorflow as tf
 
+from ctrflow.training.interpreter import end_with_parent
 from ctrflow.training.launch import LOOPBACK
 from ctrflow.training.tensorflow.cluster import Cluster
 from ctrflow.training.tensorflow.devices import choose_device, share_cores
@@ -39,7 +39,7 @@ def keep_to_loopback() -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+    end_with_parent()
     joined = Cluster.from_environment()
     assert joined is not None
     serve(joined, sys.argv[1])

@@ -9,6 +9,7 @@ import horovod.tensorflow as hvd
 from ctrflow.storage import Json
 from ctrflow.training.job import Emit, Job
 from ctrflow.training.stopping import StopRequest
+from ctrflow.training.tensorflow.devices import choose_device
 from ctrflow.training.tensorflow.horovod_team import HorovodTeam, explaining_lost_workers
 from ctrflow.training.tensorflow.hybrid import HybridParallel
 from ctrflow.training.tensorflow.rank import run
@@ -17,6 +18,7 @@ from ctrflow.training.tensorflow.rank import run
 @contextmanager
 def joining() -> Iterator[None]:
     hvd.init()
+    choose_device("auto", hvd.local_rank(), hvd.local_size())  # before the first message
     yield
     hvd.shutdown()
 

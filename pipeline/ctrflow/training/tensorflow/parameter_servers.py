@@ -36,20 +36,25 @@ _UNKNOWN = 1 << 62
 
 class ParameterServers(Engine):
     def __init__(self, job: Job, cluster: Cluster, *, is_local: bool) -> None:
-        super().__init__(job, choose_device("cpu"))
+        setting, has_gpus = job.config.device, bool(tf.config.list_physical_devices("GPU"))
+        on_gpus = setting == "cuda" or (setting == "auto" and is_local and has_gpus)
+        choose_device("cpu")  # the coordinator's own
+        super().__init__(job, "cuda" if on_gpus else "cpu")
         self._servers, self._is_local = len(cluster.cluster["ps"]), is_local
         self.workers = len(cluster.cluster["worker"])
         self.description = f"TensorFlow on {self._servers} server(s) and {self.workers} worker(s)"
         _await_tasks(job, cluster)
         spec = tf.train.ClusterSpec(cluster.cluster)
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
-            spec, task_type="chief", task_id=0, rpc_layer="grpc"
+            spec,
+            task_type="chief",
+            task_id=0,
+            rpc_layer="grpc",
+            num_accelerators={"GPU": int(on_gpus)},
         )
         self._strategy = tf.distribute.ParameterServerStrategy(resolver)
         if is_local:
             grpc_servers.keep_to_loopback()
-        if any(device.device_type == "GPU" for device in tf.config.list_logical_devices()):
-            self.device = "cuda"
 
     @classmethod
     def join(cls, job: Job, rank: int, meeting: str, emit: Emit) -> "ParameterServers":

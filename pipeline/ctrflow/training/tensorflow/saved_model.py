@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ctrflow.models.files import INDEX, SavedModel
+from ctrflow.training.interpreter import end_with_parent
 from ctrflow.training.tensorflow.layout import Layout
 from ctrflow.training.tensorflow.network import Network, side_by_side
 
@@ -63,5 +64,6 @@ def _pool(table: tf.Variable, ids: tf.Tensor, pooling: str) -> tf.Tensor:
 
 
 if __name__ == "__main__":
+    end_with_parent()
     tf.config.set_visible_devices([], "GPU")
     write(SavedModel(Path(sys.argv[1])), Path(sys.argv[2]))
