@@ -31,6 +31,16 @@ def horovod(side_environment):
     return side_environment("horovod")
 
 
+@pytest.fixture
+def without_torch(horovod):
+    def run(*arguments):
+        command = [horovod / "python", "-m", "ctrflow", *arguments]
+        environment = os.environ | {"PYTHONPATH": str(ROOT / "pipeline")}
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    return run
+
+
 def test_two_ranks_equal_one_process_for_each_strategy_and_input(cli):
     layouts = {
         f"{strategy}-{mode}": {"strategy": strategy, "input": mode, "column_slice_above": 2000}
@@ -63,17 +73,11 @@ def test_a_rank_without_tables_and_a_last_batch_of_one_row(cli):
         assert_same_model(name, "torch", TOLERANCE)
 
 
-def test_a_checkpoint_of_two_ranks_resumes_in_an_environment_without_torch(cli, horovod):
+def test_a_checkpoint_of_two_ranks_resumes_in_an_environment_without_torch(cli, without_torch):
     model = {"optimizer": "adam", "learning_rate": 0.005, "embedding_dims": {"day": 2}}
     prepare(torch=model, moved=model | TENSORFLOW | {"checkpoint_every_steps": 20})
     cli(*train("torch"))
     cli(*train("moved", "steps=20", "workers=2", "sharding.column_slice_above=1"))
-
-    def without_torch(*arguments):
-        command = [horovod / "python", "-m", "ctrflow", *arguments]
-        environment = os.environ | {"PYTHONPATH": str(ROOT / "pipeline")}
-        return subprocess.run(command, env=environment, capture_output=True, text=True)
-
     resumed = without_torch(*train("moved"))
     assert resumed.returncode == 0, resumed.stderr
     assert "resuming at step 20" in resumed.stderr
@@ -110,13 +114,17 @@ def test_horovodrun_starts_the_same_command(cli, start, horovod):
     assert_same_model("two", "one", TOLERANCE)
 
 
-def test_the_recipe_learns_from_synthetic_batches(cli):
+def test_the_recipe_learns_from_synthetic_batches(cli, without_torch):
     """The published rate suits 65,536 rows a step, so it shrinks with the batch."""
     model = NARROW | {"batch_size": 128, "learning_rate": 0.5, "warmup_steps": 80}
     model |= {"decay_start": 480, "decay_steps": 240}
     settings = [f"--set=models.main.{key}={value}" for key, value in model.items()]
     settings.append("--set=data.train={synthetic: 90000, table_rows: 30}")
-    cli("run", "criteo-dlrm-horovod", "--out", "out", *settings)
+    arguments = ["criteo-dlrm-horovod", "--out", "out", *settings]
+    cli("etl", *arguments)
+    trained = without_torch("train", *arguments)
+    assert trained.returncode == 0, trained.stderr
+    cli("run", *arguments)
     assert read("out/evaluate/main/metrics.json")["valid"]["auc"] > 0.8
     assert read("out/train/main/summary.json")["rows"] == 90000 // 128 * 128
     assert Path("out/convert/main/tables.npz").is_file()

@@ -55,7 +55,7 @@ def test_sigterm_saves_and_a_lost_server_ends_the_job():
     with running(*train("m"), until="step 20: loss", inside=ISOLATED) as process:
         process.terminate()
         assert process.wait(30) == 128 + signal.SIGTERM
-    fewer = train("m", "servers=1", "distribution=parameter_server", "checkpoint_every_seconds=0.5")
+    fewer = train("m", "servers=1", "checkpoint_every_seconds=0.5")
     with running(*fewer, until="checkpoint at step", inside=ISOLATED) as process:
         tasks = psutil.Process(process.pid).children()
         tasks[1].kill()

@@ -38,6 +38,8 @@ def refusal(cli, monkeypatch):
         ({"distribution": "tpu"}, "Set models.m.tpu or TPU_NAME"),
         ({"tpu": "my-tpu"}, "Names are never looked up"),
         ({"python": "nowhere/python"}, "Set models.m.python"),
+        ({"servers": 1, "xla": True}, "not a setting of distribution: parameter_server"),
+        ({"saved_model": "no"}, "neither true, false nor a folder"),
         ({"saved_model": 3}, "neither true, false nor a folder"),
     ],
 )

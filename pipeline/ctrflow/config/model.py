@@ -48,8 +48,9 @@ def _width_or_auto(value: Any) -> Any:
 
 
 def _switch_or_path(value: Any) -> Any:
-    if not isinstance(value, bool | str) or value == "":
-        raise ValueError(f"{quoted(value)} is neither true, false nor a folder.")
+    name = str(value).rpartition("/")[2]  # paths are absolute by now
+    if not isinstance(value, bool | str) or re.fullmatch("(?i)yes|no|on|off", name):
+        raise ValueError(f"{quoted(name)} is neither true, false nor a folder.")
     return value
 
 
@@ -151,11 +152,13 @@ class ModelConfig(Section):
         None, description="TensorFlow's way to run. By default it follows from `tpu`, `servers` "
         "and `workers`."
     )  # fmt: skip
-    servers: Count = Field(1, description="TensorFlow's parameter servers on this machine.")
+    servers: Count | None = Field(None, description="TensorFlow's local parameter servers.")
     tpu: Url | None = Field(
         None, description="`local`, `grpc://HOST:PORT` or `simulated`. By default, `TPU_NAME`."
     )
-    xla: bool = Field(False, description="Compile TensorFlow's steps with XLA.")
+    xla: bool = Field(
+        False, description="Compile TensorFlow's steps with XLA, as a TPU always does."
+    )
     python: Url | None = Field(
         None, description="TensorFlow's interpreter. By default this one, or `make horovod`'s."
     )
@@ -195,7 +198,7 @@ class ModelConfig(Section):
             return "torch"
         if self.distribution or self.tpu:
             return self.distribution or "tpu"
-        if self.servers > 1:
+        if self.servers:
             return "parameter_server"
         return "horovod" if self.workers > 1 else "single"
 

@@ -2,6 +2,8 @@
 
 Threads suffice on one machine, since Arrow and NumPy release the GIL. Tasks exchange data through
 files and return only small summaries, so any of them can be run again.
+
+Dask is imported late, since an environment that only trains has none, and still plans.
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,10 +13,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
-from dask.callbacks import Callback
-from dask.delayed import delayed
-from dask.system import CPU_COUNT
-from dask.threaded import get as compute_on_threads
 
 from ctrflow import progress
 from ctrflow.config import EtlConfig
@@ -36,6 +34,8 @@ _CONNECT_SECONDS = 15
 
 class Executor:
     def __init__(self, config: EtlConfig, client: Any = None) -> None:
+        from dask.system import CPU_COUNT
+
         usable = config.memory_limit - _IDLE_PROCESS_BYTES
         affordable = max(usable // _LEAST_THREAD_BYTES, 1)
         if (config.workers or 0) > affordable:
@@ -63,6 +63,8 @@ class Executor:
                 yield from _on_threads(calls, self._threads, advance)
 
     def _on_cluster(self, calls: list[Any], advance: progress.Advance) -> Iterator[Any]:
+        from dask.delayed import delayed
+
         futures = self._client.compute([delayed(call, pure=False)() for call in calls])
         try:
             for future in futures:
@@ -73,6 +75,9 @@ class Executor:
 
 
 def _on_threads(calls: list[Any], threads: int, advance: progress.Advance) -> Iterator[Any]:
+    from dask.callbacks import Callback
+    from dask.threaded import get as compute_on_threads
+
     wave = threads * _WAVE_PER_THREAD
     counting = Callback(posttask=lambda *_: advance())
     with ThreadPoolExecutor(threads, thread_name_prefix="ctrflow-etl") as pool:

@@ -40,6 +40,8 @@ def train(run: Run, name: str) -> Manifest:
     def make(work: UPath) -> Outcome:
         for warning in settings.warnings(f"models.{name}"):
             progress.warn(warning)
+        if config.drop_last and dataset.splits["train"].rows < settings.batch_size:
+            progress.warn(f"models.{name}.drop_last has no effect: the rows fill no batch.")
         job = Job(
             name=name,
             config=config,

@@ -20,7 +20,7 @@ _LIST_MISSING = (
     "import sys, importlib.util as u; assert sys.version_info >= (3, 11); "
     "print(*(name for name in sys.argv[1:] if not u.find_spec(name)))"
 )
-# Nothing here uses Keras 3, which takes a third of TensorFlow's import.
+# Only Horovod needs Keras 3, which takes a third of TensorFlow's import.
 _WITHOUT_KERAS = {"TF_USE_LEGACY_KERAS": "1"}
 _INSTALL_HOROVOD = (
     "Horovod builds against no TensorFlow after 2.18, so it has an interpreter of its own. In a "
@@ -44,9 +44,8 @@ def find_interpreter(name: str, config: ModelConfig) -> Interpreter:
     if packages := [_PACKAGES[module] for module in missing]:
         command = shlex.join([python, "-m", "pip", "install", *packages])
         raise UserError(f"Model {name} needs {listed(packages)}. Run:\n  {command}")
-    return Interpreter(
-        python, is_noisy="TF_CPP_MIN_LOG_LEVEL" not in os.environ, defaults=_WITHOUT_KERAS
-    )
+    is_noisy = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
+    return Interpreter(python, is_noisy, {} if needs_horovod else _WITHOUT_KERAS)
 
 
 def tpu_address(name: str, config: ModelConfig) -> str:

@@ -65,7 +65,7 @@ class ParameterServers(Engine):
             for key in sorted(config.changed_keys() & {"servers", "workers"}):
                 emit("warn", f"models.{job.name}.{key} has no effect: TF_CONFIG names the cluster.")
             return cls(job, cluster, is_local=False)
-        tasks = local_tasks(config.servers, config.workers)
+        tasks = local_tasks(config.servers or 1, config.workers)
         cluster = Cluster(cluster=meet(meeting, rank, lambda: _addresses(tasks)), task=tasks[rank])
         os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112
         if rank:

@@ -26,7 +26,7 @@ def start(job: Job, emit: Emit, stop: StopRequest) -> Json:
     config, spare = job.config, frozenset[int]()
     names = worker_names(config.workers)
     if config.engine == "parameter_server":
-        tasks = local_tasks(config.servers, config.workers)
+        tasks = local_tasks(config.servers or 1, config.workers)
         tasks = tasks[:1] if Cluster.from_environment() else tasks
         names = [_TITLES[task.type].format(task.index) for task in tasks]
         spare = frozenset(rank for rank, task in enumerate(tasks) if task.type == "worker")
