@@ -69,7 +69,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _check_url(url: str) -> str:
+def check_url(url: str) -> str:
     if re.search(r"://[^/@]*:[^/@]*@|://.*[?&][^=&]*(token|sig|password|secret)[^=&]*=", url, re.I):
         raise ValueError(
             "the URL holds a credential, and the config is stored and logged. Pass it through the "
@@ -92,7 +92,7 @@ Texts = Annotated[list[Text], BeforeValidator(as_list)]
 Column = Annotated[Text, AfterValidator(_check_column)]
 Columns = Annotated[list[Column], BeforeValidator(as_list)]
 Name = Annotated[Text, AfterValidator(_check_name)]
-Url = Annotated[Text, Field(min_length=1), AfterValidator(_check_url)]
+Url = Annotated[Text, Field(min_length=1), AfterValidator(check_url)]
 Urls = Annotated[list[Url], BeforeValidator(as_list), Field(min_length=1)]
 Size = Annotated[int, BeforeValidator(_as_bytes), Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]

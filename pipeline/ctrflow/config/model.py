@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
-from ctrflow.config.base import Count, Name, Section, Size, Text, Url
+from ctrflow.config.base import Count, Name, Section, Size, Text, Url, check_url
 from ctrflow.errors import listed, nearest, quoted
 
 Optimizer = Literal["sgd", "adagrad", "rowwise_adagrad", "adam"]
@@ -49,9 +49,9 @@ def _width_or_auto(value: Any) -> Any:
 
 def _switch_or_path(value: Any) -> Any:
     name = str(value).rpartition("/")[2]  # paths are absolute by now
-    if not isinstance(value, bool | str) or re.fullmatch("(?i)yes|no|on|off", name):
+    if not isinstance(value, bool | str) or value == "" or re.fullmatch("(?i)yes|no|on|off", name):
         raise ValueError(f"{quoted(name)} is neither true, false nor a folder.")
-    return value
+    return check_url(value) if isinstance(value, str) else value
 
 
 class Sharding(Section):
@@ -162,7 +162,7 @@ class ModelConfig(Section):
     python: Url | None = Field(
         None, description="TensorFlow's interpreter. By default this one, or `make horovod`'s."
     )
-    saved_model: Annotated[bool | Url, BeforeValidator(_switch_or_path)] = Field(
+    saved_model: Annotated[bool | str, BeforeValidator(_switch_or_path)] = Field(
         False, description="Also write a TensorFlow SavedModel: `true`, or a folder to copy it to."
     )
     tables_npz: bool = Field(False, description="Also write the tables as one `.npz` file.")
