@@ -24,10 +24,11 @@ _ENGINES = {
 def problems(key: str, model: ModelConfig) -> Iterator[str]:
     for name in sorted(model.changed_keys() & _ENGINES.keys()):
         if model.engine not in _ENGINES[name]:
-            suited = " or ".join(map(_shown, _ENGINES[name]))
-            remedy = "set backend: tensorflow" if model.engine == "torch" else f"use {suited}"
+            suited = [engine for engine in _ENGINES[name] if engine != "torch"]
+            remedy = f"distribution: {' or '.join(suited)}" if suited else "backend: torch"
+            remedy = "backend: tensorflow" if model.engine == "torch" else remedy
             chosen = _shown(model.engine)
-            yield f"{key}.{name} is not a setting of {chosen}. Remove it, or {remedy}."
+            yield f"{key}.{name} is not a setting of {chosen}. Remove it, or set {remedy}."
     if model.engine == "torch" and "input" in model.sharding.changed_keys():
         yield f"{key}.sharding.input is a setting of distribution: horovod. Remove it."
     if model.architecture != "dlrm" and model.backend == "tensorflow":

@@ -166,6 +166,7 @@ def _explain(problem: ErrorDetails) -> str:
         return f"{path}: {message}" if path else message
     wanted = re.sub(r"dictionary( or instance of \w+)?", "mapping of keys", message)
     value, wanted = problem["input"], wanted.replace("Input", "It")
+    wanted = wanted.replace("a valid boolean", "true or false")
     if isinstance(value, str) and problem["type"] in ("int_type", "float_type", "bool_type"):
         wanted += ", without quotes"
     return f"{path} is {'empty' if value is None else quoted(value)}. {wanted}."
