@@ -119,7 +119,7 @@ class _Coordinator(TensorFlowLearner):
             self.wait_for_steps(leave=self._room - 1)
             feed = tf.nest.map_structure(tf.constant, feeds[0])
             result = self._scheduler.schedule(traced.for_feed(feeds[0]), (feed,))
-            self._running.add(step := self._fetchers.submit(result.fetch))
+            self._running.add(step := self._fetchers.submit(_fetch, result))
             return [_Loss(self, step)]
 
         return schedule
@@ -151,6 +151,19 @@ class _Coordinator(TensorFlowLearner):
     def dense_weights(self) -> Mapping[str, Array]:
         self.wait_for_steps()
         return super().dense_weights()
+
+
+def _fetch(result: Any) -> Any:
+    """A worker may die with a result still on it. TensorFlow then runs that step elsewhere."""
+    earlier = None
+    while True:
+        try:
+            return result.fetch()
+        except tf.errors.OpError as error:
+            if error is earlier:  # the step's own failure, which the result keeps
+                raise
+            earlier = error
+            time.sleep(0.1)
 
 
 def _addresses(tasks: list[Task]) -> Json:
