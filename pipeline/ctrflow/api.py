@@ -28,7 +28,9 @@ class RunResult:
     model: str  # the selected one
     metrics: dict[str, dict[str, Any]]  # of that model, by split
     mlflow_run_id: str
-    version: int | None  # in the registry; None if the model was not promoted
+    version: int  # in the registry
+    outcome: str  # promoted, challenger, passed, held or rejected
+    reasons: list[str]  # why it is held or rejected
 
 
 class Model:
@@ -58,10 +60,11 @@ def run(
 
     from ctrflow.stages.pipeline import run_all
 
-    version = run_all(planned).facts["version"]
+    facts = run_all(planned).facts
     model = planned.selected().facts["model"]
     metrics = planned.evaluated(model).facts["metrics"]
-    return RunResult(str(planned.folder.root), model, metrics, planned.tracked.id, version)
+    decision = (facts[key] for key in ("version", "outcome", "reasons"))
+    return RunResult(str(planned.folder.root), model, metrics, planned.tracked.id, *decision)
 
 
 def load_model(model: PathLike) -> Model:
@@ -77,9 +80,11 @@ def open_predictor(model: PathLike) -> "Predictor":
     from ctrflow.serving.predictor import Predictor
 
     if os.fspath(model).startswith("models:"):
-        from ctrflow.tracking.registry import download
+        from ctrflow.tracking.registry import resolve
 
-        return Predictor(*download(os.fspath(model)))
+        registry, version = resolve(os.fspath(model))
+        download = registry.downloaded(version)
+        return Predictor(download.__enter__(), download)
     folder = storage.locate(model)
     if not folder.is_dir():
         raise UserError(
@@ -93,8 +98,3 @@ def open_predictor(model: PathLike) -> "Predictor":
     scratch = tempfile.TemporaryDirectory(prefix="ctrflow-")
     storage.copy_tree(folder, UPath(scratch.name))
     return Predictor(Path(scratch.name), scratch)
-
-
-def _load_pyfunc(data_path: str) -> Model:
-    """MLflow calls this. Registered models name it, so it stays in this module."""
-    return load_model(data_path)

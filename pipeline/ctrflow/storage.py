@@ -150,8 +150,12 @@ def write_text(path: UPath | Path, text: str) -> None:
         stream.write(text.encode())
 
 
+def json_text(content: Json) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: UPath | Path, content: Json) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json_text(content))
 
 
 def read_json(path: UPath | Path) -> Json:
@@ -170,8 +174,11 @@ class Format:
     def __init__(self, name: str, version: int) -> None:
         self.name, self.version = f"ctrflow.{name}", version
 
+    def text(self, content: Json) -> str:
+        return json_text({"format": self.name, "version": self.version, **content})
+
     def write(self, path: UPath | Path, content: Json) -> None:
-        write_json(path, {"format": self.name, "version": self.version, **content})
+        write_text(path, self.text(content))
 
     def read(self, path: UPath | Path) -> Json:
         content = read_json(path)

@@ -1,9 +1,12 @@
+import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -72,3 +75,40 @@ def side_environment():
         return folder / "bin"
 
     return find
+
+
+@pytest.fixture
+def triton(start, free_port, side_environment):
+    """Starts a real Triton server on a repository."""
+    programs = side_environment("triton")
+
+    def launch(repository, *options):
+        ports = {"http": free_port(), "grpc": free_port()}
+        options = [*options, "--allow-metrics=false", "--exit-timeout-secs=1"]
+        for protocol, port in ports.items():
+            options += [f"--{protocol}-address=127.0.0.1", f"--{protocol}-port={port}"]
+        server = [programs / "tritonserver", "--model-repository", repository, *options]
+        process = start(*server, port=ports["http"])
+
+        def ask(protocol, model, frames):
+            requests = [frame.to_dict("list") for frame in frames]
+            Path("requests.json").write_text(json.dumps(requests))
+            client = [programs / "python", Path(__file__).with_name("triton_client.py"), protocol]
+            arguments = [f"127.0.0.1:{ports[protocol]}", model, "requests.json"]
+            return json.loads(subprocess.check_output(client + arguments))
+
+        return SimpleNamespace(ask=ask, url=f"http://127.0.0.1:{ports['http']}", process=process)
+
+    return launch
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    assert chromium, "install Chromium"
+    with sync_playwright() as playwright:
+        opened = playwright.chromium.launch(executable_path=chromium)
+        yield opened.new_context(viewport={"width": 1280, "height": 900})
+        opened.close()

@@ -2,8 +2,10 @@
 
 import resource
 import subprocess
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 
 from support import write_config
@@ -21,7 +23,7 @@ def write_model(cli, table_bytes, **model):
     cli("etl", config, "--out", "out")
 
 
-def test_a_table_of_twice_the_memory_cap_trains_saves_resumes_and_evaluates(cli, monkeypatch):
+def test_a_table_of_twice_the_memory_cap_trains_resumes_evaluates_and_exports(cli, monkeypatch):
     cap = 5 * GB // 4
     write_model(cli, 2 * cap, steps=60, checkpoint_every_steps=60, learning_rate=0.05)
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # each thread reserves memory
@@ -47,6 +49,14 @@ def test_a_table_of_twice_the_memory_cap_trains_saves_resumes_and_evaluates(cli,
     assert valid == read("out/train/m/summary.json")["valid"]
     chunks = read("out/train/m/model/model.json")["chunks"]
     assert sum(np.diff(c["rows"]).item() for c in chunks if c["table"] == "large") * 512 == 2 * cap
+
+    capped("select", *longer[1:])
+    assert "raw rows score within" in capped("export", *longer[1:])
+    tables = Path("out/export/model_repository/test_model/1/model.onnx/tables_128.bin")
+    assert tables.stat().st_size > 4_300_000 * 512
+    capped("predict", "out", "out/etl/raw/valid", "-o", "scores.parquet")
+    evaluated = pd.read_parquet("out/evaluate/m/valid_scores.parquet")["score"]
+    np.testing.assert_allclose(pd.read_parquet("scores.parquet")["score"], evaluated, atol=1e-5)
 
 
 def test_no_rank_holds_a_whole_table_at_the_start_or_when_saving(cli):

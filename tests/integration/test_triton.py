@@ -1,6 +1,9 @@
 """served = offline, on a real Triton server."""
 
 import json
+import re
+import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,47 +13,19 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import ctrflow
-from support import write_every_feature
-
-
-@pytest.fixture
-def serve(start, free_port, side_environment):
-    programs = side_environment("triton")
-
-    def launch(repository):
-        ports = {"http": free_port(), "grpc": free_port()}
-        options = [f"--{p}-address=127.0.0.1" for p in ports] + ["--allow-metrics=false"]
-        options += [f"--{protocol}-port={port}" for protocol, port in ports.items()]
-        start(
-            programs / "tritonserver",
-            "--model-repository",
-            repository,
-            *options,
-            port=ports["http"],
-        )
-
-        def ask(protocol, model, frames):
-            Path("requests.json").write_text(
-                json.dumps([frame.to_dict("list") for frame in frames])
-            )
-            client = [programs / "python", Path(__file__).with_name("triton_client.py"), protocol]
-            arguments = [f"127.0.0.1:{ports[protocol]}", model, "requests.json"]
-            return json.loads(subprocess.check_output(client + arguments))
-
-        return ask
-
-    return launch
+from ctrflow.config.model import ARCHITECTURE_KEYS
+from support import SHOP, SMALL, shop_logs, write_config, write_every_feature
 
 
 def in_parts(frame, rows):
     return [frame[start : start + rows] for start in range(0, len(frame), rows)]
 
 
-def test_movielens_is_served_with_the_auc_that_was_measured(serve, real_data):
+def test_movielens_is_served_with_the_auc_that_was_measured(triton, real_data):
     settings = {"data.train": real_data / "ml-latest-small/ratings.csv", "export.backend": "python"}
     result = ctrflow.run("movielens", "out", settings)
     raw = pd.read_parquet("out/etl/raw/valid")
-    ask = serve(Path("out/export/model_repository").absolute())
+    ask = triton(Path("out/export/model_repository").absolute()).ask
     scores = np.concatenate(ask("http", "movielens", in_parts(raw[["userId", "movieId"]], 4096)))
     evaluated = pd.read_parquet("out/evaluate/default/valid_scores.parquet")["score"]
     np.testing.assert_allclose(scores, evaluated, atol=1e-5)
@@ -58,12 +33,12 @@ def test_movielens_is_served_with_the_auc_that_was_measured(serve, real_data):
     assert auc == pytest.approx(result.metrics["valid"]["auc"], abs=1e-6)
 
 
-def test_every_feature_over_http_and_grpc_and_a_bad_request_fails_alone(serve, tmp_path, cli):
+def test_every_feature_over_http_and_grpc_and_a_bad_request_fails_alone(triton, tmp_path, cli):
     ctrflow.run(write_every_feature(tmp_path, export={"backend": "python"}), "out")
     cli("predict", "out", "fresh.csv", "-o", "scores.csv")
     fresh = pd.read_csv("fresh.csv", dtype=str, keep_default_na=False)
     fresh[["price", "score"]] = fresh[["price", "score"]].apply(pd.to_numeric).astype(float)
-    ask = serve(tmp_path / "out/export/model_repository")
+    ask = triton(tmp_path / "out/export/model_repository").ask
     for protocol in ("http", "grpc"):
         requests = in_parts(fresh, 7)
         requests.insert(9, fresh[:3].assign(when="yesterday"))
@@ -74,27 +49,25 @@ def test_every_feature_over_http_and_grpc_and_a_bad_request_fails_alone(serve, t
         )
 
 
-def test_the_default_form_follows_tritons_schema_and_the_onnx_signature(tmp_path, side_environment):
-    ctrflow.run(write_every_feature(tmp_path), "out")
-    check = """
-import onnxruntime
-from google.protobuf import text_format
-from pathlib import Path
-from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
+def test_the_printed_query_works(triton, cli):
+    shop_logs(2000).to_csv("train.csv", index=False)
+    config = write_config(data=SHOP, models={"m": SMALL}, export={"backend": "python"})
+    query = shlex.split(re.search("Query +(.*)", cli("run", config, "--out", "out"))[1])
+    query[1] = query[1].replace("http://localhost:8000", triton("out/export/model_repository").url)
+    (scores,) = json.loads(subprocess.check_output(query))["outputs"]
+    evaluated = pd.read_parquet("out/evaluate/m/valid_scores.parquet")["score"]
+    np.testing.assert_allclose(scores["data"], evaluated[:8], atol=1e-5)
 
-root = Path("out/export/model_repository")
-texts = {folder.name: (folder / "config.pbtxt").read_text() for folder in root.iterdir()}
-configs = {name: text_format.Parse(text, ModelConfig()) for name, text in texts.items()}
-model, steps = configs["every_model"], configs["every"].ensemble_scheduling.step
-session = onnxruntime.InferenceSession(root / "every_model/1/model.onnx")
-types = {"tensor(float)": "TYPE_FP32", "tensor(int64)": "TYPE_INT64"}
-for ours, theirs in ((model.input, session.get_inputs()), (model.output, session.get_outputs())):
-    assert [(t.name, DataType.Name(t.data_type), [-1, *t.dims]) for t in ours] == [
-        (t.name, types[t.type], [n if isinstance(n, int) else -1 for n in t.shape]) for t in theirs
-    ]
-print(len(configs), model.backend, *(s.model_version for s in steps))
-"""
-    output = subprocess.check_output(
-        [side_environment("triton") / "python", "-c", check], text=True
-    )
-    assert output == "3 onnxruntime 1 1\n"
+
+def test_every_architecture_follows_tritons_schema_and_its_onnx_signature(
+    tmp_path, side_environment
+):
+    config = write_every_feature(tmp_path)
+    models = {name: {"architecture": name} for name in ARCHITECTURE_KEYS}
+    models["tensorflow"] = {"backend": "tensorflow"}
+    for name, model in models.items():
+        ctrflow.run(config, "out", {"models.main": model | {"steps": 5}, "promotion.to": "none"})
+        shutil.copytree("out/export/model_repository", f"exports/{name}")
+    check = [side_environment("triton") / "python", Path(__file__).with_name("triton_schema.py")]
+    output = subprocess.check_output([*check, *Path("exports").iterdir()], text=True)
+    assert output == "3 onnxruntime 1 1\n" * len(models)

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import pytest
 
 import ctrflow
 from ctrflow.serving import onnx_model
-from support import raw_request, write_every_feature
+from support import ODD_NAME, raw_request, run_etl, write_every_feature
 
 NUMPY_ONLY = """
 import pickle, sys
@@ -166,10 +167,78 @@ def test_predict_reads_other_formats_and_loses_nothing_on_an_error(cli, project,
     assert "holds no exported model" in cli("predict", ".", "bad.csv", "-o", "s.csv", status=2)
 
 
-def test_mlflow_loads_the_registered_model(project, fresh_scores, home, monkeypatch):
-    import mlflow
-
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
+def test_predict_carries_columns_as_they_were_written(cli, project, fresh_scores):
     frame = pd.read_csv(project / "fresh.csv", dtype=str, keep_default_na=False)
-    scores = mlflow.pyfunc.load_model("models:/every@champion").predict(frame)
-    np.testing.assert_allclose(scores, fresh_scores, atol=1e-6)
+    frame["id, full"] = [f"{2**63 + row:025}" for row in range(len(frame))]
+    frame["price"] = frame["price"].replace("", "?")
+    Path("in").mkdir()
+    frame[:70].to_csv("in/a.csv", index=False)
+    frame[70:].to_json("in/b.jsonl", orient="records", lines=True)
+    names = ["id, full", "price", "item", ODD_NAME]
+    run = ["predict", project / "out"]
+    cli(*run, "in", "-o", "kept.csv", *(f"--keep={name}" for name in names))
+    kept = pd.read_csv("kept.csv", dtype=str, keep_default_na=False)
+    pd.testing.assert_frame_equal(kept.drop(columns="score"), frame[names])
+    np.testing.assert_allclose(kept["score"].astype(float), fresh_scores, atol=1e-6)
+
+    pq.write_table(pa.table(frame.assign(n=np.arange(200, dtype=np.int16))), "typed.parquet")
+    cli(*run, "typed.parquet", "-o", "kept.parquet", "--keep", "n")
+    assert pq.read_table("kept.parquet")["n"].equals(pq.read_table("typed.parquet")["n"])
+    assert "Did you mean user?" in cli(*run, "in", "-o", "x.csv", "--keep=usr", status=2)
+    assert "its own column" in cli(*run, "in", "-o", "x.csv", "--keep=score", status=2)
+
+
+def test_the_export_outlives_its_run_and_says_how_to_query_it(cli, copy, project, fresh_scores):
+    assert "--data-binary @out/export/model_repository/every/1/sample_request.json" in cli(*copy)
+    shutil.move("out/export/model_repository", "moved")
+    shutil.rmtree("out")
+    model = ctrflow.load_model("moved")
+    frame = pd.read_csv(project / "fresh.csv", dtype=str, keep_default_na=False)
+    np.testing.assert_allclose(model.predict(frame), fresh_scores, atol=1e-6)
+    sample = json.loads(Path("moved/every/1/sample_request.json").read_text())["inputs"]
+    due = json.loads(Path("moved/every/1/ctrflow.json").read_text())["sample_scores"]
+    assert model.predict({t["name"]: t["data"] for t in sample}) == pytest.approx(due, abs=1e-6)
+
+
+WITHOUT_FRAMEWORKS = """
+import json, sys
+sys.modules.update(dict.fromkeys(["torch", "tensorflow", "ctrflow"]))
+import mlflow, pandas as pd
+
+model = mlflow.pyfunc.load_model("models:/every@champion")
+as_text = pd.read_csv(sys.argv[1], dtype=str, keep_default_na=False)
+as_guessed = pd.read_csv(sys.argv[1], keep_default_na=False, na_values=[""])
+as_lists = as_guessed.assign(tags=as_guessed["tags"].str.split("|"))
+scores = [model.predict(frame).tolist() for frame in (as_text, as_guessed, as_lists)]
+names = model.metadata.signature.inputs.input_names()
+print(json.dumps([scores, names, len(model.predict(model.input_example))]))
+"""
+
+
+def test_the_registered_model_takes_raw_rows_without_ctrflow_or_torch(
+    project, fresh_scores, home, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
+    command = [sys.executable, "-c", WITHOUT_FRAMEWORKS, project / "fresh.csv"]
+    scores, names, examples = json.loads(subprocess.check_output(command))
+    np.testing.assert_allclose(scores, [fresh_scores] * 3, atol=1e-6)
+    assert set(names) == set(pd.read_csv(project / "fresh.csv").columns)
+    assert examples == 8
+
+
+def test_a_million_values_are_mapped_once_and_cost_a_request_no_memory(tmp_path):
+    from ctrflow.transform.request import RequestTransform
+
+    def peak(values):
+        pd.DataFrame({"y": 0, "id": np.arange(values)}).to_csv("train.csv", index=False)
+        encoded = run_etl(categorical=["id"], split={"valid": 1e-9})
+        tracemalloc.start()
+        transform = RequestTransform(encoded.folder / "transform")
+        shutil.rmtree(encoded.folder)
+        ids = transform({"id": np.array([[b"0"], [b"1"], [b"new"]], object)})["ids"]
+        allocated = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert ids[:, 0].tolist() == [3, 4, 2]
+        return allocated
+
+    assert peak(1_000_000) < peak(10) + 50_000

@@ -13,7 +13,7 @@ _STAGES = {
     "evaluate": "score the held-out rows",
     "select": "pick the best model",
     "export": "write and check the Triton ensemble",
-    "promote": "register the export in MLflow",
+    "promote": "register the export, and make it the champion if it passes the gate",
 }
 
 
@@ -37,12 +37,22 @@ def build_parser() -> ArgumentParser:
         if name in ("train", "evaluate"):
             stage.add_argument("--model", action="append", metavar="NAME", help="only this model")
 
+    rollback = command("rollback", "restore the last champion, and hold", commands.rollback)
+    rollback.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
+    either = rollback.add_mutually_exclusive_group()
+    either.add_argument("--to", metavar="VERSION", type=_at_least(1), help="another former one")
+    either.add_argument("--release", action="store_true", help="only let promotion go on again")
+    _add_set(rollback, "override a key, such as promotion.triton=http://triton:8000")
+
     predict = command("predict", "score raw rows", commands.predict)
     predict.add_argument(
         "model", metavar="MODEL", help="a run folder, a model repository or models:/NAME@champion"
     )
     predict.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
     predict.add_argument("-o", "--output", metavar="FILE", required=True, help=".csv or .parquet")
+    predict.add_argument(
+        "--keep", action="append", default=[], metavar="COLUMN", help="carry it to the output"
+    )
     _add_set(predict, "say how to read DATA, such as data.decimal=,")
 
     init = command("init", "propose a config from a file", commands.init)

@@ -56,8 +56,25 @@ def _stage(arguments: Namespace) -> None:
         pipeline.ONCE[command](run)
     for name in models if command in pipeline.FOR_EACH_MODEL else ():
         pipeline.FOR_EACH_MODEL[command](run, name)
+    if command == "export":
+        print(summary.serving(run))
     if sys.stdout.isatty():  # under a scheduler, nobody types the next command
         print(summary.next_stage(run, command))
+
+
+def rollback(arguments: Namespace) -> None:
+    config = load_config(arguments.config, arguments.set)
+
+    from ctrflow.stages.releases import Releases
+    from ctrflow.tracking.store import Store
+
+    releases = Releases(config, Store(config.tracking.uri))
+    if arguments.release:
+        print(releases.release())
+        return
+    print(releases.roll_back(arguments.to))
+    again = ["ctrflow", "rollback", arguments.config, *(f"--set={o}" for o in arguments.set)]
+    print(f"Promotion is on hold. To release it: {shlex.join(again)} --release")
 
 
 def predict(arguments: Namespace) -> None:
@@ -70,7 +87,8 @@ def predict(arguments: Namespace) -> None:
         keys = listed(f"data.{key}" for key in FileOptions.model_fields)
         raise UserError(f"--set for predict takes only {keys}.")
     options = validate(FileOptions, settings["data"], "--set data")
-    rows = score_files(predictor, arguments.data, storage.locate(arguments.output), options)
+    output, keep = storage.locate(arguments.output), list(dict.fromkeys(arguments.keep))
+    rows = score_files(predictor, arguments.data, output, options, keep)
     print(f"Wrote {rows:,} scores to {arguments.output}")
 
 

@@ -6,9 +6,10 @@ from ctrflow import storage
 from ctrflow.config.data import Synthetic
 from ctrflow.evaluation.metrics import headline
 from ctrflow.progress import duration
-from ctrflow.runs.folder import Manifest
+from ctrflow.runs.folder import REPORT, Manifest
 from ctrflow.runs.plan import FROZEN_CONFIG
 from ctrflow.serving.repository import REPOSITORY
+from ctrflow.serving.sample import SAMPLE_REQUEST
 from ctrflow.stages import synthesize
 from ctrflow.stages.run import Run
 
@@ -21,29 +22,47 @@ def next_stage(run: Run, done: str) -> str:
     return "Next: " + shlex.join(["ctrflow", following, config, "--out", out])
 
 
+def serving(run: Run) -> str:
+    return _table({"Serving": _serving(run)})
+
+
 def closing(run: Run, promotion: Manifest, *, show_reuse: bool) -> str:
     out, store = storage.shown(run.folder.root), run.tracked.store
-    repository = storage.shown(run.folder / "export" / REPOSITORY)
     scoring = ["ctrflow", "predict", out, f"{out}/etl/raw/valid", "-o", "scores.csv"]
-    commands = {
-        "Score": shlex.join(scoring),
-        "Serve": shlex.join(["tritonserver", "--model-repository", repository]),
-    }
+    commands = {"Score": shlex.join(scoring), **_serving(run)}
     if not run.tracked.url:
         commands["Browse"] = shlex.join(["mlflow", "ui", "--backend-store-uri", store.public_uri])
+    if promotion.facts["outcome"] == "challenger":
+        approving = [f"{out}/{FROZEN_CONFIG}", "--out", out, "--set", "promotion.to=champion"]
+        commands["Approve"] = shlex.join(["ctrflow", "promote", *approving])
     places = {
+        "Report": f"{out}/evaluate/{run.selected().facts['model']}/{REPORT}",
         "Run folder": out,
-        "Export": repository,
+        "Export": f"{out}/export/{REPOSITORY}",
         "MLflow": run.tracked.url or f"run {run.tracked.id} in {store.public_uri}",
-        "Registry": promotion.facts["summary"],
     }
-    sections = {"Results": _results(run), "Times": _times(run, show_reuse)}
-    sections |= {"Where": places, "Next": commands}
+    results = _results(run) | {"Verdict": promotion.facts["summary"]}
+    return _table(
+        {"Results": results, "Times": _times(run, show_reuse), "Where": places, "Next": commands}
+    )
+
+
+def _table(sections: dict[str, dict[str, str]]) -> str:
     width = max(len(label) for rows in sections.values() for label in rows)
     return "".join(
         f"\n{title}\n" + "".join(f"  {label:{width}}  {text}\n" for label, text in rows.items())
         for title, rows in sections.items()
     ).rstrip("\n")
+
+
+def _serving(run: Run) -> dict[str, str]:
+    name, repository = run.config.name, storage.shown(run.folder / "export" / REPOSITORY)
+    sample = f"{repository}/{name}/1/{SAMPLE_REQUEST}"
+    url = f"http://localhost:8000/v2/models/{name}/infer"
+    return {
+        "Serve": shlex.join(["tritonserver", "--model-repository", repository]),
+        "Query": shlex.join(["curl", url, "--data-binary", f"@{sample}"]),
+    }
 
 
 def _results(run: Run) -> dict[str, str]:
@@ -53,6 +72,7 @@ def _results(run: Run) -> dict[str, str]:
         for split, metrics in manifest.facts["metrics"].items():
             mark = ", selected" if name == best and split == "valid" and len(evaluated) > 1 else ""
             rows[f"{name}, {split}"] = f"{headline(metrics)} ({metrics['rows']:,} rows{mark})"
+    rows |= {name: "failed" for name in run.config.models if name not in evaluated}
     valid = run.config.data.valid
     if isinstance(valid, Synthetic):
         reachable = synthesize.best_auc(run.folder, "valid", valid.synthetic, run.config.seed)
@@ -63,7 +83,7 @@ def _results(run: Run) -> dict[str, str]:
 
 def _times(run: Run, show_reuse: bool) -> dict[str, str]:
     steps = {"etl": run.encoded()}
-    for name in run.config.models:
+    for name in run.all_evaluated():
         steps |= {f"train/{name}": run.trained(name), f"evaluate/{name}": run.evaluated(name)}
     steps["export"] = run.exported()
     return {

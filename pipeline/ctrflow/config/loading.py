@@ -140,6 +140,7 @@ def _anchored(raw: dict[str, Any], base: Path | None) -> dict[str, Any]:
     for options in (etl, *_mapping(etl.get("columns")).values()):
         anchor(options, "vocabulary_from")
     anchor(etl, "nvtabular_python")
+    anchor(raw.get("promotion"), "repository")
     for model in map(_mapping, _mapping(raw.get("models")).values()):
         for key in ("offload_folder", "python", "saved_model"):
             anchor(model, key)

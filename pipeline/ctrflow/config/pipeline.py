@@ -1,23 +1,17 @@
 """The whole config, and the checks that span its sections."""
 
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from ctrflow.config import model_checks
-from ctrflow.config.base import Count, Name, Section, Url, repeated
+from ctrflow.config.base import Name, Section, Url, repeated
 from ctrflow.config.data import DataConfig
 from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions, DenseOptions, EtlConfig
 from ctrflow.config.exchange import check_exchange
 from ctrflow.config.model import ModelConfig
+from ctrflow.config.shipping import EvaluationConfig, ExportConfig, PromotionConfig
 from ctrflow.errors import nearest
-
-
-class ExportConfig(Section):
-    backend: Literal["onnxruntime", "python"] = Field(
-        "onnxruntime", description="The Triton backend that runs the ONNX file."
-    )
-    max_batch_size: Count = Field(4096, description="The most rows in one request.")
 
 
 class TrackingConfig(Section):
@@ -35,7 +29,9 @@ class Config(Section):
     models: dict[Name, ModelConfig] = Field(
         {"default": ModelConfig()}, min_length=1, description="Candidates; the best is exported."
     )
+    evaluation: EvaluationConfig = EvaluationConfig()
     export: ExportConfig = ExportConfig()
+    promotion: PromotionConfig = PromotionConfig()
     tracking: TrackingConfig = TrackingConfig()
 
     @property
@@ -53,6 +49,17 @@ class Config(Section):
     @property
     def tables(self) -> list[str]:
         return [*self.vocabulary_tables, *self.binned]
+
+    @property
+    def slices(self) -> list[str]:
+        return list(dict.fromkeys([*self.evaluation.slices, *self.promotion.slices]))
+
+    @property
+    def kept_columns(self) -> list[str]:
+        """Those that evaluation needs beside the held-out rows, and that a request lacks."""
+        data, group = self.data, self.evaluation.group_by
+        raw = {data.label.column, data.weight, *data.inputs, data.time and data.time.column}
+        return sorted({*self.slices, *filter(None, [group])} - raw)
 
     @model_validator(mode="after")
     def _check_tables(self) -> Self:
@@ -128,6 +135,14 @@ class Config(Section):
             found += model_checks.warnings(f"models.{name}", model, **features)
         if self.etl.dense != DenseOptions() and not self.data.dense:
             found.append("etl.dense has no effect: there is no dense column.")
+        is_binary = self.data.label.task == "binary"
+        for_clicks = {"min_auc", "calibration", "slices", "auc_tolerance"}
+        unused = self.promotion.changed_keys() & ({"max_rmse"} if is_binary else for_clicks)
+        unused = {f"promotion.{key}" for key in unused}
+        unused |= {"evaluation.group_by"} if self.evaluation.group_by and not is_binary else set()
+        found += [
+            f"{key} has no effect on a {self.data.label.task} label." for key in sorted(unused)
+        ]
         if "max_bad_share" in self.data.model_fields_set and self.data.bad_rows != "skip":
             found.append("data.max_bad_share has no effect without data.bad_rows: skip.")
         return found

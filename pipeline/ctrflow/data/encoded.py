@@ -16,6 +16,7 @@ from ctrflow.config.schema import ROW_ID, WEIGHT, Schema
 from ctrflow.data.arrays import to_numpy, whole
 from ctrflow.data.batch import Bags, Batch
 from ctrflow.data.drawn import DrawnSplit
+from ctrflow.data.provenance import ReadFile
 from ctrflow.data.sources import Source
 from ctrflow.data.split_binary import BinarySplit
 from ctrflow.errors import UserError
@@ -40,6 +41,7 @@ class Dataset(BaseModel):
     splits: dict[str, SplitInfo]
     digests: dict[str, str]  # of each input's raw rows, whatever their format
     logit_offset: float = 0.0  # undoes negative downsampling
+    read: dict[str, list[ReadFile]] = {}  # by input
 
     def save(self, folder: UPath) -> None:
         _FORMAT.write(folder / "dataset.json", self.model_dump())

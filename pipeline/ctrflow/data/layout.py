@@ -31,9 +31,12 @@ class Wanted:
     section: str = "data"  # where the config sets `options`
 
     @classmethod
-    def for_training(cls, data: DataConfig) -> "Wanted":
+    def for_training(cls, data: DataConfig, kept: Sequence[str] = ()) -> "Wanted":
+        """`kept` are further columns, which may be derived or come from a side table."""
+        more = [data.time.column] if data.time else []
+        more += [name for name in kept if name not in (*data.derived, *data.joined)]
         return cls(
-            columns=kinds(data, data.inputs + ([data.time.column] if data.time else [])),
+            columns=kinds(data, data.inputs + more),
             options=data.file_options(),
             label=data.label,
             weight=data.weight,

@@ -1,7 +1,5 @@
 """The text of values that come with a type: from Parquet, JSON or a data frame."""
 
-import math
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,23 +7,13 @@ import pyarrow.compute as pc
 from ctrflow.data.arrays import map_in_python, to_numpy
 from ctrflow.errors import quoted
 from ctrflow.transform.texts import Array
+from ctrflow.transform.values import scalar_text
 
 _EXACT_BITS = {16: 11, 32: 24, 64: 53}
 
 
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def scalar_text(value: object) -> str:
-    """A whole float is an integer: a null turns a pandas column of ids into floats."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
 def as_text(values: pa.Array) -> pa.Array:

@@ -1,1 +1,1 @@
-"""Metrics over every held-out row."""
+"""Metrics over every held-out row, the comparison of two models, and the gate."""

@@ -1,28 +1,67 @@
-"""Exact metrics: over every row, with ties and weights."""
+"""A split's metrics: exact, with ties and weights, in memory that does not grow with the rows."""
 
 import math
-from typing import Any
+from statistics import NormalDist
 
 import numpy as np
 
 from ctrflow.config.data import Task
+from ctrflow.evaluation.curves import Curves
+from ctrflow.evaluation.ranking import Ranking, Scored
+from ctrflow.evaluation.sums import Metrics, Sums
+from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 
-Metrics = dict[str, Any]
-
-# Scores are float32, which cannot come nearer to 1 than this.
-_SMALLEST_PROBABILITY = float(np.finfo(np.float32).eps)
+_Z_95 = NormalDist().inv_cdf(0.975)
 
 
-def compute_metrics(task: Task, labels: Array, scores: Array, weights: Array | None) -> Metrics:
-    measure = _binary if task == "binary" else _regression
-    return {**measure(labels, scores, weights), "rows": len(labels)}
+class Measurement:
+    def __init__(self, task: Task) -> None:
+        self._task, self._sums, self._ranking = task, Sums(task), Ranking()
 
+    def add(self, rows: Scored) -> None:
+        self._sums.add(rows)
+        if self._task == "binary":
+            self._ranking.add(rows)
 
-def auc(labels: Array, scores: Array, weights: Array | None = None) -> float | None:
-    """None where all rows have one label."""
-    _, clicks, others = _by_score(labels, scores, weights)
-    return _auc(clicks, others)
+    def finish(self) -> tuple[Metrics, Json]:
+        """The metrics, and the points of the plots."""
+        metrics = self._sums.metrics()
+        if self._task != "binary":
+            return metrics, {}
+        clicks = self._sums.total("label")
+        others = self._sums.total("weight") - clicks
+        if not 0 < metrics["label_rate"] < 1:
+            undefined = dict.fromkeys(("auc", "auc_low", "auc_high", "average_precision"))
+            note = "AUC is undefined: all rows have the same label."
+            return undefined | metrics | {"note": note}, {}
+
+        curves, area, precision = Curves(clicks, others), 0.0, 0.0
+        of_clicks, of_others = np.zeros(3), np.zeros(3)
+        for at in self._ranking.levels():
+            outranked, outranking = 1 - at.beating_others / others, at.beating_clicks / clicks
+            area += float((at.others * outranking).sum()) / others
+            of_clicks += _moments(outranked, at.click_squares / clicks**2)
+            of_others += _moments(outranking, at.other_squares / others**2)
+            found = at.clicks_above + at.clicks
+            shown = np.maximum(found + at.others_above + at.others, np.finfo(float).tiny)
+            precision += float((at.clicks * found / shown).sum()) / clicks
+            curves.add(at)
+        # DeLong's variance: that of each row's share of well-ordered pairs, by label.
+        counts = (metrics["clicks"], metrics["rows"] - metrics["clicks"])
+        variance = sum(
+            (second - 2 * area * first + area**2 * weight) * count / max(count - 1, 1)
+            for (weight, first, second), count in zip((of_clicks, of_others), counts, strict=True)
+        )
+        error = math.sqrt(max(variance, 0))
+        ranked = {
+            "auc": min(area, 1.0),
+            "auc_low": max(area - _Z_95 * error, 0.0),
+            "auc_high": min(area + _Z_95 * error, 1.0),
+            "average_precision": precision,
+            "calibration_error": curves.calibration_error(),
+        }
+        return ranked | metrics, curves.points()
 
 
 def rank_key(metrics: Metrics) -> tuple[float, float]:
@@ -39,47 +78,5 @@ def headline(metrics: Metrics) -> str:
     return f"AUC {area}, log loss {metrics['log_loss']:.4f}"
 
 
-def _by_score(labels: Array, scores: Array, weights: Array | None) -> tuple[Array, Array, Array]:
-    """Each distinct score from the highest down, with the weight of its clicks and other rows."""
-    order = np.argsort(-scores)
-    ordered, is_click = scores[order], labels[order] > 0
-    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
-    weight = np.float32(1) if weights is None else weights[order]
-    clicks = np.add.reduceat(is_click * weight, starts, dtype=np.float64)
-    others = np.add.reduceat(~is_click * weight, starts, dtype=np.float64)
-    return ordered[starts].astype(np.float64), clicks, others
-
-
-def _auc(clicks: Array, others: Array) -> float | None:
-    pairs = clicks.sum() * others.sum()
-    return float((others * (np.cumsum(clicks) - clicks / 2)).sum() / pairs) if pairs else None
-
-
-def _binary(labels: Array, scores: Array, weights: Array | None) -> Metrics:
-    distinct, clicks, others = _by_score(labels, scores, weights)
-    total = clicks.sum() + others.sum()
-    clipped = np.clip(distinct, _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
-    loss = -(clicks * np.log(clipped) + others * np.log1p(-clipped)).sum() / total
-    hits = clicks > 0
-    precision = np.cumsum(clicks)[hits] / np.cumsum(clicks + others)[hits]
-    metrics: Metrics = {
-        "auc": _auc(clicks, others),
-        "log_loss": float(loss),
-        "average_precision": (
-            float((precision * clicks[hits]).sum() / clicks.sum()) if hits.any() else None
-        ),
-        "clicks": int(np.count_nonzero(labels)),
-        "label_rate": float(clicks.sum() / total),
-        "mean_score": float((distinct * (clicks + others)).sum() / total),
-    }
-    if metrics["auc"] is None:
-        metrics["note"] = "AUC is undefined: all rows have the same label."
-    return metrics
-
-
-def _regression(labels: Array, scores: Array, weights: Array | None) -> Metrics:
-    errors = scores.astype(np.float64) - labels
-    return {
-        "rmse": math.sqrt(np.average(np.square(errors), weights=weights)),
-        "mae": float(np.average(np.abs(errors), weights=weights)),
-    }
+def _moments(values: Array, weights: Array) -> Array:
+    return np.array([weights.sum(), (weights * values).sum(), (weights * values * values).sum()])

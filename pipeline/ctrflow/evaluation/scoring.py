@@ -1,6 +1,6 @@
 """Scoring a held-out split, with any backend's model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -10,47 +10,54 @@ from upath import UPath
 from ctrflow.config.data import Task
 from ctrflow.config.schema import ROW_ID
 from ctrflow.data.batch import Batch
+from ctrflow.data.batch_stream import BLOCK_ROWS
 from ctrflow.data.encoded import Split
 from ctrflow.data.loader import in_order
 from ctrflow.errors import StageError
-from ctrflow.evaluation.metrics import Metrics, compute_metrics
+from ctrflow.evaluation.metrics import Measurement
+from ctrflow.evaluation.ranking import Scored
+from ctrflow.evaluation.sums import Metrics
 from ctrflow.progress import Advance
+from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 
 Scorer = Callable[[Batch], Array]
+Blocks = Iterable[tuple[Batch, Array]]  # rows, and their scores
 _BATCH_ROWS = 4096
 
 
-def evaluate_split(
-    scorer: Scorer, split: Split, task: Task, advance: Advance | None = None
-) -> tuple[Metrics, pa.Table]:
-    """The metrics, and each row's id, label and score."""
-    parts: dict[str, list[Array]] = {ROW_ID: [], "label": [], "score": [], "weight": []}
-    for batch in in_order(split, _BATCH_ROWS):
-        values = (batch.row_ids, batch.labels, scorer(batch), batch.weights)
-        for part, column in zip(parts.values(), values, strict=True):
-            if column is not None:
-                part.append(column)
+def scored_blocks(scorer: Scorer, split: Split, advance: Advance | None = None) -> Blocks:
+    for block in in_order(split, BLOCK_ROWS):
+        starts = range(0, len(block), _BATCH_ROWS)
+        scores = np.concatenate([scorer(block.take(slice(at, at + _BATCH_ROWS))) for at in starts])
+        if not np.isfinite(scores).all():
+            raise StageError("The model's scores are not finite. Lower its learning_rate.")
         if advance:
-            advance(len(batch))
-    columns = {name: np.concatenate(part) for name, part in parts.items() if part}
-    if not np.isfinite(columns["score"]).all():
-        raise StageError("The model's scores are not finite. Lower its learning_rate.")
-    metrics = compute_metrics(task, columns["label"], columns["score"], columns.get("weight"))
-    return metrics, pa.table(columns)
+            advance(len(block))
+        yield block, scores
 
 
-def write_scores(path: UPath, scores: pa.Table) -> None:
+def measure(task: Task, blocks: Blocks) -> tuple[Metrics, Json]:
+    """The metrics, and the points of the plots."""
+    measurement = Measurement(task)
+    for block, scores in blocks:
+        measurement.add(Scored.of(block.labels, scores, block.weights))
+    return measurement.finish()
+
+
+def saving(blocks: Blocks, path: UPath) -> Iterator[tuple[Batch, Array]]:
+    """Passes the blocks on, and writes each row's id, label and score."""
     with path.open("wb") as stream:
-        pq.write_table(scores, stream, use_dictionary=["label"])
-
-
-def first_rows(paths: list[UPath], most: int) -> pa.Table:
-    """Up to `most` rows from the start of some Parquet files."""
-    parts: list[pa.RecordBatch] = []
-    for path in paths:
-        with path.open("rb") as stream:
-            parts.append(next(pq.ParquetFile(stream).iter_batches(most - sum(map(len, parts)))))
-        if sum(map(len, parts)) == most:
-            break
-    return pa.Table.from_batches(parts)
+        writer = None
+        try:
+            for block, scores in blocks:
+                weights = {} if block.weights is None else {"weight": block.weights}
+                table = pa.table(
+                    {ROW_ID: block.row_ids, "label": block.labels, "score": scores, **weights}
+                )
+                writer = writer or pq.ParquetWriter(stream, table.schema, use_dictionary=["label"])
+                writer.write_table(table)
+                yield block, scores
+        finally:
+            if writer:
+                writer.close()

@@ -23,6 +23,7 @@ def unusable_settings(config: Config, usable_data_keys: set[str]) -> list[str]:
     usable = {"train", "label", "dense", "categorical", *usable_data_keys}
     found = [f"data.{key}" for key in config.data.changed_keys() - usable]
     found += [f"etl.{key}" for key in config.etl.changed_keys() - RESOURCE_KEYS]
+    found += [f"evaluation by column {name}" for name in config.kept_columns]
     return found + [f"data.label.{key}" for key in config.data.label.changed_keys() - {"column"}]
 
 

@@ -8,6 +8,7 @@ from ctrflow.data import split_binary
 from ctrflow.data.encoded import Dataset
 from ctrflow.data.layout import InputFile, Inputs, Layout
 from ctrflow.data.model_size import read_table_rows
+from ctrflow.data.provenance import ReadFile
 from ctrflow.data.sources import pin_file
 from ctrflow.errors import UserError
 from ctrflow.exchange.adopting import save_identity_transform, scan, unusable_settings
@@ -49,16 +50,17 @@ def inspect_split_binary(config: Config, patterns: list[str]) -> Inputs:
 def adopt_split_binary(config: Config, inputs: Inputs, out: UPath) -> Dataset:
     table_rows = list(read_table_rows(inputs["model_size"][0].source).values())
     schema = save_identity_transform(config, table_rows, out)
-    splits, digests, tallies = {}, {}, {}
+    splits, digests, tallies, read = {}, {}, {}, {}
     for split in split_binary.FOLDERS:
         files = [file.source for file in inputs[split]]
         rows = split_binary.BinarySplit(files, schema, held_out=split != "train")
         origin = files[0].path.rpartition("/")[0]
         tallies[split], digests[split] = scan(rows, origin, schema, split, out)
         splits[split] = tallies[split].split_info(binary_files=files)
+        read[split] = [ReadFile.of(files[0], range(rows.rows), None)]
     PROFILE.write(out / "profile.json", profile(tallies, {}, bad_rows=0))
     offset = config.data.logit_offset
-    return Dataset(features=schema, splits=splits, digests=digests, logit_offset=offset)
+    return Dataset(features=schema, splits=splits, digests=digests, logit_offset=offset, read=read)
 
 
 def _refuse_other_settings(config: Config, patterns: list[str]) -> None:

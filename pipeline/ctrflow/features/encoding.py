@@ -19,7 +19,6 @@ from ctrflow.data import keyed
 from ctrflow.data.arrays import plain_text, to_numpy
 from ctrflow.data.cells import TARGET
 from ctrflow.data.encoded import write_parquet
-from ctrflow.data.layout import Wanted
 from ctrflow.features import spill
 from ctrflow.features.bulk import BulkTransform, Columns, columns_of
 from ctrflow.features.job import Job, Partition
@@ -73,7 +72,7 @@ def encode_partition(
             write_parquet(job.out / split / part_name(index), pa.table(held_out))
             folder = storage.make_folder(job.out / "raw" / split)
             with (folder / part_name(index)).open("wb") as stream:
-                pq.write_table(_raw_rows(data, parsed, chosen, ids), stream, write_statistics=False)
+                pq.write_table(_raw_rows(job, parsed, chosen, ids), stream, write_statistics=False)
     return result
 
 
@@ -107,9 +106,9 @@ def _weights(data: DataConfig, partition: Partition, split: str, raw: Columns) -
     return {WEIGHT: pa.array(weights.astype(np.float32))}
 
 
-def _raw_rows(data: DataConfig, parsed: pa.RecordBatch, chosen: Array, ids: Array) -> pa.Table:
+def _raw_rows(job: Job, parsed: pa.RecordBatch, chosen: Array, ids: Array) -> pa.Table:
     columns = {}
-    for name in Wanted.for_training(data).names:
+    for name in (*job.wanted.names, *job.config.kept_columns):
         column = parsed[name].take(chosen)
         is_text = pa.types.is_dictionary(column.type)
         columns[name] = (

@@ -14,6 +14,7 @@ from ctrflow.config.data import SPLITS
 from ctrflow.data.encoded import Dataset
 from ctrflow.data.layout import Inputs
 from ctrflow.data.model_size import rows_by_name
+from ctrflow.data.provenance import Cut, ReadFile
 from ctrflow.errors import UserError
 from ctrflow.features import encoding, oddities
 from ctrflow.features.counting import Counted, count_partition
@@ -85,6 +86,7 @@ def _run(job: Job, executor: Executor, inputs: Inputs) -> Dataset:
         splits={split: tally.split_info(files=files[split]) for split, tally in tallies.items()},
         digests=_digests(parsed.partitions, counted),
         logit_offset=config.data.logit_offset,
+        read=_read_files(config, inputs, parsed.spans, splitter.cuts),
     )
 
 
@@ -142,6 +144,21 @@ def _digests(partitions: list[Partition], counted: list[Counted]) -> dict[str, s
     for partition, part in zip(partitions, counted, strict=True):
         sums[partition.origin] += part.digest
     return {origin: f"{total % (1 << 64):016x}" for origin, total in sums.items()}
+
+
+def _read_files(
+    config: Config, inputs: Inputs, spans: dict[str, list[range]], cuts: dict[str, float]
+) -> dict[str, list[ReadFile]]:
+    start = min(cuts.values(), default=None)
+    cut = None if start is None else Cut(by=config.data.split.by, seed=config.seed, start=start)
+    return {
+        origin: [
+            ReadFile.of(file.source, span, cut if origin == "train" else None)
+            for file, span in zip(inputs[origin], spans[origin], strict=True)
+            if span
+        ]
+        for origin in spans
+    }
 
 
 def _bucket_count(job: Job, spec: TransformSpec, counted: list[Counted]) -> int:

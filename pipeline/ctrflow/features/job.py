@@ -10,6 +10,7 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.config import Config
+from ctrflow.data.layout import Wanted
 from ctrflow.features.bulk import BulkTransform
 
 _loading = threading.Lock()
@@ -21,6 +22,10 @@ class Job:
     out: UPath
     scratch: UPath  # of this attempt alone
     partition_size: int
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted.for_training(self.config.data, self.config.kept_columns)
 
     @property
     def transform_folder(self) -> UPath:

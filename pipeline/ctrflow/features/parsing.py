@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from ctrflow import progress
 from ctrflow.config import Config
 from ctrflow.config.data import SPLITS
 from ctrflow.data.arrays import to_numpy
-from ctrflow.data.layout import InputFile, Inputs, Wanted
+from ctrflow.data.layout import InputFile, Inputs
 from ctrflow.data.reader import CutInsideQuotes, Piece, cut, describe, read_piece
 from ctrflow.errors import UserError, listed, quoted
 from ctrflow.features import spill
@@ -37,6 +38,7 @@ class _ParsedPiece:
 @dataclass(frozen=True)
 class Parsed:
     partitions: list[Partition]
+    spans: dict[str, list[range]]  # the places of each input file's rows
     distinct_bytes: Counter[str]  # by table, summed over the training input's partitions
     bad_rows: int
 
@@ -49,12 +51,14 @@ def parse_inputs(job: Job, executor: Executor, inputs: Inputs) -> Parsed:
     files = [(origin, file) for origin in SPLITS for file in inputs.get(origin, [])]
     partitions: list[Partition] = []
     rows: Counter[str] = Counter()
+    first_rows: dict[str, list[int]] = {origin: [] for origin, _ in files}
     distinct_bytes: Counter[str] = Counter()
     bad_blocks: list[BadBlock] = []
     non_clicks: dict[str, InputFile] = {}
     warnings: dict[str, InputFile] = {}
     by_file = _parse_files(job, executor, [file for _, file in files])
     for (origin, file), pieces in zip(files, by_file, strict=True):
+        first_rows[origin].append(rows[origin])
         for piece in pieces:
             for name, count in piece.rows.items():
                 partitions.append(Partition(name, origin, rows[origin], count))
@@ -73,11 +77,15 @@ def parse_inputs(job: Job, executor: Executor, inputs: Inputs) -> Parsed:
     for origin in dict(files):
         if not rows[origin]:
             raise UserError(f"data.{origin} has no rows. Point it at files that do.")
-    return Parsed(partitions, distinct_bytes, bad_rows)
+    spans = {
+        origin: [range(*span) for span in pairwise([*starts, rows[origin]])]
+        for origin, starts in first_rows.items()
+    }
+    return Parsed(partitions, spans, distinct_bytes, bad_rows)
 
 
 def _parse_files(job: Job, executor: Executor, files: list[InputFile]) -> list[list[_ParsedPiece]]:
-    wanted = Wanted.for_training(job.config.data)
+    wanted = job.wanted
     pieces = [
         (index, f"{index}-{number}", piece)
         for index, file in enumerate(files)
@@ -107,7 +115,7 @@ def _parse_piece(job: Job, task: tuple[int, str, Piece]) -> _ParsedPiece:
     _, prefix, piece = task
     piece.file.source.check_unchanged()
     transform = job.load_transform(job.unfitted_folder)
-    blocks = read_piece(piece, Wanted.for_training(job.config.data), job.partition_size)
+    blocks = read_piece(piece, job.wanted, job.partition_size)
     result = _ParsedPiece()
     try:
         for number, block in enumerate(blocks):

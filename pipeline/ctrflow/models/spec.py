@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from ctrflow.config import ModelConfig
 from ctrflow.config.model import Init, Interaction, Pooling
 from ctrflow.config.schema import Schema
+from ctrflow.data.provenance import ReadFile
 
 
 class _Record(BaseModel):
@@ -46,15 +47,9 @@ class Architecture(_Record):
         )
 
 
-class ConsumedFile(_Record):
-    path: str
-    size: int
-    version: str
-
-
 class Lineage(_Record):
     data_digest: str
-    files: list[ConsumedFile]  # what training rows were drawn from
+    files: list[ReadFile]  # what training rows were drawn from
     parent: str | None = None  # the digest of the model that training started from
 
 

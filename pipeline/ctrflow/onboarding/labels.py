@@ -6,7 +6,7 @@ import numpy as np
 
 from ctrflow.data.cells import CLICK_SPELLINGS
 from ctrflow.errors import UserError, listed, nearest, quoted
-from ctrflow.evaluation.metrics import auc
+from ctrflow.evaluation.ranking import auc
 from ctrflow.onboarding.roles import Column
 from ctrflow.storage import Json
 from ctrflow.transform.texts import Array

@@ -10,19 +10,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 from upath import UPath
 
 from ctrflow import storage
 from ctrflow.errors import UserError
-from ctrflow.runs.lease import HeldError, lease
+from ctrflow.runs.lease import HeldError
+from ctrflow.runs.locks import exclusive
 
 _MANIFEST = storage.Format("manifest", 1)
 _LEDGER = storage.Format("ledger", 1)
 _MANIFEST_NAME = "manifest.json"
 _STAGES = ("etl", "train", "evaluate", "convert", "select", "export", "promote")
 CHECKPOINTS = "checkpoints"  # in a step's folder, but written in place and by rules of its own
+REPORT = "report.html"  # later steps add to it, so its size may change
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class RunFolder:
         if manifest is None or manifest.fingerprint != fingerprint:
             return None
         present = storage.files_under(self / step)
+        if REPORT in present and REPORT in manifest.files:
+            present[REPORT] = manifest.files[REPORT]
         return manifest if manifest.files.items() <= present.items() else None
 
     def build(self, step: str, fingerprint: str, make: Callable[[UPath], Outcome]) -> Manifest:
@@ -86,11 +89,9 @@ class RunFolder:
         path = self._private / "locks" / f"{step}.lock"
         with ExitStack() as stack:
             try:
-                if storage.is_local(path):
-                    stack.enter_context(FileLock(path.path).acquire(blocking=wait))
-                elif not wait:
-                    stack.enter_context(lease(path))
-            except (Timeout, HeldError):
+                if storage.is_local(path) or not wait:
+                    stack.enter_context(exclusive(path, wait=wait))
+            except HeldError:
                 raise UserError(
                     f"Another process is running {step} in {self.root}. Wait for it, or use "
                     "another --out."

@@ -11,26 +11,23 @@ from types import ModuleType
 import numpy as np
 import pyarrow as pa
 
+from ctrflow import storage
 from ctrflow import transform as runtime
-from ctrflow.config.pipeline import ExportConfig
 from ctrflow.config.schema import ROW_ID
 from ctrflow.data.arrays import to_numpy
 from ctrflow.errors import StageError
 from ctrflow.models.files import SavedModel
-from ctrflow.serving import signature, triton_steps
+from ctrflow.serving import sample, triton_steps
 from ctrflow.serving.onnx_model import write_onnx
-from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo
-from ctrflow.serving.triton_config import Ensemble
+from ctrflow.serving.repository import RUNTIME_PACKAGE, TOLERANCE, Export, ExportInfo
+from ctrflow.serving.triton_config import CONFIG, Ensemble
 from ctrflow.transform.spec import TransformSpec
 from ctrflow.transform.texts import Array
 
-TOLERANCE = 1e-5
 _ROWS_PER_REQUEST = 1024
 
 
-def write_export(
-    export: Export, saved: SavedModel, info: ExportInfo, options: ExportConfig
-) -> None:
+def write_export(export: Export, saved: SavedModel, info: ExportInfo) -> None:
     transform, schema = TransformSpec.load(saved.transform_folder), saved.spec.features
     if transform.fingerprint != schema.transform:
         raise StageError(
@@ -47,31 +44,33 @@ def write_export(
 
     export.folder("_model").mkdir(parents=True)
     write_onnx(saved, export.onnx)
-    if options.backend == "python":
+    if info.options.backend == "python":
         shutil.copyfile(steps / "model_step.py", export.folder("_model") / "model.py")
 
-    export.write_info(info)
-    raw, encoded = signature.raw_inputs(transform), signature.model_inputs(schema)
-    for name, text in (
-        Ensemble(export.name, export.version, options, raw, encoded).configs().items()
-    ):
-        (export.repository / name / "config.pbtxt").write_text(text)
+    export.folder().mkdir(parents=True)
+    for name, text in Ensemble.of(export.name, export.version, info).configs().items():
+        (export.repository / name / CONFIG).write_text(text)
 
 
-def check_export(export: Export, raw: pa.Table, evaluated: pa.Table) -> float:
-    """Score raw rows with the export's own code and files. Returns the largest difference."""
-    if not raw[ROW_ID].equals(evaluated[ROW_ID]):
-        raise StageError("The raw and the scored rows differ. Delete etl/, and run again.")
+def check_export(export: Export, info: ExportInfo, raw: pa.RecordBatch, expected: Array) -> float:
+    """Score raw rows with the export's own code and files, and then complete it with a sample.
+
+    Returns the largest difference.
+    """
     session = export.open_session()
     with _exported_code(export) as module:
         transform = module.RequestTransform(export.transform)
-        served = np.concatenate(
-            [
-                session.run(None, transform(_as_request(rows, transform.spec)))[0][:, 0]
-                for rows in raw.to_batches(_ROWS_PER_REQUEST)
-            ]
-        )
-    expected = to_numpy(evaluated["score"])
+
+        def score(request: dict[str, Array]) -> Array:
+            scores: Array = session.run(None, transform(request))[0][:, 0]
+            return scores
+
+        starts = range(0, len(raw), _ROWS_PER_REQUEST)
+        requests = [_as_request(raw.slice(at, _ROWS_PER_REQUEST), transform.spec) for at in starts]
+        served = np.concatenate(list(map(score, requests)))
+        request = sample.as_sample(requests[0], info.options.max_batch_size)
+        export.write_info(info.model_copy(update={"sample_scores": score(request).tolist()}))
+    storage.write_json(export.folder() / sample.SAMPLE_REQUEST, sample.to_json(request))
     differences = np.abs(served - expected) / max(np.abs(expected).max(), 1)
     if not (differences <= TOLERANCE).all():
         worst = int(differences.argmax())

@@ -11,17 +11,20 @@ from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.config.files import FileOptions
+from ctrflow.data.batch_stream import BatchStream
 from ctrflow.data.layout import InputFile, Wanted
 from ctrflow.data.reader import inspect_files, read_strictly
 from ctrflow.errors import UserError
 from ctrflow.features.profile import Tally
+from ctrflow.serving.carried import read_carried
 from ctrflow.serving.predictor import Predictor
 
 _BLOCK_BYTES = 8 << 20
-_SCORES = pa.schema({"score": pa.float32()})
 
 
-def score_files(predictor: Predictor, data: str, output: UPath, options: FileOptions) -> int:
+def score_files(
+    predictor: Predictor, data: str, output: UPath, options: FileOptions, keep: list[str]
+) -> int:
     """Write one score a row, in input order, and return the count. On an error, write nothing."""
     if output.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"-o {output}: end the name with .csv or .parquet.")
@@ -32,7 +35,14 @@ def score_files(predictor: Predictor, data: str, output: UPath, options: FileOpt
     files, wanted = _inspect(predictor, storage.absolute(data), options)
     if any(_same_file(file.source.path, output) for file in files):
         raise UserError(f"-o {output} is one of the inputs. Choose another name.")
-    rows, seen = 0, Tally()
+    if "score" in keep:
+        raise UserError("--keep score: the output has its own column of that name. Rename yours.")
+    rows, seen, schema, carried = 0, Tally(), pa.schema([]), None
+    if keep:
+        is_typed = output.suffix.lower() == ".parquet"
+        schema, kept = read_carried(files, keep, wanted, keep_types=is_typed)
+        carried = BatchStream(kept)
+    schema = schema.append(pa.field("score", pa.float32()))
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal rows
@@ -44,12 +54,14 @@ def score_files(predictor: Predictor, data: str, output: UPath, options: FileOpt
                         progress.warn(f"{file.source}: {warning}")
                     warnings |= block.warnings
                     rows += len(block.rows)
-                    yield pa.record_batch([predictor.score(block.rows, seen)], _SCORES)
+                    if len(block.rows):
+                        columns = carried.take(len(block.rows)).columns if carried else []
+                        yield pa.record_batch([*columns, predictor.score(block.rows, seen)], schema)
                     advance(0, f"{rows:,} rows")
                 advance()
 
     with storage.replacing(output) as stream:
-        _write(stream, output.suffix.lower(), batches())
+        _write(stream, output.suffix.lower(), schema, batches())
     predictor.warn_of_surprises(seen)
     return rows
 
@@ -74,14 +86,19 @@ def _same_file(path: str, output: UPath) -> bool:
     return path == str(output)
 
 
-def _write(stream: IO[bytes], suffix: str, batches: Iterator[pa.RecordBatch]) -> None:
+def _write(
+    stream: IO[bytes], suffix: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
+) -> None:
     if suffix == ".csv":
-        stream.write(b"score\n")  # Arrow would put the name in quotes
-        writer = csv.CSVWriter(
-            stream, _SCORES, write_options=csv.WriteOptions(include_header=False)
-        )
+        stream.write(",".join(map(_csv_name, schema.names)).encode() + b"\n")
+        writer = csv.CSVWriter(stream, schema, write_options=csv.WriteOptions(include_header=False))
     else:
-        writer = pq.ParquetWriter(stream, _SCORES, use_dictionary=False)
+        writer = pq.ParquetWriter(stream, schema, use_dictionary=schema.names[:-1])
     with writer:
         for batch in batches:
             writer.write_batch(batch)
+
+
+def _csv_name(name: str) -> str:
+    """Arrow would put every name in quotes."""
+    return '"' + name.replace('"', '""') + '"' if set(name) & set(',"\r\n') else name

@@ -51,9 +51,12 @@ class Predictor:
 
     def predict(self, frame: Any) -> Array:
         seen = Tally()
-        scores = self.score(read_frame(frame, self.wanted(self.info.file_options)), seen)
+        scores = self.score_frame(frame, seen)
         self.warn_of_surprises(seen)
         return scores
+
+    def score_frame(self, frame: Any, seen: Tally) -> Array:
+        return self.score(read_frame(frame, self.wanted(self.info.file_options)), seen)
 
     def score(self, rows: pa.RecordBatch, seen: Tally) -> Array:
         spec, scores = self._transform.spec, np.empty(len(rows), np.float32)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ctrflow.config.schema import Schema
-from ctrflow.transform.spec import TransformSpec
+from ctrflow.transform.spec import Kind
 
 ANY_LENGTH = -1
 
@@ -18,10 +18,10 @@ class TensorSpec:
 SCORE = TensorSpec("score", "FP32", 1)
 
 
-def raw_inputs(transform: TransformSpec) -> list[TensorSpec]:
+def raw_inputs(inputs: dict[str, Kind]) -> list[TensorSpec]:
     return [
         TensorSpec(name, "FP32" if kind == "number" else "STRING", 1)
-        for name, kind in transform.inputs.items()
+        for name, kind in inputs.items()
     ]
 
 

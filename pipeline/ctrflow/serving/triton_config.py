@@ -1,10 +1,25 @@
 """The `config.pbtxt` of each model in the repository."""
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Collection
+from dataclasses import astuple, dataclass, replace
 from textwrap import indent
+from typing import TYPE_CHECKING
 
-from ctrflow.config.pipeline import ExportConfig
-from ctrflow.serving.signature import SCORE, TensorSpec
+from ctrflow import storage
+from ctrflow.config.shipping import ExportConfig
+from ctrflow.serving.signature import SCORE, TensorSpec, model_inputs, raw_inputs
+
+if TYPE_CHECKING:
+    from ctrflow.serving.repository import ExportInfo
+
+CONFIG = "config.pbtxt"
+
+
+def served_version(config: str) -> int | None:
+    """The version that an ensemble's steps are pinned to."""
+    match = re.search(r"^ *model_version: (\d+)$", config, re.MULTILINE)
+    return int(match[1]) if match else None
 
 
 @dataclass(frozen=True)
@@ -14,10 +29,26 @@ class Ensemble:
     options: ExportConfig
     raw: list[TensorSpec]
     encoded: list[TensorSpec]
+    variant: str = ""  # ends the members' names
 
-    def configs(self) -> dict[str, str]:
+    @classmethod
+    def of(cls, name: str, version: int, info: "ExportInfo", variant: str = "") -> "Ensemble":
+        raw, encoded = raw_inputs(info.inputs), model_inputs(info.model.features)
+        return cls(name, version, info.options, raw, encoded, variant)
+
+    @staticmethod
+    def members(name: str, variant: str) -> list[str]:
+        return [f"{name}_transform{variant}", f"{name}_model{variant}"]
+
+    @property
+    def signature(self) -> str:
+        """Versions that share it can share their members' configs."""
+        tensors = [[astuple(tensor) for tensor in own] for own in (self.raw, self.encoded)]
+        return storage.fingerprint(self.options.backend, self.options.max_batch_size, tensors)
+
+    def configs(self, also_loaded: Collection[int] = ()) -> dict[str, str]:
         """The text of each config, by its model's name."""
-        transform, model = f"{self.name}_transform", f"{self.name}_model"
+        transform, model = self.members(self.name, self.variant)
         # Raw columns may have any name but a reserved one, so the tensors between steps take those.
         between = [replace(tensor, name=f"__{tensor.name}__") for tensor in self.encoded]
         is_taken = any(tensor.name == SCORE.name for tensor in self.raw)
@@ -26,10 +57,7 @@ class Ensemble:
             self._step(transform, _pairs(self.raw, self.raw), _pairs(between, between)),
             self._step(model, _pairs(self.encoded, between), _pairs([SCORE], [score])),
         ]
-        member = [
-            "dynamic_batching {}",
-            f"version_policy {{ specific {{ versions: {self.version} }} }}",
-        ]
+        member = ["dynamic_batching {}", _version_policy({self.version, *also_loaded})]
         on_cpu = ["instance_group { kind: KIND_CPU }"]
         backend = self.options.backend
         return {
@@ -48,7 +76,7 @@ class Ensemble:
                 'platform: "ensemble"',
                 self.raw,
                 [score],
-                [_block("ensemble_scheduling", steps)],
+                [_version_policy({self.version}), _block("ensemble_scheduling", steps)],
             ),
         }
 
@@ -77,6 +105,10 @@ class Ensemble:
             for own, shared in names.items()
         ]
         return _block("step", lines)
+
+
+def _version_policy(versions: set[int]) -> str:
+    return f"version_policy {{ specific {{ versions: {sorted(versions)} }} }}"
 
 
 def _pairs(own: list[TensorSpec], shared: list[TensorSpec]) -> dict[str, str]:

@@ -1,47 +1,55 @@
 """Score every held-out row with a model as it was saved."""
 
+from dataclasses import replace
+
 from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.data.encoded import Dataset
-from ctrflow.evaluation.metrics import Metrics, headline
-from ctrflow.evaluation.scoring import evaluate_split, write_scores
+from ctrflow.evaluation.metrics import headline
+from ctrflow.evaluation.scoring import measure, saving, scored_blocks
+from ctrflow.evaluation.sums import Metrics
 from ctrflow.models.files import SavedModel
-from ctrflow.runs.folder import Manifest, Outcome
-from ctrflow.stages import fingerprints
+from ctrflow.runs.folder import REPORT, Manifest, Outcome
+from ctrflow.stages import fingerprints, reports
 from ctrflow.stages.run import Run
 
 _FEW_ROWS = 20
 
 
 def evaluate(run: Run, name: str) -> Manifest:
-    fingerprint = fingerprints.of_evaluation(run.encoded(), run.trained(name))
+    fingerprint = fingerprints.of_evaluation(run.config, run.encoded(), run.trained(name))
     step, tracked = f"evaluate/{name}", run.tracked.child(name)
 
     def make(work: UPath) -> Outcome:
         from ctrflow.training.pytorch.model import TorchModel, choose_device
 
-        dataset, metrics = Dataset.load(run.folder / "etl"), {}
-        config = run.config.models[name]
+        dataset, metrics, curves = Dataset.load(run.folder / "etl"), {}, {}
+        config, task = run.config.models[name], dataset.features.task
         is_tensorflows_gpu = config.backend == "tensorflow" and config.device == "cuda"
         device = choose_device("auto" if is_tensorflows_gpu else config.device)
         with storage.local_copy(run.folder / f"train/{name}/model") as folder:
             model = TorchModel.load(SavedModel(folder), device)  # its mappings outlive a download
         for split in (split for split in dataset.splits if split != "train"):
-            rows = dataset.open(run.folder / "etl", split)
+            rows, scores = dataset.open(run.folder / "etl", split), work / f"{split}_scores.parquet"
             with progress.track(f"evaluate {name}: {split}", rows.rows) as advance:
-                metrics[split], scores = evaluate_split(
-                    model.score, rows, dataset.features.task, advance
-                )
+                blocks = saving(scored_blocks(model.score, rows, advance), scores)
+                metrics[split], curves[split] = measure(task, blocks)
+            held_out = replace(run.held_out(name, split), scores_file=scores)
+            metrics[split] |= held_out.break_down(
+                task, run.config.evaluation.group_by, run.config.slices
+            )
             _warn_of_few_clicks(split, metrics[split])
-            write_scores(work / f"{split}_scores.parquet", scores)
         storage.write_json(work / "metrics.json", metrics)
+        storage.write_json(work / "curves.json", curves)
+        reports.write_first(run, name, work)
         summary = "; ".join(f"{split} {headline(own)}" for split, own in metrics.items())
         return Outcome(facts={"summary": summary, "metrics": metrics})
 
     def record(manifest: Manifest) -> None:
         tracked.log_metrics(manifest.facts["metrics"])
         tracked.log_file(run.folder / step / "metrics.json")
+        tracked.log_file(run.folder / step / REPORT)
 
     return run.step(step, fingerprint, make, record, tracked)
 

@@ -3,15 +3,14 @@
 from upath import UPath
 
 from ctrflow import storage
-from ctrflow.data.layout import Wanted
-from ctrflow.evaluation.scoring import first_rows
+from ctrflow.data.layout import Wanted, kinds
 from ctrflow.features.profile import PROFILE
 from ctrflow.models.files import SavedModel
 from ctrflow.runs.folder import Manifest, Outcome
 from ctrflow.serving.repository import REPOSITORY, Export, ExportInfo
 from ctrflow.stages import fingerprints
 from ctrflow.stages.run import Run
-from ctrflow.tracking import registry
+from ctrflow.tracking.pyfunc import upload
 
 _CHECKED_ROWS = 10_000
 
@@ -23,21 +22,22 @@ def export(run: Run) -> Manifest:
     def make(work: UPath) -> Outcome:
         from ctrflow.serving.exporting import check_export, write_export
 
-        held_out = [file for file in run.encoded().files if file.startswith("raw/valid/")]
-        raw = first_rows([run.folder / "etl" / file for file in held_out], _CHECKED_ROWS)
-        evaluated = first_rows([run.folder / f"evaluate/{name}/valid_scores.parquet"], len(raw))
+        held_out = run.held_out(name, "valid")
+        evaluated, raw = next(held_out.beside(held_out.raw()))
         with (
             storage.local_copy(run.folder / f"train/{name}/model") as model_folder,
             storage.local_draft(work / REPOSITORY) as repository,
         ):
             saved, written = SavedModel(model_folder), Export(repository, run.config.name)
-            write_export(written, saved, _info(run, saved), run.config.export)
-            difference = check_export(written, raw, evaluated)
+            write_export(written, saved, info := _info(run, saved))
+            raw, scores = raw[:_CHECKED_ROWS], evaluated.scores[:_CHECKED_ROWS]
+            difference = check_export(written, info, raw, scores)
         summary = f"{len(raw):,} raw rows score within {difference:.0e} of evaluation"
         return Outcome(facts={"summary": summary, "largest_difference": difference})
 
     def record(manifest: Manifest) -> None:
-        registry.upload(run.tracked, run.folder / "export" / REPOSITORY, manifest.fingerprint)
+        repository = run.folder / "export" / REPOSITORY
+        upload(run.tracked, repository, run.config.name, manifest.fingerprint)
 
     return run.step("export", fingerprints.of_export(run.config, selected), make, record)
 
@@ -48,6 +48,8 @@ def _info(run: Run, saved: SavedModel) -> ExportInfo:
     return ExportInfo(
         model=saved.spec,
         model_digest=saved.digest,
+        inputs=kinds(data, data.inputs),
+        options=run.config.export,
         file_options=data.file_options(),
         training_only_columns=[
             name for name in Wanted.for_training(data).names if name not in data.inputs

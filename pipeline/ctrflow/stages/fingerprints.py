@@ -30,7 +30,8 @@ def of_etl(config: Config, inputs: Inputs) -> str:
         name: [(f.source.path, f.source.member, f.source.size, f.source.version) for f in files]
         for name, files in inputs.items()
     }
-    return fingerprint(config.seed, config.data.model_dump(), etl_settings(config), versions)
+    settings = config.data.model_dump(), etl_settings(config), config.kept_columns
+    return fingerprint(config.seed, settings, versions)
 
 
 def of_training(config: Config, name: str, plan: Plan, encoded: Manifest) -> str:
@@ -61,8 +62,11 @@ def _origin(config: Config, name: str, plan: Plan, encoded: Manifest) -> object:
     )
 
 
-def of_evaluation(encoded: Manifest, trained: Manifest) -> str:
-    return fingerprint(encoded.digests, trained.digests)
+def of_evaluation(config: Config, encoded: Manifest, trained: Manifest) -> str:
+    # The digests leave out the columns that are kept for evaluation alone.
+    kept = encoded.fingerprint if config.kept_columns else None
+    breakdown = config.evaluation.group_by, config.slices, kept
+    return fingerprint(encoded.digests, trained.digests, breakdown)
 
 
 def of_selection(evaluated: dict[str, Manifest]) -> str:
@@ -76,5 +80,5 @@ def of_export(config: Config, selected: Manifest) -> str:
 
 def of_plan(config: Config, inputs: Inputs, architectures: dict[str, str]) -> str:
     models = {name: model_settings(config, name) for name in config.models}
-    others = config.model_dump(include={"name", "export", "tracking"})
+    others = config.model_dump(include={"name", "evaluation", "export", "tracking"})
     return fingerprint(of_etl(config, inputs), models, architectures, others)

@@ -47,7 +47,7 @@ def inspect_inputs(config: Config, folder: RunFolder) -> Inputs:
 
 
 def _logs(config: Config, folder: RunFolder) -> Inputs:
-    inputs, wanted = {}, Wanted.for_training(config.data)
+    inputs, wanted = {}, Wanted.for_training(config.data, config.kept_columns)
     for split in SPLITS:
         if patterns := getattr(config.data, split):
             if isinstance(patterns, Synthetic):

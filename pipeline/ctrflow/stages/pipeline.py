@@ -1,5 +1,9 @@
 """The stages in their order."""
 
+from dataclasses import replace
+
+from ctrflow import progress
+from ctrflow.errors import StageError
 from ctrflow.runs.folder import Manifest
 from ctrflow.stages.etl import etl
 from ctrflow.stages.evaluate import evaluate
@@ -9,16 +13,35 @@ from ctrflow.stages.run import Run
 from ctrflow.stages.select import select
 from ctrflow.stages.train import train
 
-ONCE = {"etl": etl, "select": select, "export": export, "promote": promote}
+
+def finish(run: Run) -> Manifest:
+    """Promote, once MLflow has all that it missed while it was down."""
+    run.exported()
+    missed = replace(run, is_catching_up=True)
+    etl(missed)
+    for name in run.all_evaluated():
+        train(missed, name)
+        evaluate(missed, name)
+    select(missed)
+    return promote(run)
+
+
+ONCE = {"etl": etl, "select": select, "export": export, "promote": finish}
 FOR_EACH_MODEL = {"train": train, "evaluate": evaluate}
 
 
 def run_all(run: Run) -> Manifest:
     """Returns the promotion's manifest."""
     etl(run)
+    failed = 0
     for name in run.config.models:
-        train(run, name)
-        evaluate(run, name)
+        try:
+            train(run, name)
+            evaluate(run, name)
+        except StageError as error:
+            if (failed := failed + 1) == len(run.config.models):
+                raise
+            progress.warn(f"model {name} failed, and the others go on. {error}")
     select(run)
     export(run)
-    return promote(run)
+    return finish(run)

@@ -31,6 +31,7 @@ def plan(config: Config, out: UPath) -> "Run":
     from ctrflow.tracking.store import Store
 
     store = Store(config.tracking.uri)
+    _ = store.client  # before anything is written
     with folder.lock("plan", wait=True):
         earlier = read_plan(folder)
         fingerprint = fingerprints.of_plan(config, inputs, architectures)
@@ -77,7 +78,9 @@ def reopen(config: Config, out: UPath) -> "Run":
     if pinned is None or pinned.fingerprint != expected:
         return plan(config, out)
     store = Store(config.tracking.uri)
-    tracked = TrackedRun.find(store, pinned.mlflow_run_id)
+    tracked: TrackedRun | None = TrackedRun(store, pinned.mlflow_run_id)
+    with store.unless_down():
+        tracked = TrackedRun.find(store, pinned.mlflow_run_id)
     if tracked is None:
         raise UserError(
             f"This run was planned with MLflow at {pinned.tracking_uri}, and {store.public_uri} "

@@ -1,37 +1,116 @@
-"""Register the export in MLflow, and make it the champion."""
+"""Register the export in MLflow, and give it an alias if it passes the gate."""
+
+from dataclasses import asdict
 
 from upath import UPath
 
-from ctrflow import storage
+from ctrflow import progress, storage
 from ctrflow.runs.folder import Manifest, Outcome
 from ctrflow.serving.repository import REPOSITORY
+from ctrflow.stages import reports
+from ctrflow.stages.judging import Judgement, judge
+from ctrflow.stages.releases import Releases, now
 from ctrflow.stages.run import Run
-from ctrflow.tracking import registry
+from ctrflow.storage import Json
+from ctrflow.tracking.pyfunc import upload
+from ctrflow.tracking.registry import CHAMPION, Standing, Version
+
+_BRIEF = ("name", "version", "outcome", "summary", "reasons", "champion")
 
 
 def promote(run: Run) -> Manifest:
-    exported, name = run.exported(), run.config.name
-    valid = run.evaluated(run.selected().facts["model"]).facts["metrics"]["valid"]
+    exported, releases = run.exported(), Releases(run.config, run.tracked.store)
+    registry, model = releases.registry, run.selected().facts["model"]
 
     def make(work: UPath) -> Outcome:
-        version = None
-        if "note" in valid:
-            summary = f"not promoted. {valid['note']} Hold out more rows, or check data.label."
-        else:
-            repository = run.folder / "export" / REPOSITORY
-            path = registry.upload(run.tracked, repository, exported.fingerprint)
-            version = registry.register(run.tracked, name, path, exported.fingerprint)
-            registry.set_alias(run.tracked.store, name, registry.CHAMPION, version)
-            summary = f"version {version} is models:/{name}@{registry.CHAMPION}"
-        decision = {"name": name, "version": version, "summary": summary}
+        repository = run.folder / "export" / REPOSITORY
+        path = upload(run.tracked, repository, run.config.name, exported.fingerprint)
+        with releases.lock():
+            number = registry.register(run.tracked, path, exported.fingerprint).number
+            registry.tag(number, out=run.folder.root, model=model)
+        while not (decision := _decide(run, releases, model, number)):
+            progress.say("promote: the champion has changed meanwhile, so the gate runs again")
         storage.write_json(work / "promotion.json", decision)
-        return Outcome(facts=decision)
+        return Outcome(facts={key: decision[key] for key in _BRIEF})
+
+    def still_holds(manifest: Manifest) -> bool:
+        outcome, standing = manifest.facts["outcome"], registry.standing()
+        if outcome in ("promoted", "challenger"):  # a rerun must not push out a later model
+            return True
+        is_alike: bool = manifest.facts["champion"] == standing.aliases.get(CHAMPION)
+        return is_alike and (outcome == "held") == bool(standing.hold and outcome != "rejected")
 
     def record(manifest: Manifest) -> None:
         run.tracked.log_file(run.folder / "promote/promotion.json")
+        run.tracked.set_tag("ctrflow.outcome", manifest.facts["outcome"])
+        run.tracked.set_tag("ctrflow.verdict", manifest.facts["summary"])
+        reports.revise(run, gated=True)
+        reports.log(run)
 
-    fingerprint = storage.fingerprint(exported.fingerprint, run.tracked.id)
-    manifest = run.step("promote", fingerprint, make, record)
+    rules = run.config.promotion.model_dump(
+        exclude={"repository", "triton", "load_timeout_seconds"}
+    )
+    fingerprint = storage.fingerprint(exported.fingerprint, run.tracked.id, rules)
+    manifest = run.step("promote", fingerprint, make, record, still_holds=still_holds)
+    reports.revise(run, gated=True)
+    with releases.lock():
+        releases.reconcile()
     if run.tracked.status != "FINISHED":  # a rerun with nothing to do keeps the end time
         run.tracked.set_status("FINISHED")
     return manifest
+
+
+def _decide(run: Run, releases: Releases, model: str, number: int) -> Json | None:
+    """Gate the version, and act on the result. None if the champion changes before that."""
+    registry, alias = releases.registry, run.config.promotion.to
+    standing, version = registry.standing(), registry.find(number)
+    assert version is not None
+    champion = registry.find(standing.aliases.get(CHAMPION))
+    rival = None if champion and champion.number == number else champion
+    judgement = judge(run, model, registry, rival)
+    outcome, summary, reasons = _outcome(run, version, standing, judgement)
+    with releases.lock():
+        if outcome == "promoted" and rival is champion:  # before the alias, for a rollback's sake
+            registry.tag(number, previous=rival.number if rival else "")
+        is_moving = outcome in ("promoted", "challenger") and rival is champion
+        if is_moving and not releases.move(alias, version, standing):
+            return None
+        if outcome == "promoted" and (is_moving or "promoted_at" not in version.tags):
+            registry.tag(number, promoted_at=now())
+        if version.tags.get("outcome") != "rolled back":
+            registry.tag(number, outcome=outcome, verdict=summary)
+    return {
+        "name": run.config.name,
+        "model": model,
+        "version": number,
+        "outcome": outcome,
+        "summary": summary,
+        "reasons": reasons,
+        "champion": champion and champion.number,
+        "checks": [asdict(check) for check in judgement.checks],
+        "comparison": judgement.compared and asdict(judgement.compared),
+    }
+
+
+def _outcome(
+    run: Run, version: Version, standing: Standing, judgement: Judgement
+) -> tuple[str, str, list[str]]:
+    alias, name, reasons = run.config.promotion.to, run.config.name, judgement.reasons
+    it, champion = f"version {version.number}", standing.aliases.get(CHAMPION)
+    if champion == version.number:
+        return "promoted", f"{it} is models:/{name}@{CHAMPION}", []
+    if version.tags.get("outcome") == "rolled back":
+        restoring = f"ctrflow rollback CONFIG --to {version.number}"
+        reasons = [f"It was rolled back. To restore it, run: {restoring}", *reasons]
+    if reasons:
+        stays = f", and version {champion} stays the champion" if champion else ""
+        return "rejected", f"{it} is rejected{stays}. {' '.join(reasons)}", reasons
+    if alias == "none":
+        return "passed", f"{it} passed the gate, and gets no alias, since promotion.to is none", []
+    if hold := standing.hold:
+        reason = (
+            f"Promotion is on hold since the rollback to version {hold['to']} on "
+            f"{hold['since'][:10]}. To release it, run: ctrflow rollback CONFIG --release"
+        )
+        return "held", f"{it} passed the gate, and waits. {reason}", [reason]
+    return "promoted" if alias == CHAMPION else alias, f"{it} is models:/{name}@{alias}", []

@@ -2,20 +2,25 @@
 
 from upath import UPath
 
-from ctrflow import storage
+from ctrflow import progress, storage
+from ctrflow.errors import listed
 from ctrflow.evaluation.metrics import rank_key
 from ctrflow.runs.folder import Manifest, Outcome
-from ctrflow.stages import fingerprints
+from ctrflow.stages import fingerprints, reports
 from ctrflow.stages.run import Run
 
 
 def select(run: Run) -> Manifest:
     evaluated = run.all_evaluated()
+    if not run.is_catching_up and (left := [n for n in run.config.models if n not in evaluated]):
+        progress.warn(f"select leaves out {listed(left)}, whose evaluation is missing or stale.")
 
     def make(work: UPath) -> Outcome:
         valid = {name: manifest.facts["metrics"]["valid"] for name, manifest in evaluated.items()}
         best = max(valid, key=lambda name: rank_key(valid[name]))
-        storage.write_json(work / "selection.json", {"model": best, "candidates": valid})
+        brief = {n: {k: v for k, v in own.items() if k != "slices"} for n, own in valid.items()}
+        storage.write_json(work / "selection.json", {"model": best, "candidates": brief})
+        reports.revise(run, selected=best)
         summary = f"{best}, of {len(valid)} candidate(s)"
         return Outcome(run.trained(best).digests, {"summary": summary, "model": best})
 
@@ -25,5 +30,6 @@ def select(run: Run) -> Manifest:
         run.tracked.log_metrics(evaluated[best].facts["metrics"])
         run.tracked.log_file(run.folder / f"evaluate/{best}/metrics.json")
         run.tracked.log_file(run.folder / "select/selection.json")
+        reports.log(run, best)
 
     return run.step("select", fingerprints.of_selection(evaluated), make, record)

@@ -7,7 +7,7 @@ from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.data import synthetic
-from ctrflow.evaluation.metrics import auc
+from ctrflow.evaluation.ranking import auc
 from ctrflow.runs.folder import Outcome, RunFolder
 
 _FILE = "logs.tsv"

@@ -1,5 +1,7 @@
 """Train one model, and keep the weights that did best on the validation rows."""
 
+from functools import partial
+
 from upath import UPath
 
 from ctrflow import progress, storage
@@ -7,7 +9,7 @@ from ctrflow.config.model import ARCHITECTURE_KEYS, PLUGIN_KEYS
 from ctrflow.data.encoded import Dataset
 from ctrflow.errors import UserError
 from ctrflow.models.files import SavedModel
-from ctrflow.models.spec import Architecture, ConsumedFile, Lineage, ModelSpec
+from ctrflow.models.spec import Architecture, Lineage, ModelSpec
 from ctrflow.runs.folder import CHECKPOINTS, Manifest, Outcome
 from ctrflow.stages import fingerprints
 from ctrflow.stages.convert import convert
@@ -32,10 +34,7 @@ def train(run: Run, name: str) -> Manifest:
     spec = _spec(run, name, dataset)
     settings = Settings.resolve(config, dataset.splits["train"].rows)
     tracked = run.tracked.child(name)
-    tracked.log_parameters(_parameters(run, name, spec) | settings.model_dump())
-
-    def log(metrics: Json, at_step: int) -> None:
-        tracked.log_metrics(metrics, "/", at_step)
+    parameters = _parameters(run, name, spec) | settings.model_dump()
 
     def make(work: UPath) -> Outcome:
         for warning in settings.warnings(f"models.{name}"):
@@ -54,9 +53,15 @@ def train(run: Run, name: str) -> Manifest:
             model=str(work / "model"),
         )
         with (
-            monitoring(job, log, lambda plan: tracked.log_json(plan, "placement.json")) as emit,
+            tracked.store.in_background() as later,
+            monitoring(
+                job,
+                lambda metrics, at_step: later(partial(tracked.log_metrics, metrics, "/", at_step)),
+                lambda plan: later(partial(tracked.log_json, plan, "placement.json")),
+            ) as emit,
             deferred_stop() as stop,
         ):
+            later(partial(tracked.log_parameters, parameters))
             summary = _start(job, emit, stop)
         storage.copy_tree(encoded / "transform", work / "model" / "transform")
         storage.write_json(work / "history.json", {"points": summary.pop("history")})
@@ -67,12 +72,14 @@ def train(run: Run, name: str) -> Manifest:
         return Outcome({"model": SavedModel(work / "model").digest}, {"summary": line})
 
     def record(manifest: Manifest) -> None:
+        tracked.log_parameters(parameters)
         _record(tracked, run.folder / step, manifest)
         tracked.set_tag("ctrflow.data_digest.train", spec.lineage.data_digest)
 
     fingerprint = fingerprints.of_training(run.config, name, run.plan, etl)
     manifest = run.step(step, fingerprint, make, record, tracked)
-    convert(run, name)
+    if not run.is_catching_up:
+        convert(run, name)
     return manifest
 
 
@@ -84,8 +91,7 @@ def _start(job: Job, emit: Emit, stop: StopRequest) -> Json:
 
 
 def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
-    sources = [file.source for file in run.plan.inputs["train"]]
-    files = [ConsumedFile(path=s.path, size=s.size, version=s.version) for s in sources]
+    files = dataset.read.get("train", [])
     is_binary, training = dataset.features.task == "binary", dataset.splits["train"]
     return ModelSpec(
         architecture=Architecture.resolve(run.config.models[name], dataset.features),
@@ -105,11 +111,16 @@ def _parameters(run: Run, name: str, spec: ModelSpec) -> Json:
 
 
 def _record(tracked: TrackedRun, folder: UPath, manifest: Manifest) -> None:
-    # The model, or the steps before a checkpoint, may come from another MLflow run.
-    logged = tracked.logged_steps("curve/train_loss")
-    for point in storage.read_json(folder / "history.json")["points"]:
-        if (step := point.pop("step")) not in logged:
-            tracked.log_metrics({"curve": point}, "/", step)
+    # The model, or the steps before a checkpoint, may come from another MLflow run, or from a
+    # time when MLflow was down.
+    points = storage.read_json(folder / "history.json")["points"]
+    curves = {curve for point in points for curve in point} - {"step"}
+    logged = {curve: tracked.logged_steps(f"curve/{curve}") for curve in curves}
+    for point in points:
+        if lacking := {
+            k: point[k] for k in curves & point.keys() if point["step"] not in logged[k]
+        }:
+            tracked.log_metrics({"curve": lacking}, "/", point["step"])
     summary = storage.read_json(folder / "summary.json")
     totals = {key: summary[key] for key in ("rows_per_second", "steps", "best_step")}
     tracked.log_metrics(totals | {"train_seconds": manifest.seconds})

@@ -1,80 +1,123 @@
-"""MLflow's model registry: registering an export, and fetching one."""
+"""MLflow's model registry: the versions of one model, its aliases, and the hold on promotion."""
 
+import json
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlflow import pyfunc
-from mlflow.models import Model
-from upath import UPath
-
 from ctrflow.errors import UserError
+from ctrflow.storage import Json
 from ctrflow.tracking.runs import TrackedRun
 from ctrflow.tracking.store import Store, ignoring
 
-CHAMPION = "champion"
-_EXPORT_TAG = "ctrflow.export"
-_NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")  # the latter for an alias
+CHAMPION, CHALLENGER = "champion", "challenger"
+_PREFIX = "ctrflow."
+_ABSENT = "RESOURCE_DOES_NOT_EXIST"
+_LONGEST_TAG = 5000
 
 
-def upload(run: TrackedRun, repository: UPath, export_fingerprint: str) -> str:
-    """Log an export unless the run has it, and return its artifact path.
-
-    A run that exports again gets a second folder, since a registered version may be in the first.
-    """
-    tag = f"{_EXPORT_TAG}.{export_fingerprint}"
-    if path := run.tag(tag):
-        return path
-    with run.store.errors():
-        is_first = not run.store.client.list_artifacts(run.id, "export")
-        path = "export" if is_first else f"export-{export_fingerprint[:8]}"
-        run.log_folder(repository, f"{path}/{repository.name}")
-        model = Model(artifact_path=path, run_id=run.id)
-        pyfunc.add_to_model(model, loader_module="ctrflow.api", data=repository.name)
-        run.store.client.log_text(run.id, model.to_yaml(), f"{path}/MLmodel")
-    run.set_tag(tag, path)
-    return path
+@dataclass(frozen=True)
+class Standing:
+    aliases: dict[str, int] = field(default_factory=dict)
+    hold: Json | None = None  # set by a rollback
 
 
-def register(run: TrackedRun, name: str, artifact_path: str, export_fingerprint: str) -> int:
-    """Make an uploaded export a version of the model, unless an equal export already is one."""
-    client = run.store.client
-    with run.store.errors():
-        with ignoring("RESOURCE_ALREADY_EXISTS"):
-            client.create_registered_model(name)
-        query = f"name = '{name}' and tags.`{_EXPORT_TAG}` = '{export_fingerprint}'"
-        for version in client.search_model_versions(query):
-            return int(version.version)
-        source = f"{client.get_run(run.id).info.artifact_uri}/{artifact_path}"
-        tags = {_EXPORT_TAG: export_fingerprint}
-        return int(client.create_model_version(name, source, run.id, tags).version)
+@dataclass(frozen=True)
+class Version:
+    number: int
+    run_id: str | None
+    artifact_path: str
+    tags: dict[str, str]  # ctrflow's own, without their prefix
 
 
-def set_alias(store: Store, name: str, alias: str, version: int) -> None:
-    with store.errors():
-        store.client.set_registered_model_alias(name, alias, str(version))
+class Registry:
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name = store, name
+
+    def standing(self) -> Standing:
+        """Empty only if the registry itself says that it lacks the model."""
+        with self.store.errors(), ignoring(_ABSENT):
+            model = self.store.client.get_registered_model(self.name)
+            aliases = {alias: int(number) for alias, number in model.aliases.items()}
+            return Standing(aliases, json.loads(model.tags.get(f"{_PREFIX}hold", "null")))
+        return Standing()
+
+    def find(self, number: int | None) -> Version | None:
+        if number is None:
+            return None
+        with self.store.errors(), ignoring(_ABSENT):
+            found = self.store.client.get_model_version(self.name, str(number))
+            own = {
+                k.removeprefix(_PREFIX): v for k, v in found.tags.items() if k.startswith(_PREFIX)
+            }
+            return Version(number, found.run_id, str(found.source).rpartition("/")[2], own)
+        return None
+
+    def champion(self) -> Version | None:
+        return self.find(self.standing().aliases.get(CHAMPION))
+
+    def register(self, run: TrackedRun, artifact_path: str, export_fingerprint: str) -> Version:
+        """Make an uploaded export a version, unless an equal export already is one."""
+        client, tag = self.store.client, f"{_PREFIX}export"
+        with self.store.errors():
+            with ignoring("RESOURCE_ALREADY_EXISTS"):
+                client.create_registered_model(self.name)
+            query = f"name = '{self.name}' and tags.`{tag}` = '{export_fingerprint}'"
+            equal = [int(version.version) for version in client.search_model_versions(query)]
+            if not equal:
+                source = f"{client.get_run(run.id).info.artifact_uri}/{artifact_path}"
+                made = client.create_model_version(
+                    self.name, source, run.id, {tag: export_fingerprint}
+                )
+                equal.append(int(made.version))
+        version = self.find(min(equal))
+        assert version is not None
+        return version
+
+    def tag(self, number: int, **tags: object) -> None:
+        with self.store.errors():
+            for key, value in tags.items():
+                text = str(value)[:_LONGEST_TAG]
+                self.store.client.set_model_version_tag(self.name, str(number), _PREFIX + key, text)
+
+    def set_alias(self, alias: str, number: int) -> None:
+        with self.store.errors():
+            self.store.client.set_registered_model_alias(self.name, alias, str(number))
+
+    def set_hold(self, hold: Json | None) -> None:
+        with self.store.errors():
+            if hold:
+                self.store.client.set_registered_model_tag(
+                    self.name, f"{_PREFIX}hold", json.dumps(hold)
+                )
+            else:
+                self.store.client.delete_registered_model_tag(self.name, f"{_PREFIX}hold")
+
+    @contextmanager
+    def downloaded(self, version: Version, artifact: str | None = None) -> Iterator[Path]:
+        """The version's export, or another artifact of its run."""
+        if version.run_id is None or "export" not in version.tags:
+            raise UserError(f"Version {version.number} of {self.name} is not a ctrflow model.")
+        with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
+            with self.store.errors():
+                path = artifact or version.artifact_path
+                local = self.store.client.download_artifacts(version.run_id, path, scratch)
+            yield Path(local)
 
 
-def download(model_uri: str) -> tuple[Path, "tempfile.TemporaryDirectory[str]"]:
-    """The folder of a registered export, and the temporary folder that holds it."""
+def resolve(model_uri: str) -> tuple[Registry, Version]:
     match = re.fullmatch(r"models:/([^/@]+)(?:@([\w-]+)|/(\d+))", model_uri)
     if not match:
         raise UserError(f"{model_uri}: write models:/NAME@champion or models:/NAME/VERSION.")
     name, alias, number = match.groups()
-    store = Store(None)
-    with store.errors():
-        version = None
-        with ignoring(*_NOT_FOUND):
-            if alias:
-                version = store.client.get_model_version_by_alias(name, alias)
-            else:
-                version = store.client.get_model_version(name, number)
-        if version is None or version.run_id is None:
-            raise UserError(
-                f"{model_uri} is not in the registry at {store.public_uri}. Promote it first, or "
-                "set MLFLOW_TRACKING_URI to the registry that has it."
-            )
-        scratch = tempfile.TemporaryDirectory(prefix="ctrflow-")
-        path = str(version.source).rpartition("/")[2]
-        folder = store.client.download_artifacts(version.run_id, path, scratch.name)
-    return Path(folder), scratch
+    registry = Registry(Store(None), name)
+    version = registry.find(registry.standing().aliases.get(alias) if alias else int(number))
+    if version is None:
+        raise UserError(
+            f"{model_uri} is not in the registry at {registry.store.public_uri}. Promote it "
+            "first, or set MLFLOW_TRACKING_URI to the registry that has it."
+        )
+    return registry, version

@@ -3,11 +3,12 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from upath import UPath
 
@@ -21,9 +22,19 @@ _LONGEST_KEY = 250
 
 
 class TrackedRun:
-    def __init__(self, store: Store, run_id: str) -> None:
-        self.store, self.id = store, run_id
-        self._client = store.client
+    def __init__(self, store: Store, run_id: str | Callable[[], str]) -> None:
+        """A function finds the id when it is first needed, since MLflow may be down until then."""
+        self.store, self._id = store, run_id
+
+    @property
+    def id(self) -> str:
+        if not isinstance(self._id, str):
+            self._id = self._id()
+        return self._id
+
+    @property
+    def _client(self) -> MlflowClient:
+        return self.store.client
 
     @classmethod
     def create(cls, store: Store, experiment: str, name: str) -> "TrackedRun":
@@ -39,30 +50,34 @@ class TrackedRun:
         return None
 
     def child(self, name: str) -> "TrackedRun":
+        return TrackedRun(self.store, lambda: self._child_id(name))
+
+    def _child_id(self, name: str) -> str:
         with self.store.errors():
             experiment = self._client.get_run(self.id).info.experiment_id
             for run in self._client.search_runs([experiment], f"tags.`{_PARENT}` = '{self.id}'"):
                 if run.data.tags.get("ctrflow.model") == name:
-                    return TrackedRun(self.store, run.info.run_id)
+                    return str(run.info.run_id)
             tags = {_PARENT: self.id, "ctrflow.model": name}
-            run = self._client.create_run(experiment, tags=tags, run_name=name)
-        return TrackedRun(self.store, run.info.run_id)
+            return str(self._client.create_run(experiment, tags=tags, run_name=name).info.run_id)
 
     @property
     def url(self) -> str | None:
         if not self.store.public_uri.startswith("http"):
             return None
-        experiment = self._client.get_run(self.id).info.experiment_id
+        with self.store.errors():
+            experiment = self._client.get_run(self.id).info.experiment_id
         return f"{self.store.public_uri.rstrip('/')}/#/experiments/{experiment}/runs/{self.id}"
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Marks the run as running, and as failed or killed if the block does not finish."""
-        self.set_status("RUNNING")
+        with self.store.unless_down():
+            self.set_status("RUNNING")
         try:
             yield
         except BaseException as error:
-            with suppress(StageError):  # the first failure is the one to report
+            with suppress(StageError), self.store.unless_down():  # to report the first failure
                 self.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
 

@@ -14,7 +14,7 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.errors import NewerFormatError, UserError
-from ctrflow.evaluation.metrics import Metrics
+from ctrflow.evaluation.sums import Metrics
 from ctrflow.models import chunks
 from ctrflow.models.chunks import Chunk, Part
 from ctrflow.models.files import SavedModel, commit_model

@@ -13,7 +13,7 @@ from ctrflow.data.loader import Sample, repeated
 from ctrflow.embeddings.initial import initialise
 from ctrflow.errors import StageError
 from ctrflow.evaluation.metrics import headline, rank_key
-from ctrflow.evaluation.scoring import evaluate_split
+from ctrflow.evaluation.scoring import measure, scored_blocks
 from ctrflow.training.checkpoints import Checkpoints, Position
 from ctrflow.training.job import Emit, Job, Learner, Team
 from ctrflow.training.stopping import StoppedError, StopRequest
@@ -108,7 +108,9 @@ class TrainingLoop:
     def _validate(self) -> None:
         at = self._at
         with self._paused():
-            metrics, _ = evaluate_split(self._score, self._valid, self._job.spec.features.task)
+            metrics, _ = measure(
+                self._job.spec.features.task, scored_blocks(self._score, self._valid)
+            )
             curves = {f"valid_{k}": metrics[k] for k in _CURVES if metrics.get(k) is not None}
             self._add_point(curves, headline(metrics))
             at.validated_step = at.step

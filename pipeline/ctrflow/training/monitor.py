@@ -3,11 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from ctrflow import progress
-from ctrflow.errors import StageError
 from ctrflow.storage import Json
 from ctrflow.training.job import Emit, Event, Job
 
@@ -78,8 +77,7 @@ class _Monitor:
             steps, seconds = step - last_step, now - last_time
             line = f"report {number}: {steps:,} steps in {seconds:.1f} s, {step:,} of {total:,}"
             self._say(f"{line}; {self._note}" if self._note else line)
-            with suppress(StageError):  # if MLflow stays away, the next curve point says so
-                self._log({"rate": {"steps_per_second": steps / seconds}}, step)
+            self._log({"rate": {"steps_per_second": steps / seconds}}, step)
             last_step, last_time = step, now
 
     def _say(self, text: str) -> None:

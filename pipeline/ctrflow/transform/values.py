@@ -16,6 +16,17 @@ UNITS_PER_SECOND = {"unix": 1, "unix_ms": 1000}
 LATEST_SECONDS = 1e11
 
 
+def scalar_text(value: object) -> str:
+    """A whole float is an integer: a null turns a pandas column of ids into floats."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
 def canonical_integer(text: str) -> str | None:
     """`260` for `260.0`, `+260` and `0260`. None if the text is no integer."""
     match = re.match(INTEGER_PATTERN, text)

@@ -8,6 +8,7 @@ import triton_python_backend_utils as triton
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE))
+sys.dont_write_bytecode = True  # Triton reloads a version whose folder changes
 
 from ctrflow_transform.request import RequestTransform  # noqa: E402
 

@@ -1,0 +1,35 @@
+"""Reading rows by the count, whatever the blocks that they come in."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from upath import UPath
+
+BLOCK_ROWS = 1 << 16
+
+
+class BatchStream:
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._batches = iter(batches)
+        self._left: list[pa.RecordBatch] = []
+
+    def take(self, rows: int) -> pa.RecordBatch:
+        """The next rows; fewer only at the end."""
+        while (not self._left or sum(map(len, self._left)) < rows) and (
+            batch := next(self._batches, None)
+        ) is not None:
+            self._left.append(batch)
+        joined = self._left[0] if len(self._left) == 1 else pa.concat_batches(self._left)
+        self._left = [joined.slice(rows)]
+        return joined.slice(0, rows)
+
+
+def parquet_batches(
+    paths: Iterable[UPath], columns: list[str] | None = None
+) -> Iterator[pa.RecordBatch]:
+    for path in paths:
+        with path.open("rb") as stream:
+            parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            for batch in parquet.iter_batches(BLOCK_ROWS, columns=columns):
+                yield batch if columns is None else batch.select(columns)

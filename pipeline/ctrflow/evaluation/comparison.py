@@ -1,0 +1,86 @@
+"""Two models on the same rows: their metrics, and the standard errors of the differences.
+
+The errors are DeLong's for AUC, and the paired one for the loss. Rows are summed into units that
+count as independent: single rows, or all rows of a group such as a user. Past a million, several
+share a unit, which keeps the estimate unbiased and the memory bounded.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctrflow.config.data import Task
+from ctrflow.evaluation.metrics import Measurement
+from ctrflow.evaluation.ranking import Ranking, Scored
+from ctrflow.evaluation.sums import Metrics, losses
+from ctrflow.transform.texts import Array
+
+_UNITS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Compared:
+    candidate: Metrics
+    champion: Metrics
+    champion_curves: dict[str, list[list[float]]]
+    auc_error: float | None
+    loss_error: float  # of the mean log loss, or the mean squared error
+
+
+class Comparison:
+    def __init__(self, task: Task) -> None:
+        self._task, self._rows = task, 0
+        self._measured = Measurement(task), Measurement(task)
+        self._ranked = Ranking(), Ranking()
+        self._loss_gaps, self._weights = np.zeros(_UNITS), np.zeros(_UNITS)
+        self._label_weights = np.zeros(2)
+
+    def add(
+        self, candidate: Scored, champion_scores: Array, groups: tuple[Array, Array] | None = None
+    ) -> None:
+        """`groups` has each row's hash, and whether it is in a group at all."""
+        champion = Scored(candidate.labels, champion_scores, candidate.weights)
+        places = np.arange(self._rows, self._rows + len(champion_scores), dtype=np.uint64)
+        self._rows += len(places)
+        places = np.where(groups[1], groups[0], places) if groups else places
+        units = (places % np.uint64(_UNITS)).astype(np.int32)
+        gaps = losses(self._task, candidate) - losses(self._task, champion)
+        np.add.at(self._loss_gaps, units, gaps * candidate.weights)
+        np.add.at(self._weights, units, candidate.weights.astype(np.float64))
+        self._label_weights += np.bincount(candidate.labels > 0, candidate.weights, 2)
+        for at, rows in enumerate((candidate, champion)):
+            self._measured[at].add(rows)
+            if self._task == "binary":
+                self._ranked[at].add(rows, unit=units)
+
+    def finish(self) -> Compared:
+        (candidate, _), (champion, curves) = (measured.finish() for measured in self._measured)
+        weight, units = self._weights.sum(), np.count_nonzero(self._weights)
+        centred = (self._loss_gaps - self._weights * self._loss_gaps.sum() / weight) / weight
+        loss_error = math.sqrt(np.square(centred).sum() * units / max(units - 1, 1))
+        auc_error = None
+        if candidate.get("auc") is not None:
+            ours, theirs = map(self._influences, self._ranked, (candidate, champion))
+            auc_error = math.sqrt(np.square(ours - theirs).sum())
+        return Compared(candidate, champion, curves, auc_error, loss_error)
+
+    def _influences(self, ranking: Ranking, metrics: Metrics) -> Array:
+        """How far each unit moves the AUC."""
+        others, clicks = self._label_weights
+        counts = np.array([metrics["rows"] - metrics["clicks"], metrics["clicks"]])
+        scales = np.sqrt(counts / np.maximum(counts - 1, 1)) / self._label_weights
+        influences, levels = np.zeros(_UNITS), ranking.levels()
+        keys, shares = np.empty(0, np.uint64), np.empty((2, 0))  # of well-ordered pairs, by label
+        for block in ranking.records.blocks():
+            while not len(keys) or keys[-1] < block["key"][-1]:
+                at, is_needed = next(levels), keys >= block["key"][0]
+                more = np.stack([at.beating_clicks / clicks, 1 - at.beating_others / others])
+                keys = np.concatenate([keys[is_needed], at.keys])
+                shares = np.concatenate([shares[:, is_needed], more], axis=1)
+            labels = block["is_click"].astype(int)
+            gaps = shares[labels, np.searchsorted(keys, block["key"])] - metrics["auc"]
+            influences += np.bincount(
+                block["unit"], gaps * block["weight"] * scales[labels], _UNITS
+            )
+        return influences

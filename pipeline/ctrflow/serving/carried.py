@@ -1,0 +1,56 @@
+"""The columns that `predict --keep` carries from its input to its output."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from ctrflow.data.arrays import plain_text
+from ctrflow.data.batch_stream import BLOCK_ROWS
+from ctrflow.data.layout import InputFile, Wanted, match_columns
+from ctrflow.data.parquet import open_parquet
+from ctrflow.data.reader import inspect_source, read_strictly
+from ctrflow.transform.spec import Kind
+
+_BLOCK_BYTES = 8 << 20
+
+
+def read_carried(
+    files: list[InputFile], names: list[str], wanted: Wanted, *, keep_types: bool
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """In a pass of their own, since the model's reading changes numbers and missing markers."""
+    options = wanted.options.model_copy(update={"missing": []})
+    columns: dict[str, Kind] = dict.fromkeys(names, "text")
+    as_text = Wanted(columns, options, separators=wanted.separators, unneeded=wanted.unneeded)
+    filled = [file for file in files if file.layout.format != "empty"]
+    if keep_types and (schema := _shared_types(filled, as_text)):
+        return schema, _typed(filled, as_text, schema)
+    inspected = [inspect_source(file.source, as_text) for file in filled]
+    schema = pa.schema(dict.fromkeys(names, pa.string()))
+    return schema, (
+        pa.record_batch([plain_text(block.rows[name]) for name in names], schema)
+        for block in read_strictly(inspected, as_text, _BLOCK_BYTES)
+    )
+
+
+def _shared_types(files: list[InputFile], wanted: Wanted) -> pa.Schema | None:
+    """If all files are Parquet, and have the columns with the same types."""
+    schemas = set()
+    for file in files:
+        if file.layout.format != "parquet":
+            return None
+        positions, from_path = match_columns(file.layout.header, wanted, file.source)
+        if from_path:
+            return None
+        with open_parquet(file.source) as parquet:
+            types = parquet.schema_arrow.types
+        schemas.add(pa.schema({name: types[at] for name, at in positions.items()}))
+    return schemas.pop() if len(schemas) == 1 else None
+
+
+def _typed(files: list[InputFile], wanted: Wanted, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    for file in files:
+        positions, _ = match_columns(file.layout.header, wanted, file.source)
+        keys = [file.layout.header[at] for at in positions.values()]
+        with open_parquet(file.source) as parquet:
+            for batch in parquet.iter_batches(BLOCK_ROWS, columns=keys):
+                yield pa.record_batch([batch[key] for key in keys], schema)

@@ -1,0 +1,189 @@
+"""Publishing a version into a model repository that Triton may be serving from.
+
+Triton looks only at the versions that a config names. So the files are copied first; then the
+members load the new version beside the live one; and the ensemble's config is replaced last.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.errors import StageError, UserError
+from ctrflow.serving.repository import INFO, TOLERANCE, Export, ExportInfo
+from ctrflow.serving.sample import SAMPLE_REQUEST
+from ctrflow.serving.triton_config import CONFIG, Ensemble, served_version
+from ctrflow.serving.triton_server import TritonServer
+from ctrflow.storage import Json
+
+_FORMAT = storage.Format("published", 1)
+
+Fetch = Callable[[], AbstractContextManager[Path]]
+
+
+class _Version(BaseModel):
+    export: str  # its fingerprint
+    variant: str
+
+
+class _Ledger(BaseModel):
+    """Written before any folder that it names, so it tells ours from the user's."""
+
+    # A member has one config for all its versions. So other tensors need other members, whose
+    # names end in a suffix. By a digest of the tensors:
+    variants: dict[str, str] = {}
+    versions: dict[int, _Version] = {}  # those that are whole
+
+
+class LiveRepository:
+    def __init__(self, root: UPath, name: str, server: TritonServer | None) -> None:
+        self._root, self.name, self._server = root, name, server
+        self._ledger_path = root / f".ctrflow-{name}.json"
+
+    def publish(self, version: int, export: str, fetch: Fetch) -> bool:
+        """Make this version the live one. Returns whether it was not. The caller holds a lock."""
+        self._root.fs.invalidate_cache()
+        ledger, live = self._read_ledger(), self._live_version()
+        stored = ledger.versions.get(version)
+        if stored and stored.export != export and version == live:
+            raise UserError(
+                f"{self._root} serves a version {version} of {self.name} from another registry. "
+                "Check tracking.uri, or publish into another promotion.repository."
+            )
+        if not stored or stored.export != export or not self._is_whole(version, stored.variant):
+            with fetch() as folder:
+                self._copy(Export.find(folder), version, export, ledger)
+        elif version == live and (not self._server or self._server.is_ready(self.name, version)):
+            return False
+        self._switch(ledger, version, live)
+        if version != live:
+            self._prune(ledger, {version, live})
+        return True
+
+    def _read_ledger(self) -> _Ledger:
+        if self._ledger_path.is_file():
+            return _Ledger.model_validate(_FORMAT.read(self._ledger_path))
+        self._refuse_foreign([self.name])
+        return _Ledger()
+
+    def _live_version(self) -> int | None:
+        config = self._root / self.name / CONFIG
+        return served_version(config.read_text()) if config.is_file() else None
+
+    def _models(self, variant: str) -> list[str]:
+        return [*Ensemble.members(self.name, variant), self.name]
+
+    def _is_whole(self, version: int, variant: str) -> bool:
+        return all((self._root / model / str(version)).is_dir() for model in self._models(variant))
+
+    def _refuse_foreign(self, models: list[str]) -> None:
+        for model in models:
+            if (self._root / model).is_file() or storage.files_under(self._root / model):
+                raise UserError(
+                    f"{self._root / model} is in the way, and promotion did not publish it. Move "
+                    "it, or choose another promotion.repository."
+                )
+
+    def _copy(self, source: Export, version: int, export: str, ledger: _Ledger) -> None:
+        signature = Ensemble.of(self.name, version, source.read_info()).signature
+        if signature not in ledger.variants:
+            variant = f"_{len(ledger.variants) + 1}" if ledger.variants else ""
+            self._refuse_foreign(Ensemble.members(self.name, variant))
+            ledger.variants[signature] = variant
+        variant = ledger.variants[signature]
+        ledger.versions.pop(version, None)
+        self._save(ledger)
+        for model, role in zip(self._models(variant), ("_transform", "_model", ""), strict=True):
+            storage.remove_tree(target := self._root / model / str(version))
+            storage.copy_tree(UPath(source.folder(role)), target)
+        ledger.versions[version] = _Version(export=export, variant=variant)
+        self._save(ledger)
+
+    def _switch(self, ledger: _Ledger, version: int, live: int | None) -> None:
+        folder, variant = self._root / self.name / str(version), ledger.versions[version].variant
+        info, sample = ExportInfo.read(folder / INFO), storage.read_json(folder / SAMPLE_REQUEST)
+        beside = {v for v, own in ledger.versions.items() if v == live and own.variant == variant}
+        configs = Ensemble.of(self.name, version, info, variant).configs(also_loaded=beside)
+        *members, _ = self._models(variant)
+        earlier: dict[str, str] = {}
+        try:
+            for models in (members, [self.name]):
+                for model in models:
+                    path = self._root / model / CONFIG
+                    earlier[model] = path.read_text() if path.is_file() else ""
+                    self._write(path, configs[model])
+                self._check(models, version, sample["inputs"], info.sample_scores)
+        except BaseException:
+            self._restore(earlier)
+            if version != live:  # the copy may be at fault, so the next attempt makes another
+                del ledger.versions[version]
+                self._save(ledger)
+            raise
+
+    def _check(
+        self, models: list[str], version: int, tensors: list[Json], due: list[float]
+    ) -> None:
+        """Load the models, and pass the sample request through them."""
+        if not self._server:
+            return
+        for at, model in enumerate(models):
+            self._server.load(model, version)
+            if at:  # the transform's outputs are the model's inputs, under reserved names
+                tensors = [tensor | {"name": tensor["name"][2:-2]} for tensor in tensors]
+            tensors = self._server.infer(model, version, tensors)
+        scores, limit = tensors[0]["data"], TOLERANCE * max(*map(abs, due), 1)
+        if not np.allclose(scores, due, rtol=0, atol=limit):
+            raise StageError(
+                f"Triton scores the sample request with version {version} of {models[-1]} as "
+                f"{scores}, and not as {due}. Check that it reads promotion.repository, and that "
+                "it computes in full float32."
+            )
+
+    def _restore(self, earlier: dict[str, str]) -> None:
+        """The ensemble first, since it must never name a version that a member has let go."""
+        for model, text in reversed(earlier.items()):
+            with suppress(Exception):  # the first failure is the one to report
+                if text:
+                    self._write(self._root / model / CONFIG, text)
+                    if self._server:
+                        self._server.reload(model)
+                else:
+                    self._remove(model)
+
+    def _prune(self, ledger: _Ledger, kept: set[int | None]) -> None:
+        """The registry has the others."""
+        ledger.versions = {number: own for number, own in ledger.versions.items() if number in kept}
+        self._save(ledger)
+        in_use = {model for own in ledger.versions.values() for model in self._models(own.variant)}
+        try:
+            for model in {m for variant in ledger.variants.values() for m in self._models(variant)}:
+                if model not in in_use:
+                    self._remove(model)
+                found = {name.split("/")[0] for name in storage.files_under(self._root / model)}
+                for number in {int(name) for name in found if name.isdigit()} - kept:
+                    storage.remove_tree(self._root / model / str(number))
+        except (StageError, OSError) as error:
+            progress.warn(f"old versions stay in {self._root}: {error}")
+
+    def _remove(self, model: str) -> None:
+        if (self._root / model).exists():
+            storage.remove_tree(self._root / model)
+            if self._server:
+                self._server.unload(model)
+
+    def _save(self, ledger: _Ledger) -> None:
+        self._write(self._ledger_path, _FORMAT.text(ledger.model_dump(mode="json")))
+
+    def _write(self, path: UPath, text: str) -> None:
+        """Through a file and not a folder, since Triton takes each folder for a model."""
+        if not storage.is_local(path):
+            path.write_text(text)
+            return
+        draft = storage.make_folder(self._root) / f".ctrflow-{self.name}.draft"
+        draft.write_text(text)
+        os.replace(draft.path, path.path)

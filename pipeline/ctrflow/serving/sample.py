@@ -1,0 +1,31 @@
+"""The sample request that an export carries, in the JSON of Triton's HTTP protocol."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ctrflow.storage import Json
+from ctrflow.transform.texts import Array
+
+SAMPLE_REQUEST = "sample_request.json"
+SAMPLE_ROWS = 8
+
+
+def as_sample(request: Mapping[str, Array], most_rows: int) -> dict[str, Array]:
+    """The first rows. JSON has no NaN, so a missing number becomes 0."""
+    first = {name: values[: min(SAMPLE_ROWS, most_rows)] for name, values in request.items()}
+    return {name: v if v.dtype == object else np.nan_to_num(v) for name, v in first.items()}
+
+
+def to_json(request: Mapping[str, Array]) -> Json:
+    def tensor(name: str, values: Array) -> Json:
+        is_text = values.dtype == object
+        data = [cell.decode() if is_text else float(str(cell)) for cell in values[:, 0]]
+        kind = "BYTES" if is_text else "FP32"
+        return {"name": name, "datatype": kind, "shape": list(values.shape), "data": data}
+
+    return {"inputs": [tensor(name, values) for name, values in request.items()]}
+
+
+def columns_of(sample: Json) -> dict[str, list[str | float]]:
+    return {tensor["name"]: tensor["data"] for tensor in sample["inputs"]}

@@ -1,0 +1,136 @@
+"""Moving an alias together with the live repository: for promotion, and for rollback."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.config import Config
+from ctrflow.errors import UserError
+from ctrflow.runs.locks import exclusive
+from ctrflow.serving.live_repository import LiveRepository
+from ctrflow.serving.repository import CHALLENGER_SUFFIX
+from ctrflow.serving.triton_server import TritonServer
+from ctrflow.tracking.registry import CHALLENGER, CHAMPION, Registry, Standing, Version
+from ctrflow.tracking.store import Store
+
+
+class Releases:
+    def __init__(self, config: Config, store: Store) -> None:
+        self.registry, self._name = Registry(store, config.name), config.name
+        rules = config.promotion
+        self._root = storage.locate(rules.repository) if rules.repository else None
+        self._server = (
+            TritonServer(rules.triton, rules.load_timeout_seconds) if rules.triton else None
+        )
+
+    def served_name(self, alias: str) -> str:
+        return self._name + (CHALLENGER_SUFFIX if alias == CHALLENGER else "")
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """MLflow has no compare-and-swap. The repository is shared, and else this machine is."""
+        database = self.registry.store.database
+        folder = self._root or UPath(database.parent if database else storage.home())
+        with ExitStack() as stack:
+            with storage.reaching(folder):
+                stack.enter_context(exclusive(folder / f".ctrflow-{self._name}.lock", wait=True))
+            yield
+
+    def reconcile(self) -> None:
+        """Have the repository serve what the aliases name."""
+        aliases = self.registry.standing().aliases if self._root else {}
+        for alias in (CHAMPION, CHALLENGER):
+            if version := self.registry.find(aliases.get(alias)):
+                self._publish(alias, version)
+
+    def move(self, alias: str, version: Version, expected: Standing) -> bool:
+        """Publish, and then set the alias. Does nothing if the champion or the hold has changed."""
+
+        def is_as_expected() -> bool:
+            now = self.registry.standing()
+            champions = (standing.aliases.get(CHAMPION) for standing in (now, expected))
+            return now.hold == expected.hold and len(set(champions)) == 1
+
+        if not is_as_expected():
+            return False
+        self._publish(alias, version)
+        try:
+            if is_as_expected():
+                self.registry.set_alias(alias, version.number)
+                return True
+        except BaseException:
+            with suppress(Exception):  # a rerun does it otherwise
+                self._put_back(alias, expected)
+            raise
+        self.reconcile()
+        return False
+
+    def roll_back(self, to: int | None) -> str:
+        with self.lock():
+            standing = self.registry.standing()
+            if (champion := self.registry.find(standing.aliases.get(CHAMPION))) is None:
+                raise UserError(
+                    f"{self._name} has no champion in {self.registry.store.public_uri}, so there "
+                    "is nothing to roll back. Check the config's name and tracking.uri."
+                )
+            unfinished = standing.hold if standing.hold and not standing.hold["done"] else None
+            target = self._former_champion(
+                champion, to or (unfinished and unfinished["to"]) or None
+            )
+            left = unfinished["from"] if unfinished and not to else champion.number
+            hold = {"from": left, "to": target.number, "since": now(), "done": False}
+            self.registry.set_hold(hold)  # first, so that a killed rollback is not promoted over
+            if not self.move(CHAMPION, target, Standing(standing.aliases, hold)):
+                raise UserError(
+                    "The champion has changed meanwhile. Look at it, and run this again."
+                )
+            if left != target.number:
+                self.registry.tag(left, outcome="rolled back")
+            self.registry.tag(target.number, outcome="promoted")
+            self.registry.set_hold(hold | {"done": True})
+        return f"Version {target.number} is the champion of {self._name} again, instead of {left}."
+
+    def release(self) -> str:
+        with self.lock():
+            if not self.registry.standing().hold:
+                return f"Promotion of {self._name} is not on hold."
+            self.reconcile()
+            self.registry.set_hold(None)
+        return f"Promotion of {self._name} is released."
+
+    def _former_champion(self, champion: Version, number: int | None) -> Version:
+        if number is None and not champion.tags.get("previous"):
+            raise UserError(
+                f"Version {champion.number} is the first champion of {self._name}, so there is "
+                "none to go back to."
+            )
+        number = number or int(champion.tags["previous"])
+        target = self.registry.find(number)
+        if target is None or "promoted_at" not in target.tags:
+            raise UserError(
+                f"Version {number} of {self._name} "
+                f"{'has never been the champion' if target else 'is not in the registry'}. Name "
+                "a former champion with --to."
+            )
+        return target
+
+    def _put_back(self, alias: str, standing: Standing) -> None:
+        if version := self.registry.find(standing.aliases.get(alias)):
+            self._publish(alias, version)
+
+    def _publish(self, alias: str, version: Version) -> None:
+        if self._root is None:
+            return
+        live = LiveRepository(self._root, self.served_name(alias), self._server)
+        export = version.tags.get("export", "")
+        if live.publish(version.number, export, lambda: self.registry.downloaded(version)):
+            checked = f", and Triton at {self._server.address} serves it" if self._server else ""
+            where = f"{live.name} in {storage.shown(self._root)}"
+            progress.say(f"version {version.number} is published as {where}{checked}")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

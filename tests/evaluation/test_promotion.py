@@ -1,0 +1,192 @@
+"""The gate, the aliases and the live repository. `integration/test_publishing.py` adds Triton."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import ctrflow
+from ctrflow.stages import promote
+from support import SHOP, SMALL, shop_logs, write_config
+
+WEAK = {"data.categorical": ["item"]}
+
+
+@pytest.fixture
+def shop(request, mlflow_client):
+    """Runs a pipeline under a name of the test's own."""
+
+    class Shop:
+        name = re.sub(r"\W", "_", request.node.name)[:90]
+
+        def run(self, out, settings=None):
+            return ctrflow.run("config.yaml", out, settings or {})
+
+        def aliases(self):
+            found = mlflow_client.get_registered_model(self.name).aliases
+            return {alias: int(version) for alias, version in found.items()}
+
+        def versions(self):
+            return len(mlflow_client.search_model_versions(f"name = '{self.name}'"))
+
+    shop_logs(4000).to_csv("train.csv", index=False)
+    shop_logs(2000, seed=1).to_csv("valid.csv", index=False)
+    data, live = SHOP | {"valid": "valid.csv"}, {"repository": "live"}
+    write_config(name=Shop.name, data=data, models={"m": SMALL}, promotion=live)
+    return Shop()
+
+
+def decision(out):
+    return json.loads(Path(out, "promote/promotion.json").read_text())
+
+
+def assert_serves(out, folder="live"):
+    rows = pd.read_csv("valid.csv")[:50]
+    assert (ctrflow.load_model(folder).predict(rows) == ctrflow.load_model(out).predict(rows)).all()
+
+
+def test_a_worse_model_is_a_recorded_rejection_and_the_champion_stays(shop, cli, mlflow_client):
+    first = shop.run("first")
+    assert (first.outcome, first.version, first.reasons) == ("promoted", 1, [])
+    # It lacks a column that the champion needs, which the gate then reads from the input.
+    assert "version 2 is rejected" in cli("run", "config.yaml", "--set=data.categorical=[item]")
+    weak = decision(f"runs/{shop.name}")
+    assert [check["passed"] for check in weak["checks"]] == [True, True, False, False]
+    assert weak["comparison"]["champion"]["auc"] == pytest.approx(first.metrics["valid"]["auc"])
+    assert mlflow_client.get_model_version(shop.name, 2).tags["ctrflow.outcome"] == "rejected"
+    assert shop.aliases() == {"champion": 1}
+    assert_serves("first")
+
+    lenient = {"promotion.auc_tolerance": 0.5, "promotion.loss_tolerance": 0.5}
+    assert shop.run(f"runs/{shop.name}", WEAK | lenient).outcome == "promoted"
+    assert (shop.aliases(), shop.versions()) == ({"champion": 2}, 2)
+    assert shop.run("first").version == 1
+    assert shop.aliases() == {"champion": 2}, "a rerun must not push out a later model"
+
+
+def test_a_loss_that_is_not_significant_passes(shop):
+    shop_logs(150, seed=1).to_csv("valid.csv", index=False)
+    shop.run("better", {"seed": 1})
+    assert "worse (p = 0.0" in shop.run("worse").reasons[0]
+    assert shop.run("worse", {"promotion.significance": 0.001}).outcome == "promoted"
+    assert "worse, but not significantly" in str(decision("worse")["checks"])
+
+
+def test_shuffled_labels_and_a_single_class_pass_no_gate(shop):
+    for name in ("train.csv", "valid.csv"):
+        logs = pd.read_csv(name)
+        logs.assign(y=np.random.default_rng(0).permutation(logs["y"])).to_csv(name, index=False)
+    assert "promotion.min_auc is 0.55" in shop.run("out").reasons[0]
+    assert "cannot be told from chance" in shop.run("out", {"promotion.min_auc": 0.5}).reasons[0]
+    logs.assign(y=0).to_csv("valid.csv", index=False)
+    result = shop.run("out", {"promotion.min_auc": 0})
+    assert (result.outcome, result.reasons[0][:16]) == ("rejected", "AUC is undefined")
+    assert shop.aliases() == {}
+    assert not Path("live", shop.name).exists()
+
+
+def test_calibration_is_gated_overall_and_in_slices_of_any_column(shop):
+    valid = shop_logs(2000, seed=1).assign(country="de")
+    abroad = shop_logs(300, seed=2, base=-2.5).assign(country="<b>fr")
+    shop_logs(4000).assign(country="de").to_csv("train.csv", index=False)
+    (valid := pd.concat([valid, abroad])).to_csv("valid.csv", index=False)
+    result = shop.run("out", {"promotion.slices": ["country"], "evaluation.group_by": "user"})
+    assert [bool(re.search('observed for "<b>fr"', reason)) for reason in result.reasons] == [True]
+
+    valid["score"] = pd.read_parquet("out/evaluate/m/valid_scores.parquet")["score"].to_numpy()
+    aucs, rows = np.transpose(
+        [(roc_auc_score(u.y, u.score), len(u)) for _, u in valid.groupby("user")]
+    )
+    metrics = result.metrics["valid"]
+    assert metrics["grouped_auc"] == pytest.approx(np.average(aucs, weights=rows))
+    french = valid[valid.country != "de"]
+    assert metrics["slices"]["country"][1]["calibration"] == pytest.approx(
+        french.score.sum() / french.y.sum()
+    )
+    abroad.to_csv("valid.csv", index=False)
+    assert "times the observed, and" in shop.run("out").reasons[0]
+
+
+def test_no_model_is_judged_on_rows_that_it_trained_on(shop):
+    cut = {"data.valid": None}
+    assert shop.run("a", cut).outcome == "promoted"
+    with Path("train.csv").open("a") as logs:
+        shop_logs(500, seed=3).to_csv(logs, header=False, index=False)
+    assert shop.run("a", cut).outcome == "promoted", "old rows keep their places, and their split"
+    (reason,) = shop.run("a", cut | {"seed": 1}).reasons
+    assert reason.startswith("The champion, version 2, trained on rows that are held out now")
+    Path("copy.csv").write_bytes(Path("train.csv").read_bytes())
+    leaking = shop.run("a", {"data.valid": "copy.csv"})
+    assert [reason.split(" trained")[0] for reason in leaking.reasons] == [
+        "This model",
+        "The champion, version 2,",
+    ]
+    assert shop.aliases() == {"champion": 2}
+
+
+def test_the_gate_runs_again_if_the_alias_moves_meanwhile(shop, monkeypatch, mlflow_client):
+    shop.run("strong", {"promotion.to": "none"})
+    judge = promote.judge
+
+    def judge_slowly(*arguments):
+        judgement = judge(*arguments)
+        mlflow_client.set_registered_model_alias(shop.name, "champion", 1)
+        return judgement
+
+    monkeypatch.setattr(promote, "judge", judge_slowly)
+    assert shop.run("weak", WEAK).outcome == "rejected"
+    assert shop.aliases() == {"champion": 1}
+    assert_serves("strong")
+
+
+def test_a_challenger_waits_for_approval_and_a_rollback_holds_promotion(shop, cli):
+    assert "has no champion" in cli("rollback", "config.yaml", status=2)
+    shop.run("1", WEAK)
+    assert "is the first champion" in cli("rollback", "config.yaml", status=2)
+    printed = cli("run", "config.yaml", "--out=2", "--set=promotion.to=challenger")
+    assert shop.aliases() == {"champion": 1, "challenger": 2}
+    assert_serves("1")
+    assert_serves("2", f"live/{shop.name}_challenger")
+    cli(*re.search("Approve +ctrflow (.*)", printed)[1].split())
+    assert (shop.aliases()["champion"], shop.versions()) == (2, 2)
+    assert_serves("2")
+
+    assert "Version 1 is the champion" in cli("rollback", "config.yaml")
+    assert_serves("1")
+    assert shop.run("3", {"models.m.epochs": 4}).outcome == "held"
+    assert "never been the champion" in cli("rollback", "config.yaml", "--to=3", status=2)
+    cli("rollback", "config.yaml", "--release")
+    assert "It was rolled back" in shop.run("2", {"promotion.min_auc": 0.6}).reasons[0]
+    assert shop.aliases()["champion"] == 1
+    assert shop.run("3", {"models.m.epochs": 4}).outcome == "promoted"
+    assert sorted(path.name for path in Path("live", shop.name).glob("[0-9]")) == ["1", "3"]
+    cli("rollback", "config.yaml", "--to=2")
+    assert_serves("2")
+
+
+def test_publishing_touches_no_model_of_the_users(shop):
+    theirs = Path(f"live/{shop.name}_model/config.pbtxt")
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("mine")
+    with pytest.raises(ctrflow.UserError, match="is in the way, and promotion did not publish it"):
+        shop.run("out")
+    assert (theirs.read_text(), shop.aliases()) == ("mine", {})
+
+
+def test_regression_is_gated_by_rmse(shop):
+    label = {"data.label": {"column": "p", "task": "regression"}}
+    assert shop.run("a", label).outcome == "promoted"
+    reasons = shop.run("b", label | WEAK | {"promotion.max_rmse": 0.01}).reasons
+    assert [reason[:9] for reason in reasons] == ["The RMSE ", "RMSE is 0"]
+    assert "It predicts a regression label" in shop.run("b").reasons[0]
+
+
+def test_one_failed_candidate_does_not_stop_the_others(shop, cli):
+    wild = json.dumps(SMALL | {"optimizer": "sgd", "learning_rate": 1e30})
+    output = cli("run", "config.yaml", "--out=out", f"--set=models.wild={wild}")
+    assert "model wild failed, and the others go on. The loss" in output
+    assert shop.aliases() == {"champion": 1}

@@ -1,0 +1,152 @@
+"""Promotion and rollback under a real Triton server that is answering requests."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+
+import ctrflow
+from support import SHOP, SMALL, shop_logs, wait_until, write_config
+
+ROWS = shop_logs(16, seed=9)
+REQUEST = {
+    "inputs": [
+        {"name": name, "shape": [16, 1], "datatype": kind, "data": values.tolist()}
+        for name, kind, values in (
+            ("price", "FP32", ROWS["price"]),
+            ("user", "BYTES", ROWS["user"]),
+            ("item", "BYTES", ROWS["item"].astype(str)),
+        )
+    ]
+}
+MODES = {
+    "explicit": ["--model-control-mode=explicit"],
+    "poll": ["--model-control-mode=poll", "--repository-poll-secs=1", "--exit-on-error=false"],
+}
+
+
+class Live:
+    def __init__(self, name, server, client):
+        self.name, self.url, self._client, self._scores = name, server.url, client, {}
+        shop_logs(1500, seed=99).to_csv("valid.csv", index=False)
+        write_config(
+            name=name,
+            data=SHOP | {"valid": "valid.csv"},
+            models={"m": SMALL},
+            export={"backend": "python"},
+            promotion={"repository": "live", "triton": server.url, "against_champion": False},
+        )
+
+    def prepare(self, version, **settings):
+        """Other rows give the same values other ids, so a mix of versions would show."""
+        shop_logs(3000, seed=version).to_csv(f"{version}.csv", index=False)
+        settings |= {"data.train": f"{version}.csv", "promotion.to": "none"}
+        assert ctrflow.run("config.yaml", str(version), settings).version == version
+        self._scores[version] = ctrflow.load_model(str(version)).predict(ROWS)
+        return [
+            "promote",
+            f"{version}/config.yaml",
+            f"--out={version}",
+            "--set=promotion.to=champion",
+        ]
+
+    def answer(self, suffix=""):
+        """The version whose scores Triton gives, or else what it said."""
+        reply = requests.post(f"{self.url}/v2/models/{self.name}{suffix}/infer", json=REQUEST)
+        scores = reply.json()["outputs"][0]["data"] if reply.ok else np.nan
+        matches = (v for v, own in [*self._scores.items()] if np.allclose(scores, own, 0, 1e-5))
+        return next(matches, reply.text)
+
+    def champion(self):
+        return int(self._client.get_model_version_by_alias(self.name, "champion").version)
+
+    @contextmanager
+    def under_load(self):
+        answers, done = [], threading.Event()
+
+        def ask():
+            while not done.wait(0.01):
+                answers.append(self.answer())
+
+        threads = [threading.Thread(target=ask) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        try:
+            yield answers
+        finally:
+            done.set()
+            for thread in threads:
+                thread.join()
+
+
+@pytest.fixture
+def live(triton, mlflow_client):
+    def launch(name, mode):
+        Path("live").mkdir()
+        return Live(name, triton(Path("live").absolute(), *MODES[mode]), mlflow_client)
+
+    return launch
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_no_request_fails_or_mixes_versions_through_promotions_and_rollbacks(live, cli, mode):
+    shop = live(f"live_{mode}", mode)
+    # A cross changes the tensors between the steps, and not the request.
+    crossed = {"data.crosses": {"both": ["user", "item"]}}
+    first, second, third = shop.prepare(1), shop.prepare(2), shop.prepare(3, **crossed)
+    cli(*first)
+    rollback = ["rollback", "config.yaml"]
+    with shop.under_load() as answers:
+        for command, version in ((second, 2), (third, 3), (rollback, 2), (rollback, 1)):
+            cli(*command)
+            assert shop.champion() == version
+            wait_until(lambda version=version: answers[-10:] == [version] * 10, seconds=20)
+    assert set(answers) == {1, 2, 3}, Counter(answers)
+    folders = {
+        path.name.removeprefix(shop.name) for path in Path("live").iterdir() if path.is_dir()
+    }
+    assert folders == {"", "_model", "_transform"}
+
+
+def test_a_failed_or_killed_publish_leaves_the_last_version_serving(live, cli, mlflow_client):
+    shop = live("faults", "explicit")
+    first, second = shop.prepare(1), shop.prepare(2)
+    cli(*first)
+    stored = Path(mlflow_client.get_model_version("faults", 2).source, "model_repository")
+    with shop.under_load() as answers:
+        for file, damage, message in (
+            ("faults_model/1/model.onnx", lambda data: data[:100], "INVALID_PROTOBUF"),
+            (
+                "faults_transform/1/transform/transform.json",
+                lambda data: data.replace(b'"log": true', b'"log": false'),
+                "Triton scores the sample request",
+            ),
+        ):
+            whole = (stored / file).read_bytes()
+            (stored / file).write_bytes(damage(whole))
+            assert message in cli(*second, status=1)
+            (stored / file).write_bytes(whole)
+            assert (shop.champion(), shop.answer()) == (1, 1)
+
+        with subprocess.Popen([sys.executable, "-m", "ctrflow", *second]) as process:
+            wait_until(lambda: "[1, 2]" in Path("live/faults_model/config.pbtxt").read_text())
+            os.kill(process.pid, signal.SIGKILL)
+        assert (shop.champion(), shop.answer()) == (1, 1)
+        cli(*second)
+        assert (shop.champion(), shop.answer()) == (2, 2)
+
+        # As a kill between the ensemble's switch and the alias leaves it.
+        mlflow_client.set_registered_model_alias("faults", "champion", 1)
+        assert "version 1 is published" in cli(*second)
+        assert shop.answer() == 1
+        cli(*second[:-1], "--set=promotion.to=challenger")
+        assert (shop.answer(), shop.answer("_challenger")) == (1, 2)
+    assert set(answers) == {1, 2}, Counter(answers)
