@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Side environments are slow to build, so they live outside the checkout.
 export CTRFLOW_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrflow
 
-.PHONY: setup demo bench test test-integration lint tensorflow horovod triton nvtabular
+.PHONY: setup demo up bench test test-integration lint tensorflow horovod triton nvtabular kubernetes
 
 setup: $(VENV)/.installed
 
@@ -13,7 +13,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing ctrflow and its dependencies. This takes a few minutes."
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[airflow,s3,dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[airflow,kubernetes,postgres,s3,dev]"
 	scripts/install-sharding.sh $(BIN)/python
 	@touch $@
 
@@ -21,13 +21,17 @@ demo: setup
 	@CTRFLOW_CONFIGS=configs $(BIN)/python -m ctrflow_airflow.demo dags demo
 	@echo "To type the commands above, first run: source $(BIN)/activate"
 
+CONFIGS ?= configs
+up: setup
+	@exec $(BIN)/ctrflow up "$(CONFIGS)"
+
 bench: setup
 	$(BIN)/python benchmarks/etl.py
 
 test: tensorflow
 	$(BIN)/python -m pytest -m "not integration" --numprocesses 2 --dist loadfile
 
-test-integration: tensorflow horovod triton nvtabular
+test-integration: tensorflow horovod triton nvtabular kubernetes
 	$(BIN)/python -m pytest -m integration --numprocesses 2 --dist loadfile
 
 lint: setup
@@ -50,3 +54,6 @@ triton:
 
 nvtabular:
 	@scripts/build-nvtabular.sh $(PYTHON) "$(CTRFLOW_CACHE)/nvtabular"
+
+kubernetes:
+	@scripts/build-kubernetes.sh "$(CTRFLOW_CACHE)/kubernetes"

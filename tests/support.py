@@ -1,5 +1,6 @@
 """Small data sets, and ways to read what a run wrote without ctrflow's own readers."""
 
+import datetime
 import itertools
 import json
 import time
@@ -192,3 +193,25 @@ def raw_request(path, dense):
         else np.array([[text.encode()] for text in frame[name]], object)
         for name in frame
     }
+
+
+def day(number):
+    return str(datetime.date(2026, 3, 1) + datetime.timedelta(number - 1))
+
+
+def write_days(numbers, rows=3000):
+    """`logs/DAY.csv`. Tastes drift, and each day some items retire and new ones come."""
+    Path("logs").mkdir(exist_ok=True)
+    world = np.random.default_rng(7)
+    tastes, drifts, appeals = world.normal(size=40), world.normal(size=40), world.normal(size=999)
+    for number in numbers:
+        random = np.random.default_rng(number)
+        users, items = random.integers(40, size=rows), random.integers(40, size=rows) + 2 * number
+        price = random.lognormal(2 + number / 100, 1, rows).round(2)
+        logit = (tastes + drifts * number / 30)[users] + appeals[items] - 0.6 * (np.log(price) - 2)
+        clicks = random.random(rows) < 1 / (1 + np.exp(-logit))
+        columns = {"y": clicks.astype(int), "price": price, "user": users, "item": items}
+        pd.DataFrame(columns).to_csv(f"logs/{day(number)}.csv", index=False)
+
+
+DAILY = SHOP | {"train": "logs/{date}.csv"}

@@ -1,4 +1,4 @@
-"""The Airflow provider: an operator for each stage, and a DAG for each config.
+"""The Airflow provider: an operator for each stage, and a DAG or a task group for each config.
 
 Airflow imports this module while it discovers providers, so it must not import Airflow.
 """
@@ -7,11 +7,16 @@ from typing import Any
 
 
 def get_provider_info() -> dict[str, Any]:
+    def modules(name: str) -> list[dict[str, Any]]:
+        return [{"integration-name": "ctrflow", "python-modules": [f"ctrflow_airflow.{name}"]}]
+
     return {
         "package-name": "ctrflow",
         "name": "ctrflow",
         "description": "Raw click logs in, a served click-through-rate model out.",
-        "operators": [
-            {"integration-name": "ctrflow", "python-modules": ["ctrflow_airflow.operators"]}
-        ],
+        "operators": modules("operators"),
+        "sensors": modules("sensors"),
+        "triggers": modules("sensors"),
+        "extra-links": ["ctrflow_airflow.links.MlflowLink", "ctrflow_airflow.links.ReportLink"],
+        "plugins": [{"name": "ctrflow", "plugin-class": "ctrflow_airflow.pool_check.Plugin"}],
     }

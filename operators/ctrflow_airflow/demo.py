@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from ctrflow import storage
 from ctrflow.progress import duration, say
+from ctrflow_airflow import own_airflow
 from ctrflow_airflow.process import OUTPUT_MARK, StageProcess
 
 
@@ -19,19 +19,8 @@ def main() -> int:
     parser.add_argument("dags", type=Path)
     parser.add_argument("dag_id")
     arguments, started = parser.parse_args(), time.monotonic()
-    home = storage.home() / "airflow"
-    home.mkdir(parents=True, exist_ok=True)
-    # An Airflow of the user's own, which these may point to, stays untouched.
-    for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
-        del os.environ[name]
-    os.environ.update(
-        AIRFLOW_HOME=str(home),
-        AIRFLOW__CORE__DAGS_FOLDER=str(arguments.dags.absolute()),
-        AIRFLOW__CORE__LOAD_EXAMPLES="false",
-        AIRFLOW__LOGGING__COLORED_CONSOLE_LOG="false",
-        AIRFLOW__LOGGING__LOG_FORMAT="%(asctime)s %(levelname)s %(message)s",
-        PYTHONUNBUFFERED="1",
-    )
+    home = own_airflow.enter(arguments.dags.absolute())
+    os.environ["AIRFLOW__LOGGING__LOG_FORMAT"] = "%(asctime)s %(levelname)s %(message)s"
     say(f"Airflow runs the DAG {arguments.dag_id}. Its log is {home / 'demo.log'}")
     with (home / "demo.log").open("w") as log:
 

@@ -1,18 +1,28 @@
-"""DAGs from config files. Parsing them reads no data and loads no ML package."""
+"""DAGs and task groups from config files. Parsing them reads no data and loads no ML package."""
 
 import os
 import re
+from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, literal
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, Asset, CronTriggerTimetable, TaskGroup, literal
+from airflow.sdk.exceptions import AirflowException
 
 from ctrflow import storage
-from ctrflow.config import load_config
+from ctrflow.config import Config, load_config
+from ctrflow.config.loading import config_files
+from ctrflow.config.remote import pool_problems
+from ctrflow.config.scheduling import DEFAULT_POOL, OnAsset
 from ctrflow.errors import UserError
 from ctrflow_airflow import operators
+from ctrflow_airflow.base import Callback
+from ctrflow_airflow.run_settings import form
+from ctrflow_airflow.sensors import DaySensor
 
-__all__ = ["build_dag", "build_dags"]
+__all__ = ["build_dag", "build_dags", "build_task_group"]
 
 
 def build_dag(
@@ -20,58 +30,155 @@ def build_dag(
     *,
     runs: str | None = None,
     python: str | None = None,
+    on_alert: Callback | Sequence[Callback] | None = None,
     **dag_arguments: Any,
 ) -> DAG:
-    """plan → etl → train and evaluate for each model → select → export → promote.
-
-    `runs` and `python` go to each operator, and the other arguments to the DAG.
-    """
+    """A config's tasks, on its schedule, with a trigger form. Other arguments go to the DAG."""
     loaded = load_config(config)
-    source = storage.absolute(config) if storage.locate(config).is_file() else os.fspath(config)
     defaults: dict[str, Any] = {
         "dag_id": loaded.name,
-        "schedule": None,
+        "schedule": _schedule(loaded),
         "tags": ["ctrflow"],
         "max_active_runs": 1,
+        "catchup": False,
     }
-    shared: dict[str, Any] = {"runs": runs, "python": python}
-    with DAG(**defaults | dag_arguments) as dag:
-        plan = operators.PlanOperator(task_id="plan", config=_untemplated(source), **shared)
-        etl = operators.EtlOperator(task_id="etl", **shared)
-        select = operators.SelectOperator(task_id="select", **shared)
-        for model in loaded.models:
-            train = operators.TrainOperator(task_id=f"train_{model}", model=model, **shared)
-            evaluate = operators.EvaluateOperator(
-                task_id=f"evaluate_{model}", model=model, **shared
-            )
-            etl >> train >> evaluate >> select
-        export = operators.ExportOperator(task_id="export", **shared)
-        plan >> etl
-        select >> export >> operators.PromoteOperator(task_id="promote", **shared)
+    arguments = defaults | dag_arguments
+    arguments["params"] = form(loaded) | dag_arguments.get("params", {})
+    with DAG(**arguments) as dag:
+        shared = {"runs": runs, "python": python, "on_alert": on_alert}
+        _Tasks(loaded, config, shared, dag.default_args, has_form=True).add(())
     return dag
+
+
+def build_task_group(
+    config: str | os.PathLike[str],
+    *,
+    group_id: str | None = None,
+    overrides: Sequence[str] = (),
+    runs: str | None = None,
+    python: str | None = None,
+    on_alert: Callback | Sequence[Callback] | None = None,
+    **group_arguments: Any,
+) -> TaskGroup:
+    """A config's tasks, in the DAG that is being defined. `overrides` are templated."""
+    loaded = load_config(config, [text for text in overrides if not re.search("{[{%]", text)])
+    with TaskGroup(group_id or loaded.name.replace(".", "_"), **group_arguments) as group:
+        shared = {"runs": runs, "python": python, "on_alert": on_alert}
+        shared["pipeline"] = f"{group.dag.dag_id}.{group.group_id}"
+        given = group.dag.default_args | group.default_args
+        _Tasks(loaded, config, shared, given, has_form=False).add(overrides)
+    return group
 
 
 def build_dags(folder: str | os.PathLike[str], **arguments: Any) -> dict[str, DAG]:
     """A DAG for each YAML file in a folder, by id. A broken config hides none of the others."""
-    if not Path(folder).is_dir():
-        raise UserError(f"{folder} is not a folder. Give the one that holds the configs.")
     dags: dict[str, DAG] = {}
-    for path in sorted([*Path(folder).glob("*.yaml"), *Path(folder).glob("*.yml")]):
+    for path in config_files(folder):
         try:
             dag = build_dag(path, **arguments)
             if dag.dag_id in dags:
                 raise UserError(f"{path}: another config is also named {dag.dag_id}. Rename one.")
-        except UserError as error:
+        except (UserError, AirflowException, OSError, ValueError) as error:
             dag = _placeholder(path, error)
         dags[dag.dag_id] = dag
     return dags
 
 
-def _placeholder(path: Path, error: UserError) -> DAG:
+class _Tasks:
+    """`given` are the user's own `default_args`, which come before the config's."""
+
+    def __init__(
+        self,
+        config: Config,
+        source: str | os.PathLike[str],
+        shared: dict[str, Any],
+        given: dict[str, Any],
+        *,
+        has_form: bool,
+    ) -> None:
+        settings, self._config, self._has_form = config.airflow, config, has_form
+        is_file = storage.locate(source).is_file()
+        self._source = _untemplated(storage.absolute(source) if is_file else os.fspath(source))
+        runs = shared["runs"] or settings.runs or str(storage.home() / "runs")
+        for problem in pool_problems(config, runs, config.tracking.uri):
+            raise UserError(f"{source}: {problem}")
+        self._shared = shared | {"runs": shared["runs"] or _untemplated(settings.runs)}
+        usual = {
+            "retries": settings.retries,
+            "retry_delay": timedelta(seconds=settings.retry_delay_seconds),
+            "execution_timeout": settings.timeout_hours and timedelta(hours=settings.timeout_hours),
+        }
+        self._usual: dict[str, Any] = {
+            key: value for key, value in usual.items() if key not in given
+        }
+
+    def add(self, overrides: Sequence[str]) -> None:
+        config, name = self._config, self._config.name
+        reading: dict[str, Any] = {
+            "config": self._source,
+            "overrides": overrides,
+            "has_form": self._has_form,
+        }
+        plan = operators.PlanOperator(**self._task("plan"), **reading)
+        if config.data.is_dated:  # its limit is daily.wait_hours
+            waiting: dict[str, Any] = self._usual | {"execution_timeout": None}
+            DaySensor(task_id="wait", **waiting, **reading) >> plan
+        etl = operators.EtlOperator(**self._task("etl"), outlets=[Asset(f"{name}.encoded")])
+        evaluations = [self._candidate(model, etl) for model in config.models]
+        select = operators.SelectOperator(**self._task("select"))
+        export = operators.ExportOperator(**self._task("export"))
+        promote = operators.PromoteOperator(**self._task("promote"), champion=f"{name}.champion")
+        plan >> etl
+        select >> export >> promote
+        if len(evaluations) == 1:
+            evaluations[0] >> select
+        else:  # no trigger rule takes both failed and skipped candidates, and yet needs the ETL
+            ended = EmptyOperator(task_id="candidates", trigger_rule="all_done")
+            evaluations >> ended >> select
+            etl >> select
+        if config.daily.keep_runs or config.daily.max_champion_age_days:
+            # As a teardown, it runs after any ending, and leaves the run's state as it is.
+            promote >> operators.TidyOperator(**self._task("tidy"), **reading).as_teardown()
+
+    def _candidate(self, name: str, etl: operators.EtlOperator) -> operators.EvaluateOperator:
+        model = self._config.models[name]
+        own: dict[str, Any] = {"model": name, "has_form": self._has_form}
+        gpus = 0 if model.device == "cpu" or model.engine == "tpu" else model.workers
+        training = self._task(f"train_{name}", model.pool, model.workers)
+        train = operators.TrainOperator(**training, **own, workers=gpus)
+        # Evaluation needs torch, which a pool for TensorFlow may lack.
+        scoring = self._task(f"evaluate_{name}", model.pool if model.backend == "torch" else None)
+        evaluate = operators.EvaluateOperator(**scoring, **own, workers=min(gpus, 1))
+        etl >> train >> evaluate
+        return evaluate
+
+    def _task(self, task_id: str, pool_name: str | None = None, slots: int = 1) -> dict[str, Any]:
+        pool = self._config.pool(pool_name)
+        launch = pool.model_dump(exclude_unset=True, exclude={"slots", "queue"})
+        arguments = {"task_id": task_id, **self._usual, **self._shared, "launch": launch}
+        if pool_name not in (None, DEFAULT_POOL):
+            arguments |= {"pool": pool_name, "pool_slots": slots}
+        arguments |= {"python": None} if pool.python else {}
+        return arguments | ({"queue": pool.queue} if pool.queue else {})
+
+
+def _schedule(config: Config) -> Any:
+    if isinstance(schedule := config.schedule, OnAsset):
+        return [Asset(schedule.asset)]
+    if schedule is None:
+        return None
+    from croniter import croniter
+
+    if schedule != "@quarterly" and not croniter.is_valid(schedule):
+        raise UserError(f'schedule: "{schedule}" has a field out of range. Try "0 6 * * *".')
+    return CronTriggerTimetable(schedule, timezone="UTC")  # a run's date is the day it starts
+
+
+def _placeholder(path: Path, error: Exception) -> DAG:
     """A DAG without tasks, which shows the error where its user will look for the config."""
     name = re.sub(r"[^A-Za-z0-9_-]", "-", path.name)
     return DAG(f"broken.{name}", description=str(error)[:2000], tags=["ctrflow", "broken"])
 
 
-def _untemplated(text: str) -> Any:
-    return literal(text) if "{" in text else text
+def _untemplated(text: str | None) -> Any:
+    return literal(text) if text and "{" in text else text

@@ -1,15 +1,17 @@
-"""One operator for each stage. Each launches the stage's command in a process of its own."""
+"""One operator for each stage. Each launches the stage's command, as a process or a pod."""
 
-import re
-import sys
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
-from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.sdk import Asset, AssetAlias, Context
+from airflow.sdk.exceptions import AirflowSkipException, DownstreamTasksSkipped
 
-from ctrflow import storage
-from ctrflow_airflow.process import OUTPUT_MARK, StageProcess
+from ctrflow.config.loading import CONFIG_IN_ENVIRONMENT, frozen_text
+from ctrflow_airflow.base import StageOperator
+from ctrflow_airflow.configured import config_of_run, form_values
+from ctrflow_airflow.launching import Command
+from ctrflow_airflow.links import MlflowLink, ReportLink
+from ctrflow_airflow.run_settings import refuse_missing_pools
 
 __all__ = [
     "EtlOperator",
@@ -18,88 +20,85 @@ __all__ = [
     "PlanOperator",
     "PromoteOperator",
     "SelectOperator",
+    "TidyOperator",
     "TrainOperator",
 ]
 
-_USER_MISTAKE = 2
 
-
-class _StageOperator(BaseOperator):
-    """Works in the folder `RUNS/DAG_ID/RUN_ID`, which it returns.
-
-    :param runs: A folder or URL that all workers reach. By default, `runs` in `CTRFLOW_HOME`.
-    :param python: An interpreter that has ctrflow. By default, Airflow's own.
+class _ConfigOperator(StageOperator):
     """
-
-    stage: ClassVar[str]
-    template_fields: Sequence[str] = ("runs", "python")
-    ui_color = "#d7ecff"
-
-    def __init__(
-        self, *, runs: str | None = None, python: str | None = None, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        self.runs = runs
-        self.python = python
-        self._process: StageProcess | None = None
-
-    def execute(self, context: Context) -> str:
-        runs = storage.absolute(self.runs or storage.home() / "runs").rstrip("/")
-        out = f"{runs}/{self.dag_id}/{_folder_name(context['run_id'])}"
-        command = [self.python or sys.executable, "-P", "-m", "ctrflow", self.stage, f"--out={out}"]
-        self._process = StageProcess([*command, *self._arguments(out)])
-        status = self._process.follow(lambda line: self.log.info("%s %s", OUTPUT_MARK, line))
-        if status:
-            output = "\n".join(self._process.last_lines)
-            # A retry cannot mend a mistake, and AirflowFailException has none.
-            failure = AirflowFailException if status == _USER_MISTAKE else AirflowException
-            raise failure(f"ctrflow {self.stage} exited with {status}:\n{output}")
-        return out
-
-    def on_kill(self) -> None:
-        if self._process:
-            self._process.stop()
-
-    def _arguments(self, out: str) -> list[str]:
-        return [f"{out}/config.yaml"]  # as the plan task froze it
-
-
-class PlanOperator(_StageOperator):
-    """Checks and freezes the config and the list of input files. It comes first.
-
     :param config: A YAML file or a recipe's name.
     :param overrides: `KEY=VALUE` strings, as for `--set`.
     """
 
-    stage = "plan"
-    template_fields = (*_StageOperator.template_fields, "config", "overrides")
+    template_fields = (*StageOperator.template_fields, "config", "overrides")
 
-    def __init__(self, *, config: str, overrides: Sequence[str] = (), **kwargs: Any) -> None:
+    def __init__(
+        self, *, config: str, overrides: Sequence[str] = (), has_form: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.config = config
         self.overrides = overrides
+        self.has_form = has_form
 
-    def _arguments(self, out: str) -> list[str]:
-        return [*(f"--set={override}" for override in self.overrides), "--", self.config]
+    def _command(self, context: Context, out: str) -> Command:
+        config = config_of_run(self.config, self.overrides, context, has_form=self.has_form)
+        arguments = [self.stage, f"--out={out}", f"env:{CONFIG_IN_ENVIRONMENT}"]
+        return Command(arguments, {CONFIG_IN_ENVIRONMENT: frozen_text(config)})
 
 
-class _ModelOperator(_StageOperator):
-    """:param model: A key of the config's `models`."""
+class PlanOperator(_ConfigOperator):
+    """Checks and freezes the config, the date and the list of input files. It comes first."""
 
-    template_fields = (*_StageOperator.template_fields, "model")
+    stage = "plan"
 
-    def __init__(self, *, model: str = "default", **kwargs: Any) -> None:
+    def _command(self, context: Context, out: str) -> Command:
+        refuse_missing_pools(context, unchosen_tasks(self, context))
+        return super()._command(context, out)
+
+    def _succeeded(self, context: Context, out: str) -> None:
+        if unchosen := unchosen_tasks(self, context):  # now, or they would wait for their pools
+            context["ti"].xcom_push("return_value", out)
+            raise DownstreamTasksSkipped(tasks=list(unchosen))
+
+
+class _ModelOperator(StageOperator):
+    """
+    :param model: A key of the config's `models`.
+    :param workers: How many of this machine's GPUs to claim, if it has any.
+    """
+
+    template_fields = (*StageOperator.template_fields, "model")
+
+    def __init__(
+        self, *, model: str = "default", workers: int = 1, has_form: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.model = model
+        self.workers = workers
+        self.has_form = has_form
 
-    def _arguments(self, out: str) -> list[str]:
-        return [f"--model={self.model}", *super()._arguments(out)]
+    def is_chosen(self, context: Context) -> bool:
+        values = form_values(context, has_form=self.has_form)
+        return self.model in (values.get("models") or [self.model])
+
+    def _command(self, context: Context, out: str) -> Command:
+        if not self.is_chosen(context):
+            raise AirflowSkipException(f"The run's models leave out {self.model}.")
+        return Command([*super()._command(context, out).arguments, f"--model={self.model}"], {})
+
+    def _workers(self) -> int:
+        return self.workers
 
 
-class EtlOperator(_StageOperator):
-    """Fits the transform and encodes the rows."""
+class EtlOperator(StageOperator):
+    """Fits the transform, encodes the rows and checks them. Its outlets get the folder."""
 
     stage = "etl"
+
+    def _succeeded(self, context: Context, out: str) -> None:
+        for asset in (outlet for outlet in self.outlets if isinstance(outlet, Asset)):
+            context["outlet_events"][asset].extra = {"folder": f"{out}/etl"}
 
 
 class TrainOperator(_ModelOperator):
@@ -112,27 +111,52 @@ class EvaluateOperator(_ModelOperator):
     """Scores the held-out rows with one model."""
 
     stage = "evaluate"
+    operator_extra_links = (MlflowLink(), ReportLink())
 
 
-class SelectOperator(_StageOperator):
+class SelectOperator(StageOperator):
     """Picks the best model."""
 
     stage = "select"
+    operator_extra_links = (MlflowLink(), ReportLink())
 
 
-class ExportOperator(_StageOperator):
+class ExportOperator(StageOperator):
     """Writes and checks the Triton ensemble."""
 
     stage = "export"
+    operator_extra_links = (MlflowLink(), ReportLink())
 
 
-class PromoteOperator(_StageOperator):
-    """Registers the export in MLflow."""
+class PromoteOperator(StageOperator):
+    """Registers the export, and gates it.
+
+    :param champion: The name of an asset that gets an event when the model becomes the champion.
+    """
 
     stage = "promote"
+    operator_extra_links = (MlflowLink(), ReportLink())
+
+    def __init__(self, *, champion: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.champion = champion
+        # Through an alias, since a plain outlet has an event after every success.
+        self._alias = AssetAlias(f"{champion}.promotions")
+        self.outlets += [self._alias] if champion else []
+
+    def _succeeded(self, context: Context, out: str) -> None:
+        if self.champion and self.notes.get("outcome") == "promoted":
+            extra = {"version": self.notes["version"], "folder": out}
+            context["outlet_events"][self._alias].add(Asset(self.champion), extra)
 
 
-def _folder_name(run_id: str) -> str:
-    """Whoever triggers a run chooses its id. A digest keeps cleaned ids apart."""
-    clean = re.sub(r"[^A-Za-z0-9_-]", "-", re.sub(r"(\.\d+)?\+00:00$", "", run_id))[:100]
-    return clean if clean == run_id else f"{clean}-{storage.fingerprint(run_id)[:8]}"
+class TidyOperator(_ConfigOperator):
+    """Checks the champion's age, and removes old run folders. It comes last, after any ending."""
+
+    stage = "tidy"
+    operator_extra_links = ()
+
+
+def unchosen_tasks(first: Any, context: Context) -> list[str]:
+    later = first.get_flat_relatives(upstream=False) if first.has_dag() else []
+    return [t.task_id for t in later if isinstance(t, _ModelOperator) and not t.is_chosen(context)]

@@ -47,7 +47,7 @@ class Model:
 def run(
     config: Config | PathLike, out: PathLike | None = None, overrides: Overrides = ()
 ) -> RunResult:
-    """Run every stage that is not current. `out` defaults to `runs/NAME`."""
+    """Run every stage that is not current. `out` defaults to `runs/NAME`, or `runs/NAME/DATE`."""
     from ctrflow.stages.model_setup import check_machine
     from ctrflow.stages.plan import plan
 
@@ -73,7 +73,8 @@ def load_model(model: PathLike) -> Model:
 
 
 def run_folder(config: Config, out: PathLike | None) -> UPath:
-    return storage.locate(out or f"runs/{config.name}")
+    day = f"/{config.daily.date}" if config.data.is_dated and config.daily.date else ""
+    return storage.locate(out or f"runs/{config.name}{day}")
 
 
 def open_predictor(model: PathLike) -> "Predictor":

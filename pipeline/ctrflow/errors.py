@@ -13,6 +13,10 @@ class NewerFormatError(UserError):
     """A later release wrote the file. Unlike a damaged one, it must not be replaced."""
 
 
+class DataStopError(UserError):
+    """The data check has stopped the run."""
+
+
 class StageError(Exception):
     """A stage's own check failed, such as a loss that is not finite. Exits 1."""
 

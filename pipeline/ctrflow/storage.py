@@ -85,6 +85,16 @@ def files_under(folder: UPath) -> dict[str, int]:
     return {name[start:]: info["size"] for name, info in sorted(found.items()) if name[start:]}
 
 
+def matches(pattern: str) -> bool:
+    """Whether a path, a folder or a glob has any file behind it, other than a hidden one."""
+    path = locate(pattern)
+    with reaching(pattern):
+        path.fs.invalidate_cache()
+        roots = [path.path] if path.fs.exists(path.path) else path.fs.glob(path.path)
+        found = (name[len(root) :] for root in roots for name in path.fs.find(root))
+        return any("/." not in name and "/_" not in name for name in found)
+
+
 def make_folder(folder: UPath) -> UPath:
     if is_local(folder):  # object stores have no folders, and would try to make a bucket
         folder.mkdir(parents=True, exist_ok=True)

@@ -53,7 +53,7 @@ def test_settings_without_effect_are_warned_of(cli):
     )
     output = cli("plan", config)
     assert "models.m.bottom_mlp has no effect" in output
-    assert "models.m.pool has no effect" in output
+    assert "models.m.pool has no effect outside Airflow" in output
     assert "the config's models are m" in cli("train", config, "--model", "n", status=2)
 
 

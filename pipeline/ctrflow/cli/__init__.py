@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from ctrflow.cli.arguments import build_parser
-from ctrflow.errors import StageError, UserError
+from ctrflow.errors import DataStopError, StageError, UserError
+from ctrflow.notes import add_notes
 from ctrflow.progress import say
 
 
@@ -23,17 +24,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.handle(arguments)
         sys.stdout.flush()
     except UserError as error:
-        say(f"error: {error}")
-        return 2
+        add_notes(alert=str(error) if isinstance(error, DataStopError) else None)
+        return _failed(error, 2)
     except (StageError, OSError) as error:
-        say(f"error: {error}")
-        return 1
+        return _failed(error, 1)
     except (KeyboardInterrupt, _Terminated) as stop:
         say("Stopped. Finished stages are kept, and the same command goes on from there.")
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, earlier_handler)
     return 0
+
+
+def _failed(error: Exception, status: int) -> int:
+    say(f"error: {error}")
+    add_notes(error=str(error))
+    return status
 
 
 def _terminate(*_: object) -> None:

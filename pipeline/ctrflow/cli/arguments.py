@@ -1,14 +1,14 @@
 """The command line's grammar."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 
 import ctrflow
-from ctrflow.cli import commands
+from ctrflow.cli import commands, stage_commands
 
 _STAGES = {
     "plan": "check the config against its files, and pin both",
-    "etl": "fit the transform and encode the rows",
+    "etl": "fit the transform, encode the rows and check them",
     "train": "train the models",
     "evaluate": "score the held-out rows",
     "select": "pick the best model",
@@ -29,15 +29,38 @@ def build_parser() -> ArgumentParser:
         added.set_defaults(handle=handle)
         return added
 
-    for name, purpose in {"run": "run every stage that is not current", **_STAGES}.items():
-        stage = command(name, purpose, commands.stage)
-        stage.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
-        stage.add_argument("--out", metavar="DIR", help="the run folder (default: runs/NAME)")
-        _add_set(stage, "override a key, such as etl.min_count=5")
-        if name in ("train", "evaluate"):
-            stage.add_argument("--model", action="append", metavar="NAME", help="only this model")
+    def on_config(name: str, purpose: str, handle: Callable[[Namespace], None]) -> ArgumentParser:
+        added = command(name, purpose, handle)
+        added.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
+        added.add_argument("--out", metavar="DIR", help="the run folder (default: runs/NAME)")
+        added.add_argument("--date", help="of the run, for paths with {date}: 2026-01-31 or today")
+        _add_set(added, "override a key, such as etl.min_count=5")
+        return added
 
-    rollback = command("rollback", "restore the last champion, and hold", commands.rollback)
+    for name, purpose in {"run": "run every stage that is not current", **_STAGES}.items():
+        stage = on_config(name, purpose, stage_commands.stage)
+        if name in ("run", "plan", "train", "evaluate"):
+            stage.add_argument("--model", action="append", metavar="NAME", help="only this model")
+    on_config("tidy", "check the champion's age, and remove old runs", stage_commands.tidy)
+    doctor = on_config("doctor", "check a config against this environment", stage_commands.doctor)
+    doctor.add_argument("--only", help=SUPPRESS)  # how it asks another interpreter
+
+    up = command("up", "start Airflow and MLflow on this machine", commands.up)
+    up.add_argument(
+        "configs",
+        metavar="CONFIGS",
+        nargs="?",
+        default=".",
+        help="a YAML file, or a folder of them",
+    )
+    up.add_argument(
+        "--airflow-port", metavar="N", type=_at_least(1), default=8080, help="default: 8080"
+    )
+    up.add_argument(
+        "--mlflow-port", metavar="N", type=_at_least(1), default=5000, help="default: 5000"
+    )
+
+    rollback = command("rollback", "restore the last champion, and hold", stage_commands.rollback)
     rollback.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
     either = rollback.add_mutually_exclusive_group()
     either.add_argument("--to", metavar="VERSION", type=_at_least(1), help="another former one")

@@ -1,80 +1,18 @@
-"""What each command does."""
+"""The commands that need no pipeline."""
 
+import os
 import shlex
 import sys
 from argparse import Namespace
-from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 
 from ctrflow import api, storage
-from ctrflow.config import load_config
 from ctrflow.config import recipes as shipped
 from ctrflow.config.files import FileOptions
 from ctrflow.config.loading import apply_overrides, validate
 from ctrflow.errors import UserError, listed, nearest
 from ctrflow.progress import say
-
-
-def stage(arguments: Namespace) -> None:
-    from ctrflow.training.launchers import Launch
-
-    launch = Launch.find()
-    if launch and launch.rank > 0:
-        launch.follow()
-        return
-    with launch.leading() if launch else nullcontext():
-        _stage(arguments)
-
-
-def _stage(arguments: Namespace) -> None:
-    config = load_config(arguments.config, arguments.set)
-    command, out = arguments.command, api.run_folder(config, arguments.out)
-    models = getattr(arguments, "model", None) or list(config.models)
-    for name in models:
-        if name not in config.models:
-            raise UserError(f"--model {name}: the config's models are {listed(config.models)}.")
-
-    from ctrflow.runs.plan import FROZEN_CONFIG
-    from ctrflow.stages.model_setup import check_machine
-    from ctrflow.stages.plan import plan, reopen
-    from ctrflow.training.tensorflow.start import serve_cluster
-
-    if command in ("run", "train"):
-        serve_cluster({name: config.models[name] for name in models})
-    check_machine(config, command, models)
-    is_frozen = storage.locate(arguments.config) == out / FROZEN_CONFIG and not arguments.set
-    run = (reopen if is_frozen and command not in ("run", "plan") else plan)(config, out)
-
-    from ctrflow.cli import summary
-    from ctrflow.stages import pipeline
-
-    if command in ("run", "promote"):
-        promotion = pipeline.run_all(run) if command == "run" else pipeline.ONCE[command](run)
-        print(summary.closing(run, promotion, show_reuse=command == "run"))
-        return
-    if command in pipeline.ONCE:
-        pipeline.ONCE[command](run)
-    for name in models if command in pipeline.FOR_EACH_MODEL else ():
-        pipeline.FOR_EACH_MODEL[command](run, name)
-    if command == "export":
-        print(summary.serving(run))
-    if sys.stdout.isatty():  # under a scheduler, nobody types the next command
-        print(summary.next_stage(run, command))
-
-
-def rollback(arguments: Namespace) -> None:
-    config = load_config(arguments.config, arguments.set)
-
-    from ctrflow.stages.releases import Releases
-    from ctrflow.tracking.store import Store
-
-    releases = Releases(config, Store(config.tracking.uri))
-    if arguments.release:
-        print(releases.release())
-        return
-    print(releases.roll_back(arguments.to))
-    again = ["ctrflow", "rollback", arguments.config, *(f"--set={o}" for o in arguments.set)]
-    print(f"Promotion is on hold. To release it: {shlex.join(again)} --release")
 
 
 def predict(arguments: Namespace) -> None:
@@ -167,3 +105,17 @@ def synth(arguments: Namespace) -> None:
     print(f"Wrote {arguments.rows:,} rows to {arguments.output}")
     print(f"Best reachable AUC: {'undefined (one class)' if best is None else f'{best:.4f}'}")
     print(f"Next: ctrflow run criteo-kaggle --set {shlex.quote(f'data.train={arguments.output}')}")
+
+
+def up(arguments: Namespace) -> None:
+    if not find_spec("airflow"):
+        raise UserError('ctrflow up needs Airflow. In a clone, run: pip install ".[airflow]"')
+    ports = [str(arguments.airflow_port), str(arguments.mlflow_port)]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "ctrflow_airflow.up",
+        storage.absolute(arguments.configs),
+    ]
+    os.execv(sys.executable, [*command, *ports])  # this package never imports Airflow

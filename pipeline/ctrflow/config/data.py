@@ -17,6 +17,7 @@ from ctrflow.config.base import (
     as_list,
     repeated,
 )
+from ctrflow.config.daily import DATE_FIELD
 from ctrflow.config.files import FileOptions
 from ctrflow.errors import nearest
 
@@ -35,6 +36,10 @@ Input = Annotated[
     Annotated[Urls, Tag("<paths>")] | Annotated[Synthetic, Tag("<synthetic>")],
     Discriminator(lambda raw: "<synthetic>" if isinstance(raw, dict | Synthetic) else "<paths>"),
 ]
+
+
+def _dated(paths: object) -> bool:
+    return isinstance(paths, list) and any(DATE_FIELD.search(str(path)) for path in paths)
 
 
 class Label(Section):
@@ -101,7 +106,8 @@ class Downsample(Section):
 
 class DataConfig(FileOptions):
     train: Input = Field(
-        description="A path, folder, glob, URL or list; or `{synthetic: ROWS}`, which takes "
+        description="A path, folder, glob, URL or list, which may have [`{date}`](daily.md) in "
+        "it; or `{synthetic: ROWS}`, which takes "
         "`table_rows` for [synthetic batches](training.md#input)."
     )
     valid: Input | None = Field(None, description="Without it, a part of `train` is held out.")
@@ -126,6 +132,26 @@ class DataConfig(FileOptions):
     downsample: Downsample | None = Field(None, description="Train on a share of the non-clicks.")
     bad_rows: Literal["stop", "skip"] = Field("stop", description="`skip` sets them aside.")
     max_bad_share: float = Field(0.01, ge=0, le=1, description="The most that `skip` may drop.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _validate_on_the_newest_day(cls, raw: Any) -> Any:
+        if isinstance(raw, dict) and not raw.get("valid") and _dated(as_list(raw.get("train"))):
+            return raw | {"valid": raw["train"]}
+        return raw
+
+    @model_validator(mode="after")
+    def _check_dates(self) -> Self:
+        paths = {split: getattr(self, split) for split in SPLITS}
+        paths |= {f"joins.{at}.path": join.path for at, join in enumerate(self.joins)}
+        for key, given in paths.items():
+            if _dated(given) and not self.is_dated:
+                raise ValueError(f"{key} has {{date}} in it, so train needs it too.")
+            if _dated(given) and key in SPLITS and not all(map(DATE_FIELD.search, given)):
+                raise ValueError(f"{key} needs {{date}} in all its paths, or in none.")
+        if self.is_dated and self.held_out_shares:
+            raise ValueError("split.test would leave rows of each day unused. Give data.test.")
+        return self
 
     @field_validator("label", "time", mode="before")
     @classmethod
@@ -206,6 +232,10 @@ class DataConfig(FileOptions):
                 "train.table_rows takes one number, or one for each categorical column."
             )
         return self
+
+    @property
+    def is_dated(self) -> bool:
+        return _dated(self.train)
 
     @property
     def drawn_table_rows(self) -> list[int]:

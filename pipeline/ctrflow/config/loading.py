@@ -20,6 +20,7 @@ from ctrflow.config.yaml_text import format_yaml, parse_yaml
 from ctrflow.errors import UserError, listed, nearest, quoted
 from ctrflow.progress import warn
 
+CONFIG_IN_ENVIRONMENT = "CTRFLOW_CONFIG_TEXT"  # for a process that cannot reach the file
 Overrides = Mapping[str, Any] | Iterable[str]
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -31,7 +32,10 @@ def load_config(source: str | os.PathLike[str], overrides: Overrides = ()) -> Co
     working folder.
     """
     name, path = os.fspath(source), storage.locate(source)
-    if path.is_file():
+    base: Path | None
+    if name == f"env:{CONFIG_IN_ENVIRONMENT}":
+        text, base = os.environ.get(CONFIG_IN_ENVIRONMENT, "").encode(), None
+    elif path.is_file():
         text, base = path.read_bytes(), Path(path.path).parent if storage.is_local(path) else None
     elif name in recipes():
         text, base = recipes()[name].read_bytes(), None
@@ -44,8 +48,23 @@ def load_config(source: str | os.PathLike[str], overrides: Overrides = ()) -> Co
     return _finish(_anchored(raw, base), overrides, name)
 
 
+def config_files(location: str | os.PathLike[str]) -> list[Path]:
+    """A folder's YAML files, or a single one."""
+    if not (path := Path(location)).exists():
+        raise UserError(f"{location} does not exist. Give the folder that holds the configs.")
+    return [path] if path.is_file() else sorted([*path.glob("*.yaml"), *path.glob("*.yml")])
+
+
 def with_overrides(config: Config, overrides: Overrides) -> Config:
     return _finish(config.model_dump(exclude_unset=True), overrides, config.name)
+
+
+def with_models(config: Config, names: list[str]) -> Config:
+    if set(names) == set(config.models):
+        return config
+    return config.model_copy(
+        update={"models": {n: m for n, m in config.models.items() if n in names}}
+    )
 
 
 def frozen_text(config: Config) -> str:
@@ -141,6 +160,11 @@ def _anchored(raw: dict[str, Any], base: Path | None) -> dict[str, Any]:
         anchor(options, "vocabulary_from")
     anchor(etl, "nvtabular_python")
     anchor(raw.get("promotion"), "repository")
+    anchor(raw.get("daily"), "marker")
+    anchor(raw.get("airflow"), "runs")
+    for pool in map(_mapping, _mapping(raw.get("pools")).values()):
+        anchor(pool, "python")
+        anchor(pool.get("kubernetes"), "template")
     for model in map(_mapping, _mapping(raw.get("models")).values()):
         for key in ("offload_folder", "python", "saved_model"):
             anchor(model, key)

@@ -146,7 +146,9 @@ class ModelConfig(Section):
         None, description="What the plan may give each worker on its device. By default, all."
     )
     worker_timeout_seconds: Positive = Field(1800, description="The longest wait for a worker.")
-    pool: Name | None = Field(None, description="Not in effect: it warns.")
+    pool: Name | None = Field(
+        None, description="In Airflow: `cpu`, `gpu`, `tpu` or one of `pools`."
+    )
 
     distribution: Distribution | None = Field(
         None, description="TensorFlow's way to run. By default it follows from `tpu`, `servers` "

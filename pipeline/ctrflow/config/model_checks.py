@@ -53,7 +53,6 @@ def warnings(key: str, model: ModelConfig, *, has_dense: bool, has_bags: bool) -
         "pooling": not has_bags and "there is no multi-valued column",
         "max_embedding_dim": model.embedding_dim != "auto" and "embedding_dim is not auto",
         "offload_folder": model.offload != "disk" and "offload is not disk",
-        "pool": "tasks run in the default pool",
     }
     for name, reason in reasons.items():
         if reason and name in changed:

@@ -6,10 +6,12 @@ from pydantic import Field, model_validator
 
 from ctrflow.config import model_checks
 from ctrflow.config.base import Name, Section, Url, repeated
+from ctrflow.config.daily import DATE_FIELD, ChecksConfig, DailyConfig
 from ctrflow.config.data import DataConfig
 from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions, DenseOptions, EtlConfig
 from ctrflow.config.exchange import check_exchange
 from ctrflow.config.model import ModelConfig
+from ctrflow.config.scheduling import DEFAULT_POOL, USUAL_POOLS, AirflowConfig, Pool, Schedule
 from ctrflow.config.shipping import EvaluationConfig, ExportConfig, PromotionConfig
 from ctrflow.errors import nearest
 
@@ -33,6 +35,18 @@ class Config(Section):
     export: ExportConfig = ExportConfig()
     promotion: PromotionConfig = PromotionConfig()
     tracking: TrackingConfig = TrackingConfig()
+    daily: DailyConfig = DailyConfig()
+    checks: ChecksConfig = Field(ChecksConfig(), description="Limits of the data check.")
+    schedule: Schedule | None = Field(None, description="A cron line in UTC, or `{asset: NAME}`.")
+    pools: dict[Name, Pool] = Field({}, description="How each pool's tasks run.")
+    airflow: AirflowConfig = AirflowConfig()
+
+    def pool(self, name: str | None) -> Pool:
+        return self.pools.get(name or DEFAULT_POOL, Pool())
+
+    @property
+    def is_incremental(self) -> bool:
+        return self.daily.incremental and self.data.is_dated
 
     @property
     def binned(self) -> dict[str, str]:
@@ -127,7 +141,22 @@ class Config(Section):
                 raise ValueError(problem)
         return self
 
-    def warnings(self) -> list[str]:
+    @model_validator(mode="after")
+    def _check_operation(self) -> Self:
+        known = [*USUAL_POOLS, *self.pools]
+        for name, model in self.models.items():
+            if model.pool and model.pool not in known:
+                raise ValueError(
+                    f"models.{name}.pool is {model.pool}, which is not a pool."
+                    f"{nearest(model.pool, known)} Use cpu, gpu or tpu, or add it under pools."
+                )
+        if self.is_incremental and self.etl.engine != "ctrflow":
+            raise ValueError("daily.incremental cannot be used with etl.engine: nvtabular.")
+        if self.daily.marker and not DATE_FIELD.search(self.daily.marker):
+            raise ValueError("daily.marker needs {date} in it, like logs/{date}/_SUCCESS.")
+        return self
+
+    def warnings(self, *, is_scheduled: bool = False) -> list[str]:
         """Settings that are valid but cannot take effect."""
         found: list[str] = []
         features = {"has_dense": bool(self.data.dense), "has_bags": bool(self.data.multi_valued)}
@@ -143,6 +172,19 @@ class Config(Section):
         found += [
             f"{key} has no effect on a {self.data.label.task} label." for key in sorted(unused)
         ]
+        daily = self.daily.changed_keys() - {"max_champion_age_days", "keep_runs"}
+        rebuilding = {"rebuild_every_days", "max_growth", "max_carried"}
+        if not self.data.is_dated:
+            found += [
+                f"daily.{key} has no effect: data.train has no {{date}}." for key in sorted(daily)
+            ]
+        elif not self.daily.incremental:
+            found += [
+                f"daily.{key} has no effect without daily.incremental."
+                for key in sorted(daily & rebuilding)
+            ]
+        for name, model in self.models.items() if not is_scheduled else ():
+            found += [f"models.{name}.pool has no effect outside Airflow."] if model.pool else []
         if "max_bad_share" in self.data.model_fields_set and self.data.bad_rows != "skip":
             found.append("data.max_bad_share has no effect without data.bad_rows: skip.")
         return found

@@ -24,6 +24,12 @@ class BatchStream:
         self._left = [joined.slice(rows)]
         return joined.slice(0, rows)
 
+    def blocks(self, rows: int) -> Iterator[pa.RecordBatch]:
+        """The same, a part at a time."""
+        while rows > 0 and len(block := self.take(min(rows, BLOCK_ROWS))):
+            rows -= len(block)
+            yield block
+
 
 def parquet_batches(
     paths: Iterable[UPath], columns: list[str] | None = None

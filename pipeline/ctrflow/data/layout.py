@@ -94,6 +94,7 @@ class Layout:
 class InputFile:
     source: Source
     layout: Layout
+    day: str | None = None  # if its path is dated
 
 
 # By `train`, `valid`, `test`, `joins.N`, `model_size` and `vocabulary.TABLE`.

@@ -67,12 +67,16 @@ def count_partition(
             if count == 1:
                 yield entries
                 continue
-            hashes = to_texts(entries["value"]).hashes()
-            order, bounds = spill.grouped((hashes >> np.uint64(33)).astype(int) % count, count)
+            order, bounds = spill.grouped(shard_of(entries["value"], count), count)
             yield from (entries.take(order[start:stop]) for start, stop in bounds)
 
     spill.write_parts(partition.counts(job), COUNTS, parts())
     return counted
+
+
+def shard_of(values: pa.Array, shards: int) -> Array:
+    shard: Array = (to_texts(values).hashes() >> np.uint64(33)).astype(int) % shards
+    return shard
 
 
 def _table_counts(

@@ -21,12 +21,14 @@ from ctrflow.data.cells import TARGET
 from ctrflow.data.encoded import write_parquet
 from ctrflow.features import spill
 from ctrflow.features.bulk import BulkTransform, Columns, columns_of
+from ctrflow.features.histograms import histograms
 from ctrflow.features.job import Job, Partition
 from ctrflow.features.profile import Tally, tally
 from ctrflow.features.splits import Splitter, row_ids
 from ctrflow.transform.texts import Array
 
 _KEY = "__key__"
+_HISTOGRAM_ROWS = 100_000  # of each input
 
 Featurize = Callable[[Job, BulkTransform, Partition, Columns], Columns]
 
@@ -34,6 +36,7 @@ Featurize = Callable[[Job, BulkTransform, Partition, Columns], Columns]
 @dataclass
 class Encoded:
     tallies: dict[str, Tally] = field(default_factory=dict)
+    whole: Tally = field(default_factory=Tally)  # of all rows, before any sampling
     bucket_rows: Counter[int] = field(default_factory=Counter)
 
 
@@ -48,7 +51,12 @@ def apply_transform(
 
 
 def encode_partition(
-    job: Job, splitter: Splitter, featurize: Featurize, buckets: int, task: tuple[int, Partition]
+    job: Job,
+    splitter: Splitter,
+    featurize: Featurize,
+    buckets: int,
+    input_rows: dict[str, int],
+    task: tuple[int, Partition],
 ) -> Encoded:
     index, partition = task
     data, transform = job.config.data, job.load_transform(job.transform_folder)
@@ -73,6 +81,14 @@ def encode_partition(
             folder = storage.make_folder(job.out / "raw" / split)
             with (folder / part_name(index)).open("wb") as stream:
                 pq.write_table(_raw_rows(job, parsed, chosen, ids), stream, write_statistics=False)
+    if data.downsample:
+        every = np.ones(partition.rows, bool)
+        result.whole = tally(transform, data.label.column, pa.record_batch(features), raw, every)
+    for own in () if data.downsample else result.tallies.values():
+        result.whole.add(own)
+    draws = keyed.uniform(row_ids(partition), 0, "histogram")
+    sample = np.flatnonzero(draws < _HISTOGRAM_ROWS / input_rows[partition.origin])
+    result.whole.histograms = histograms(data, raw, sample)
     return result
 
 

@@ -35,11 +35,12 @@ _BUCKET_PER_PARTITION_BYTE = 4
 _CELL_BYTES = 4
 
 
-def run_etl(config: Config, inputs: Inputs, out: UPath) -> Dataset:
+def run_etl(config: Config, inputs: Inputs, out: UPath, parent: UPath | None = None) -> Dataset:
     """Write the encoded splits, the transform and the profile into the empty folder `out`."""
     scratch = storage.make_folder(out / f"scratch-{uuid.uuid4().hex[:8]}")
     with open_executor(config.etl) as executor:
-        dataset = _run(Job(config, out, scratch, executor.partition_size), executor, inputs)
+        job = Job(config, out, scratch, executor.partition_size, parent)
+        dataset = _run(job, executor, inputs)
     storage.remove_tree(scratch)
     return dataset
 
@@ -70,7 +71,8 @@ def _run(job: Job, executor: Executor, inputs: Inputs) -> Dataset:
     spec = save_fitted(job, fitted, joins_digest)
 
     buckets = _bucket_count(job, spec, fitted_on)
-    encode = partial(encoding.encode_partition, job, splitter, featurize, buckets)
+    input_rows = {origin: spans[-1].stop for origin, spans in parsed.spans.items()}
+    encode = partial(encoding.encode_partition, job, splitter, featurize, buckets, input_rows)
     encoded = executor.map("encoding", encode, list(enumerate(parsed.partitions)))
     forget_transform()
     files, tallies = _collect(encoded)
@@ -78,7 +80,11 @@ def _run(job: Job, executor: Executor, inputs: Inputs) -> Dataset:
     files["train"] = _shuffle(job, executor, parsed.partitions, encoded)
 
     distinct = _distinct_values(fitted, fitted_on)
-    PROFILE.write(job.out / "profile.json", profile(tallies, distinct, parsed.bad_rows))
+    by_input: dict[str, Tally] = {}
+    for partition, part in zip(parsed.partitions, encoded, strict=True):
+        if partition.origin != "test":
+            by_input.setdefault(partition.day or partition.origin, Tally()).add(part.whole)
+    PROFILE.write(job.out / "profile.json", profile(tallies, distinct, parsed.bad_rows, by_input))
     for warning in oddities.of_rates(config, tallies):
         progress.warn(warning)
     return Dataset(
@@ -105,6 +111,10 @@ def _fit(
     for name in set(config.vocabulary_tables) - set(tables):
         files = [file.source for file in inputs[f"vocabulary.{name}"]]
         tables[name] = save_imported(job, name, read_vocabulary(files), counted)
+    ordered = [tables[name] for name in config.vocabulary_tables]
+    if job.parent:  # the weights were learned on these scales
+        earlier = job.load_transform(job.parent / "transform").spec
+        return Fitted(earlier.dense, earlier.bins, ordered, earlier.fingerprint)
     return Fitted(
         dense=[
             fit_dense(config, name, sum((part.moments[name] for part in counted), Moments()))
@@ -114,7 +124,7 @@ def _fit(
             name: fit_bins(config, column, np.concatenate([p.samples[column] for p in counted]))
             for name, column in config.binned.items()
         },
-        tables=[tables[name] for name in config.vocabulary_tables],
+        tables=ordered,
     )
 
 

@@ -20,6 +20,7 @@ class Fitted:
     dense: list[Dense]
     bins: dict[str, Bins]
     tables: list[FittedTable]  # in the config's order; their vocabularies are saved already
+    extends: str | None = None
 
     @classmethod
     def identity(cls, config: Config, table_rows: dict[str, int]) -> "Fitted":
@@ -55,6 +56,7 @@ def save_fitted(job: Job, fitted: Fitted, joins_digest: str) -> TransformSpec:
 def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> TransformSpec:
     spec = replace(
         _unfitted_spec(config),
+        extends=fitted.extends,
         dense=fitted.dense,
         bins=fitted.bins,
         sparse=[

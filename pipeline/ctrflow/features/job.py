@@ -22,6 +22,7 @@ class Job:
     out: UPath
     scratch: UPath  # of this attempt alone
     partition_size: int
+    parent: UPath | None = None  # the ETL folder whose transform is extended
 
     @property
     def wanted(self) -> Wanted:
@@ -49,6 +50,7 @@ class Partition:
     origin: str  # the input that it came from: train, valid or test
     first_row: int  # its place among that input's rows, with the files sorted
     rows: int
+    day: str | None = None
 
     def parsed(self, job: Job) -> UPath:
         return job.scratch / f"{self.name}.parsed"

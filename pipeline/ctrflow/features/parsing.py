@@ -61,7 +61,7 @@ def parse_inputs(job: Job, executor: Executor, inputs: Inputs) -> Parsed:
         first_rows[origin].append(rows[origin])
         for piece in pieces:
             for name, count in piece.rows.items():
-                partitions.append(Partition(name, origin, rows[origin], count))
+                partitions.append(Partition(name, origin, rows[origin], count, file.day))
                 rows[origin] += count
             if origin == "train":
                 distinct_bytes += piece.distinct_bytes

@@ -32,6 +32,7 @@ class Tally:
     values: Counter[str] = field(default_factory=Counter)
     missing: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)
+    histograms: dict[str, Array] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
@@ -41,6 +42,8 @@ class Tally:
         self.values.update(other.values)
         self.missing.update(other.missing)
         self.unknown.update(other.unknown)
+        for name, counts in other.histograms.items():
+            self.histograms[name] = self.histograms.get(name, 0) + counts
 
     def count_numbers(self, name: str, raw: Array) -> None:
         self.values[name] += len(raw)
@@ -118,7 +121,14 @@ def tally(
     return result
 
 
-def profile(tallies: dict[str, Tally], distinct: dict[str, int], bad_rows: int) -> Json:
+def profile(
+    tallies: dict[str, Tally],
+    distinct: dict[str, int],
+    bad_rows: int,
+    inputs: dict[str, Tally] | None = None,
+) -> Json:
+    """`inputs` are by day or by input, if they differ from the splits."""
+
     def describe(split: Tally) -> Json:
         unknown = split.unknown_rates()
         return {
@@ -127,9 +137,15 @@ def profile(tallies: dict[str, Tally], distinct: dict[str, int], bad_rows: int) 
             "columns": {
                 name: {"missing_rate": split.missing[name] / count}
                 | ({"unknown_rate": unknown[name]} if name in unknown else {})
+                | (
+                    {"histogram": split.histograms[name].tolist()}
+                    if name in split.histograms
+                    else {}
+                )
                 for name, count in split.values.items()
             },
         }
 
     splits = {name: describe(split) for name, split in tallies.items()}
-    return {"splits": splits, "distinct_values": distinct, "bad_rows": bad_rows}
+    by_input = {name: describe(own) for name, own in (inputs or tallies).items()}
+    return {"splits": splits, "inputs": by_input, "distinct_values": distinct, "bad_rows": bad_rows}

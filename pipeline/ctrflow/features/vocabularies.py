@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +18,11 @@ from upath import UPath
 from ctrflow import storage
 from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions
 from ctrflow.data.arrays import to_numpy, whole
+from ctrflow.data.batch_stream import BatchStream
 from ctrflow.features import spill
 from ctrflow.features.counting import COUNTS, Counted
 from ctrflow.features.executor import Executor
+from ctrflow.features.extending import EarlierTable, write_carried
 from ctrflow.features.job import Job, Partition
 from ctrflow.features.nvtabular.vocabulary import Imported
 from ctrflow.features.vocabulary_files import Written, write_vocabulary
@@ -43,6 +46,7 @@ class FittedTable:
 class _Shard:
     table: str
     part: int  # of each partition's counts
+    number: int  # among its siblings
     siblings: int
     path: UPath
 
@@ -51,7 +55,7 @@ class _Shard:
 class _Sorted:
     path: UPath
     distinct: int
-    kept: int
+    kept: int  # those after them are only carried
     firsts: list[tuple[int, bytes]]  # the rank of each part's first value, as Python sorts it
 
 
@@ -81,7 +85,9 @@ def fit_vocabularies(
 ) -> list[FittedTable]:
     owners = [table for table, count in counts.items() for _ in range(count)]
     shards = [
-        _Shard(table, part, counts[table], job.scratch / f"{part}.sorted")
+        _Shard(
+            table, part, part - owners.index(table), counts[table], job.scratch / f"{part}.sorted"
+        )
         for part, table in enumerate(owners)
     ]
     totalled = executor.map("totalling counts", partial(_total, job, partitions), shards)
@@ -109,26 +115,40 @@ def _occurrences(table: str, counted: list[Counted]) -> tuple[int, int]:
     return sum(p.missing[table] for p in counted), sum(p.present[table] for p in counted)
 
 
-def _room(options: CategoricalOptions, values: int) -> int:
-    reserved = PADDING_AND_MISSING_IDS + options.buckets
-    return min(values, options.max_size - reserved) if options.max_size else values
+def _room(options: CategoricalOptions, values: int, earlier: EarlierTable | None) -> int:
+    taken = PADDING_AND_MISSING_IDS + options.buckets + (earlier.size if earlier else 0)
+    return min(values, options.max_size - taken) if options.max_size else values
 
 
 def _total(job: Job, partitions: list[Partition], shard: _Shard) -> _Sorted:
-    options = job.config.etl.categorical_options(shard.table)
-    entries = pa.Table.from_batches(
-        [spill.read(partition.counts(job), shard.part) for partition in partitions]
+    options, earlier = (
+        job.config.etl.categorical_options(shard.table),
+        EarlierTable.of(job, shard.table),
     )
+    parts = [spill.read(partition.counts(job), shard.part) for partition in partitions]
+    fresh = sum(map(len, parts))
+    parts += earlier.carried(shard.number, shard.siblings) if earlier else ()
+    entries = pa.Table.from_batches(parts)
     values = whole(entries["value"].dictionary_encode())
     totals = np.bincount(to_numpy(values.indices), to_numpy(entries["count"])).astype(np.int64)
-    del entries
-    kept = pa.record_batch([values.dictionary, totals], COUNTS).filter(totals >= options.min_count)
-    kept = kept.take(pc.sort_indices(kept, BY_RANK)[: _room(options, len(kept))])
+    distinct = int(to_numpy(values.indices)[:fresh].max(initial=-1)) + 1  # numbered as they come
+    del entries, parts
+    kept = pa.record_batch([values.dictionary, totals], COUNTS)
+    if earlier:
+        kept = earlier.set_known_aside(kept, shard.path.with_suffix(".known"))
+    is_frequent = to_numpy(kept["count"]) >= options.min_count
+    frequent, carried = _room(options, int(is_frequent.sum()), earlier), _most_carried(job)
+    kept = kept if carried else kept.filter(is_frequent)
+    kept = kept.take(pc.sort_indices(kept, BY_RANK)[: frequent + carried])
     step = max(_VALUES_PER_MERGE // shard.siblings, _LEAST_VALUES_PER_PART)
     parts = [kept.slice(start, step) for start in range(0, len(kept), step)]
     spill.write_parts(shard.path, COUNTS, parts)
     firsts = [(-part["count"][0].as_py(), part["value"][0].as_py().encode()) for part in parts]
-    return _Sorted(shard.path, len(totals), len(kept), firsts)
+    return _Sorted(shard.path, distinct, frequent, firsts)
+
+
+def _most_carried(job: Job) -> int:
+    return job.config.daily.max_carried if job.config.is_incremental else 0
 
 
 def _merged(shards: list[_Sorted]) -> Iterator[pa.RecordBatch]:
@@ -154,11 +174,20 @@ def _merged(shards: list[_Sorted]) -> Iterator[pa.RecordBatch]:
 
 def _rank(job: Job, task: _Ranking) -> FittedTable:
     options = job.config.etl.categorical_options(task.table)
-    size = _room(options, sum(shard.kept for shard in task.shards))
-    written = _write(job, task.table, size, _merged(task.shards))
+    earlier, missing, present = EarlierTable.of(job, task.table), task.missing, task.present
+    size = _room(options, sum(shard.kept for shard in task.shards), earlier)
+    ranked = BatchStream(chain([pa.record_batch([[], []], COUNTS)], _merged(task.shards)))
+    parts = ranked.blocks(size)
+    if earlier:
+        known = [shard.path.with_suffix(".known") for shard in task.shards]
+        parts, size = chain(earlier.entries(known), parts), size + earlier.size
+        missing, present = missing + earlier.table.missing_count, present + earlier.present
+    written = _write(job, task.table, size, parts)
+    if job.config.is_incremental:
+        write_carried(job, task.table, ranked.blocks(_most_carried(job)))
     distinct = None if options.hash_only else sum(shard.distinct for shard in task.shards)
-    unknown = task.present - written.occurrences
-    return _describe(task.table, written, options.buckets, task.missing, unknown, distinct)
+    unknown = present - written.occurrences
+    return _describe(task.table, written, options.buckets, missing, unknown, distinct)
 
 
 def _write(job: Job, table: str, size: int, parts: Iterator[pa.RecordBatch]) -> Written:

@@ -47,10 +47,21 @@ class Architecture(_Record):
         )
 
 
+class Series(_Record):
+    """Of a model from dated logs: what it and its ancestors have trained on."""
+
+    days: list[str]
+    compatibility: str  # a digest of the settings that a successor must share
+    rebuilt_on: str  # the newest day at the last start from scratch
+    rebuilt_rows: dict[str, int]  # of each table, at that time
+    earlier_steps: int = 0  # the ancestors'
+
+
 class Lineage(_Record):
     data_digest: str
     files: list[ReadFile]  # what training rows were drawn from
     parent: str | None = None  # the digest of the model that training started from
+    series: Series | None = None
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Contents:
     history: list[Json]
     training: Json
     profile: Json
+    start: str | None  # of a dated run
+    findings: list[str]  # of the data check
     candidates: dict[str, Json]  # their validation metrics, once one is selected
     failed: list[str]
     selected: str | None

@@ -5,6 +5,7 @@ last. Before they move, their names go into a ledger, so that even after a crash
 files are its own. It replaces and deletes no others.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -99,6 +100,31 @@ class RunFolder:
             except OSError as error:
                 raise UserError(f"--out {self.root} cannot be written: {error}.") from error
             yield
+
+    @contextmanager
+    def idle(self) -> Iterator[None]:
+        """Holds the lock of each step that has ever had one, so none is running."""
+        with ExitStack() as stack:
+            for name in storage.files_under(self._private / "locks"):
+                stack.enter_context(self.lock(name.removesuffix(".lock")))
+            yield
+
+    def clear(self, then: list[str]) -> None:
+        """Delete the steps' files, and then some more. The user's own stay."""
+        for ledger in storage.files_under(self._private / "ledgers"):
+            step = ledger.removesuffix(".json")
+            for name in (_MANIFEST_NAME, *self._own_files(step)):
+                (self / step / name).unlink(missing_ok=True)
+        for name in then:
+            (self / name).unlink(missing_ok=True)
+
+    def remove_remains(self) -> None:
+        storage.remove_tree(self._private)
+        for path, _, _ in (
+            os.walk(self.root.path, topdown=False) if storage.is_local(self.root) else ()
+        ):
+            with suppress(OSError):  # it holds a file of the user's
+                os.rmdir(path)
 
     def refuse_foreign(self, step: str) -> None:
         """Before any work: the step's folder must be new, empty or ours."""

@@ -4,25 +4,75 @@ from pydantic import BaseModel
 
 from ctrflow import storage
 from ctrflow.data.layout import Inputs
+from ctrflow.models.spec import ModelSpec
 from ctrflow.runs.folder import RunFolder, not_ours
 
 _FORMAT = storage.Format("plan", 1)
-FROZEN_CONFIG = "config.yaml"
+PLAN, FROZEN_CONFIG = "plan.json", "config.yaml"
+
+
+class ParentModel(BaseModel):
+    digest: str
+    spec: ModelSpec
+    steps: int  # with its ancestors'
+
+
+class Parent(BaseModel):
+    """The champion's run, which an incremental one goes on from."""
+
+    version: int
+    folder: str
+    models: dict[str, ParentModel]
+
+    @property
+    def transform(self) -> str:
+        return next(iter(self.models.values())).spec.features.transform
+
+
+class Days(BaseModel):
+    train: list[str]
+    newest: str
+    parent: Parent | None = None
+    rebuild_reason: str | None = None
+    chosen_by: str = ""  # a digest of the settings behind this choice
+
+    def describe(self) -> str:
+        first, last = self.train[0], self.train[-1]
+        span = first if first == last else f"{len(self.train)} days, {first} to {last}"
+        if self.parent:
+            return f"going on from version {self.parent.version}, with {span}"
+        since = f", since {self.rebuild_reason}" if self.rebuild_reason else ""
+        return f"training from scratch on {span}{since}"
+
+
+class Reference(BaseModel):
+    """The profile of the champion's inputs, for the data check."""
+
+    version: int
+    inputs: storage.Json
 
 
 class Plan(BaseModel):
+    name: str
+    planned_at: float
     fingerprint: str  # of all that decides the results
     inputs: Inputs
     architectures: dict[str, str]  # for each model with a class of the user's, its code's digest
+    days: Days | None
+    reference: Reference | None
     tracking_uri: str  # without credentials
     mlflow_run_id: str
     # Of the frozen config, and of the one it replaces: the two files cannot be written at once.
     config_digests: list[str]
 
+    @property
+    def parent(self) -> Parent | None:
+        return self.days.parent if self.days else None
+
 
 def read_plan(folder: RunFolder) -> Plan | None:
     """The folder's plan. A `config.yaml` that is not the one it froze is the user's."""
-    path, frozen = folder / "plan.json", folder / FROZEN_CONFIG
+    path, frozen = folder / PLAN, folder / FROZEN_CONFIG
     plan = Plan.model_validate(_FORMAT.read(path)) if path.is_file() else None
     if frozen.exists() and not (plan and frozen_digest(folder) in plan.config_digests):
         raise not_ours(frozen)
@@ -30,7 +80,7 @@ def read_plan(folder: RunFolder) -> Plan | None:
 
 
 def write_plan(folder: RunFolder, plan: Plan, config_text: str) -> None:
-    _FORMAT.write(folder / "plan.json", plan.model_dump(mode="json"))
+    _FORMAT.write(folder / PLAN, plan.model_dump(mode="json"))
     storage.write_text(folder / FROZEN_CONFIG, config_text)
 
 

@@ -20,6 +20,9 @@ class TritonServer:
     def __init__(self, address: str, timeout_seconds: float) -> None:
         self.address, self._timeout = address.rstrip("/"), timeout_seconds
 
+    def version(self) -> str:
+        return str(self._ask("", None)["version"])
+
     def is_ready(self, model: str, version: int) -> bool:
         return self._state(model, version).get("state") == "READY"
 
@@ -44,24 +47,25 @@ class TritonServer:
         self._control(model, "unload")
 
     def infer(self, model: str, version: int, inputs: list[Json]) -> list[Json]:
-        answer = self._post(f"models/{model}/versions/{version}/infer", {"inputs": inputs})
+        answer = self._ask(f"/models/{model}/versions/{version}/infer", {"inputs": inputs})
         outputs: list[Json] = answer["outputs"]
         return outputs
 
     def _control(self, model: str, action: str) -> None:
         try:
-            self._post(f"repository/models/{model}/{action}", {})
+            self._ask(f"/repository/models/{model}/{action}", {})
         except _RefusedError as error:
             if "explicit model load / unload is not allowed" not in str(error):
                 raise
 
     def _state(self, model: str, version: int) -> Json:
-        entries: list[Json] = self._post("repository/index", {})
+        entries: list[Json] = self._ask("/repository/index", {})
         own = (e for e in entries if (e["name"], e.get("version")) == (model, str(version)))
         return next(own, {})
 
-    def _post(self, route: str, content: Json) -> Any:
-        request = urllib.request.Request(f"{self.address}/v2/{route}", json.dumps(content).encode())
+    def _ask(self, route: str, content: Json | None) -> Any:
+        body = None if content is None else json.dumps(content).encode()
+        request = urllib.request.Request(f"{self.address}/v2{route}", body)
         try:
             with urllib.request.urlopen(request, timeout=self._timeout) as response:
                 return json.loads(response.read() or b"{}")

@@ -1,23 +1,25 @@
-"""Fit the transform on the training rows, and encode every split."""
+"""Fit the transform on the training rows, encode every split, and check the data."""
 
 from upath import UPath
 
-from ctrflow import progress
+from ctrflow import progress, storage
 from ctrflow.config import Config
 from ctrflow.data.encoded import Dataset
 from ctrflow.data.layout import Inputs
+from ctrflow.errors import UserError
 from ctrflow.features.profile import PROFILE
 from ctrflow.runs.folder import Manifest, Outcome
 from ctrflow.stages import fingerprints
+from ctrflow.stages.continuing import holds_transform
+from ctrflow.stages.data_check import check_data
 from ctrflow.stages.run import Run
-from ctrflow.storage import fingerprint
 
 
 def etl(run: Run) -> Manifest:
     def make(work: UPath) -> Outcome:
         from ctrflow.exchange.writers import WRITERS
 
-        dataset = _encode(run.config, run.plan.inputs, work)
+        dataset = _encode(run.config, run.plan.inputs, work, _parents_folder(run))
         dataset.save(work)
         for layout in run.config.etl.also_write:
             WRITERS[layout](dataset, work, run.folder / "etl")
@@ -43,18 +45,34 @@ def etl(run: Run) -> Manifest:
         run.tracked.log_file(folder / "model_size.json")
         run.tracked.log_file(folder / "profile.json")
 
-    return run.step("etl", fingerprints.of_etl(run.config, run.plan.inputs), make, record)
+    fingerprint = fingerprints.of_etl(run.config, run.plan.inputs, run.plan.days)
+    manifest = run.step("etl", fingerprint, make, record)
+    if not run.is_catching_up:
+        check_data(run)
+    return manifest
 
 
-def _encode(config: Config, inputs: Inputs, work: UPath) -> Dataset:
+def _parents_folder(run: Run) -> UPath | None:
+    if (parent := run.plan.parent) is None:
+        return None
+    if not holds_transform(folder := storage.locate(parent.folder), parent.transform):
+        raise UserError(
+            f"This run goes on from version {parent.version}, whose transform is no longer in "
+            f"{folder}. Run it in a new folder, or with --set daily.rebuild=true."
+        )
+    return folder / "etl"
+
+
+def _encode(config: Config, inputs: Inputs, work: UPath, parent: UPath | None) -> Dataset:
     from ctrflow.exchange.binary_input import adopt_split_binary
     from ctrflow.exchange.drawn_input import adopt_drawn
     from ctrflow.features.etl import run_etl
 
     if config.data.drawn_table_rows:
         return adopt_drawn(config, work)
-    is_binary = inputs["train"][0].layout.format == "split_binary"
-    return (adopt_split_binary if is_binary else run_etl)(config, inputs, work)
+    if inputs["train"][0].layout.format == "split_binary":
+        return adopt_split_binary(config, inputs, work)
+    return run_etl(config, inputs, work, parent)
 
 
 def _digests(config: Config, dataset: Dataset) -> dict[str, str]:
@@ -63,7 +81,7 @@ def _digests(config: Config, dataset: Dataset) -> dict[str, str]:
     content = [dataset.digests.get(origin) for origin in ("train", "valid")]
     shares = config.data.held_out_shares
     return {
-        "training": fingerprint(
+        "training": storage.fingerprint(
             dataset.features.model_dump(), content, config.seed, choice_of_rows, shares
         ),
         "test": dataset.digests.get("test", ""),

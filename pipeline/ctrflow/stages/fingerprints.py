@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ctrflow.config import Config, etl, model
 from ctrflow.data.layout import Inputs
 from ctrflow.runs.folder import Manifest
-from ctrflow.runs.plan import Plan
+from ctrflow.runs.plan import Days, Plan
 from ctrflow.storage import Json, fingerprint
 
 if TYPE_CHECKING:
@@ -25,13 +25,41 @@ def model_settings(config: Config, name: str) -> Json:
     return config.models[name].model_dump(exclude=model.RESOURCE_KEYS)
 
 
-def of_etl(config: Config, inputs: Inputs) -> str:
+def of_etl(config: Config, inputs: Inputs, days: Days | None) -> str:
     versions = {
         name: [(f.source.path, f.source.member, f.source.size, f.source.version) for f in files]
         for name, files in inputs.items()
     }
     settings = config.data.model_dump(), etl_settings(config), config.kept_columns
-    return fingerprint(config.seed, settings, versions)
+    carrying = config.daily.max_carried if config.is_incremental else None
+    return fingerprint(
+        config.seed, settings, versions, carrying, days and days.parent and days.parent.transform
+    )
+
+
+def of_series(config: Config, name: str, architectures: dict[str, str]) -> str:
+    """What gives a model's weights and its optimizer's state their meaning."""
+    settings, data = config.models[name], config.data
+    roles = {"label", "dense", "categorical", "multi_valued", "integer", "time", "crosses"}
+    features = data.model_dump(include={*roles, "missing", "model_size"}), data.logit_offset
+    joins = [(join.key, join.take) for join in data.joins]
+    shape = model.ARCHITECTURE_KEYS.get(settings.architecture, model.PLUGIN_KEYS) - {"dropout"}
+    keys = {*shape, "architecture", "backend", "pooling", "optimizer"}
+    etl = {key: value for key, value in etl_settings(config).items() if key != "also_write"}
+    own = settings.model_dump(include=keys), settings.optimizer_of_tables, architectures.get(name)
+    return fingerprint(features, joins, etl, own)
+
+
+def of_days(config: Config, architectures: dict[str, str]) -> str:
+    series = {name: of_series(config, name, architectures) for name in config.models}
+    return fingerprint(
+        _daily_settings(config), config.data.model_dump(include={"train", "valid"}), series
+    )
+
+
+def _daily_settings(config: Config) -> Json:
+    unrelated = {"wait_hours", "max_champion_age_days", "keep_runs"}
+    return config.daily.model_dump(exclude=unrelated) if config.data.is_dated else {}
 
 
 def of_training(config: Config, name: str, plan: Plan, encoded: Manifest) -> str:
@@ -47,7 +75,9 @@ def of_course(
     settings: "Settings",
 ) -> str:
     """Runs that share it take the same steps, so one can go on from the other's checkpoint."""
-    each_step = settings.model_dump(exclude={"steps", "patience"})
+    each_step = settings.model_dump(
+        exclude={"patience"} if settings.keeps_last else {"steps", "patience"}
+    )
     return fingerprint(
         _origin(config, name, plan, encoded), spec.architecture.model_dump(), each_step
     )
@@ -59,6 +89,8 @@ def _origin(config: Config, name: str, plan: Plan, encoded: Manifest) -> object:
         config.models[name].backend,
         encoded.digests["training"],
         plan.architectures.get(name),
+        plan.days and (plan.days.train, config.is_incremental),
+        plan.parent and plan.parent.models[name].digest,
     )
 
 
@@ -78,7 +110,11 @@ def of_export(config: Config, selected: Manifest) -> str:
     return fingerprint(config.name, config.export.model_dump(), reading, selected.digests)
 
 
-def of_plan(config: Config, inputs: Inputs, architectures: dict[str, str]) -> str:
+def of_plan(
+    config: Config, inputs: Inputs, architectures: dict[str, str], days: Days | None
+) -> str:
     models = {name: model_settings(config, name) for name in config.models}
     others = config.model_dump(include={"name", "evaluation", "export", "tracking"})
-    return fingerprint(of_etl(config, inputs), models, architectures, others)
+    return fingerprint(
+        of_etl(config, inputs, days), models, architectures, others, _daily_settings(config)
+    )

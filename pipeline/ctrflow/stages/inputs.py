@@ -2,6 +2,7 @@
 
 from ctrflow import progress, storage
 from ctrflow.config import Config
+from ctrflow.config.daily import DATE_FIELD, on_day
 from ctrflow.config.data import SPLITS, Synthetic
 from ctrflow.data.layout import InputFile, Inputs, Layout, Wanted
 from ctrflow.data.model_size import rows_by_name
@@ -10,10 +11,12 @@ from ctrflow.data.sources import pin_file
 from ctrflow.data.split_binary import is_split_binary
 from ctrflow.errors import UserError
 from ctrflow.runs.folder import RunFolder
+from ctrflow.runs.plan import Days
 from ctrflow.stages import synthesize
+from ctrflow.stages.days import inspect_days
 
 
-def inspect_inputs(config: Config, folder: RunFolder) -> Inputs:
+def inspect_inputs(config: Config, folder: RunFolder, days: Days | None) -> Inputs:
     data = config.data
     if data.drawn_table_rows:
         from ctrflow.exchange.drawn_input import inspect_drawn
@@ -23,10 +26,11 @@ def inspect_inputs(config: Config, folder: RunFolder) -> Inputs:
         from ctrflow.exchange.binary_input import inspect_split_binary
 
         return inspect_split_binary(config, data.train)
-    inputs = _logs(config, folder)
+    inputs = _logs(config, folder, days)
     for index, join in enumerate(data.joins):
         wanted = Wanted.for_join(data, index)
-        inputs[f"joins.{index}"] = inspect_files(join.path, wanted, f"{wanted.section}.path")
+        paths = [on_day(path, days.newest if days else None) for path in join.path]
+        inputs[f"joins.{index}"] = inspect_files(paths, wanted, f"{wanted.section}.path")
     if data.model_size:
         sizes = pin_file(storage.locate(data.model_size))
         rows_by_name(sizes, data.categorical)
@@ -46,13 +50,17 @@ def inspect_inputs(config: Config, folder: RunFolder) -> Inputs:
     return inputs
 
 
-def _logs(config: Config, folder: RunFolder) -> Inputs:
+def _logs(config: Config, folder: RunFolder, days: Days | None) -> Inputs:
     inputs, wanted = {}, Wanted.for_training(config.data, config.kept_columns)
     for split in SPLITS:
         if patterns := getattr(config.data, split):
             if isinstance(patterns, Synthetic):
                 patterns = [synthesize.logs(folder, split, patterns.synthetic, config.seed)]
-            inputs[split] = inspect_files(patterns, wanted, f"data.{split}")
+            if days and DATE_FIELD.search(patterns[0]):
+                own = days.train if split == "train" else [days.newest]
+                inputs[split] = inspect_days(config, patterns, own, wanted, f"data.{split}")
+            else:
+                inputs[split] = inspect_files(patterns, wanted, f"data.{split}")
     training = {file.source for file in inputs["train"]}
     for split in SPLITS[1:]:
         for file in inputs.get(split, []):

@@ -48,6 +48,12 @@ class Judgement:
 def judge(run: Run, name: str, registry: Registry, champion: Version | None) -> Judgement:
     rules, dataset = run.config.promotion, Dataset.load(run.folder / "etl")
     checks = list(gate.on_its_own(run.evaluated(name).facts["metrics"]["valid"], rules))
+    if champion and run.plan.days and champion.tags.get("day", "") > run.plan.days.newest:
+        detail = (
+            f"Its data ends on {run.plan.days.newest}, and that of the champion, version "
+            f"{champion.number}, on {champion.tags['day']}. An older model never replaces a newer."
+        )
+        return Judgement([*checks, Check("Age", False, detail)])
     if not rules.against_champion:
         return Judgement(checks)
     lineage = SavedModel(run.folder / f"train/{name}/model").spec.lineage

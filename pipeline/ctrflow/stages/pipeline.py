@@ -11,6 +11,7 @@ from ctrflow.stages.export import export
 from ctrflow.stages.promote import promote
 from ctrflow.stages.run import Run
 from ctrflow.stages.select import select
+from ctrflow.stages.tidy import tidy
 from ctrflow.stages.train import train
 
 
@@ -32,6 +33,12 @@ FOR_EACH_MODEL = {"train": train, "evaluate": evaluate}
 
 def run_all(run: Run) -> Manifest:
     """Returns the promotion's manifest."""
+    promotion = _run_stages(run)
+    tidy(run.config, run.folder.root)
+    return promotion
+
+
+def _run_stages(run: Run) -> Manifest:
     etl(run)
     failed = 0
     for name in run.config.models:

@@ -1,5 +1,6 @@
 """Check the config against the files, and pin both. Mistakes surface here, before heavy work."""
 
+import time
 from typing import TYPE_CHECKING
 
 from upath import UPath
@@ -7,34 +8,58 @@ from upath import UPath
 from ctrflow import progress, storage
 from ctrflow.config import Config
 from ctrflow.config.loading import frozen_text
+from ctrflow.config.remote import pool_problems
 from ctrflow.errors import UserError
+from ctrflow.features.profile import PROFILE
+from ctrflow.notes import is_scheduled
 from ctrflow.runs.folder import RunFolder
-from ctrflow.runs.plan import FROZEN_CONFIG, Plan, frozen_digest, read_plan, write_plan
+from ctrflow.runs.plan import (
+    FROZEN_CONFIG,
+    Days,
+    Plan,
+    Reference,
+    frozen_digest,
+    read_plan,
+    write_plan,
+)
 from ctrflow.stages import fingerprints
 from ctrflow.stages.inputs import inspect_inputs
 from ctrflow.stages.model_setup import inspect_architectures
 
 if TYPE_CHECKING:
     from ctrflow.stages.run import Run
+    from ctrflow.tracking.registry import Registry
+    from ctrflow.tracking.runs import TrackedRun
 
 
-def plan(config: Config, out: UPath) -> "Run":
-    for warning in config.warnings():
+def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
+    """With `keeps_inputs`, the files stay pinned unless a setting that decides a result changes."""
+    for warning in config.warnings(is_scheduled=is_scheduled()):
         progress.warn(warning)
     folder = RunFolder(out)
     with storage.reaching(out):
-        _refuse_foreign_files(config, folder)
-    inputs, architectures = inspect_inputs(config, folder), inspect_architectures(config)
+        earlier = _refuse_foreign_files(config, folder)
+    architectures = inspect_architectures(config)
+    kept = earlier if keeps_inputs and earlier and _is_of(config, earlier) else None
+    # Mistakes in the files show before MLflow's slow import, unless the days depend on it.
+    is_dated = config.data.is_dated
+    inputs = kept.inputs if kept else None if is_dated else inspect_inputs(config, folder, None)
 
     from ctrflow.stages.run import Run
+    from ctrflow.tracking.registry import Registry
     from ctrflow.tracking.runs import TrackedRun
     from ctrflow.tracking.store import Store
 
     store = Store(config.tracking.uri)
-    _ = store.client  # before anything is written
+    for problem in pool_problems(config, str(out), store.public_uri) if is_scheduled() else ():
+        raise UserError(problem)
+    registry = Registry(store, config.name)
+    days = _days(config, folder, registry, architectures, earlier) if is_dated else None
+    inputs = inputs or inspect_inputs(config, folder, days)
+    reference = _reference(registry)
     with folder.lock("plan", wait=True):
         earlier = read_plan(folder)
-        fingerprint = fingerprints.of_plan(config, inputs, architectures)
+        fingerprint = fingerprints.of_plan(config, inputs, architectures, days)
         tracked = TrackedRun.find(store, earlier.mlflow_run_id) if earlier else None
         if tracked and earlier and earlier.fingerprint != fingerprint:
             if tracked.status == "RUNNING":  # nothing will finish it now
@@ -42,27 +67,24 @@ def plan(config: Config, out: UPath) -> "Run":
             tracked = None
         if tracked is None:
             experiment = config.tracking.experiment or config.name
-            tracked = TrackedRun.create(store, experiment, config.name)
+            name = f"{config.name} {config.daily.date}" if days else config.name
+            tracked = TrackedRun.create(store, experiment, name)
         text = frozen_text(config)
         pinned = Plan(
+            name=config.name,
+            planned_at=time.time(),
             fingerprint=fingerprint,
             inputs=inputs,
             architectures=architectures,
+            days=days,
+            reference=reference,
             tracking_uri=store.public_uri,
             mlflow_run_id=tracked.id,
             config_digests=[storage.fingerprint(text), frozen_digest(folder)],
         )
         with storage.reaching(out):
             write_plan(folder, pinned, text)
-    tracked.log_parameters(
-        config.model_dump(include={"name", "seed", "data", "export"})
-        | {"etl": fingerprints.etl_settings(config)}
-    )
-    tracked.set_tag("ctrflow.out", str(out))
-    tracked.log_file(folder / FROZEN_CONFIG)
-    sizes = [file.source.size for files in inputs.values() for file in files]
-    found = f"{len(sizes)} input file(s), {progress.size(sum(sizes))}"
-    progress.say(f"plan: {found if sizes else 'synthetic batches'}")
+    _announce(config, folder, pinned, tracked)
     return Run(config, folder, pinned, tracked)
 
 
@@ -74,8 +96,7 @@ def reopen(config: Config, out: UPath) -> "Run":
 
     folder = RunFolder(out)
     pinned = read_plan(folder)
-    expected = pinned and fingerprints.of_plan(config, pinned.inputs, pinned.architectures)
-    if pinned is None or pinned.fingerprint != expected:
+    if pinned is None or not _is_of(config, pinned):
         return plan(config, out)
     store = Store(config.tracking.uri)
     tracked: TrackedRun | None = TrackedRun(store, pinned.mlflow_run_id)
@@ -90,10 +111,61 @@ def reopen(config: Config, out: UPath) -> "Run":
     return Run(config, folder, pinned, tracked)
 
 
-def _refuse_foreign_files(config: Config, folder: RunFolder) -> None:
+def _is_of(config: Config, pinned: Plan) -> bool:
+    own = fingerprints.of_plan(config, pinned.inputs, pinned.architectures, pinned.days)
+    return pinned.fingerprint == own
+
+
+def _days(
+    config: Config,
+    folder: RunFolder,
+    registry: "Registry",
+    architectures: dict[str, str],
+    earlier: Plan | None,
+) -> Days:
+    """A rerun keeps its start, though the champion may by now be its own model."""
+    from ctrflow.stages.continuing import choose_start
+
+    chosen_by = fingerprints.of_days(config, architectures)
+    if (
+        earlier
+        and earlier.days
+        and earlier.days.chosen_by == chosen_by
+        and config.daily.incremental
+    ):
+        return earlier.days
+    days = choose_start(config, folder, registry.champion(), architectures)
+    return days.model_copy(update={"chosen_by": chosen_by})
+
+
+def _reference(registry: "Registry") -> Reference | None:
+    champion = registry.champion()
+    if champion is None or "export" not in champion.tags:
+        return None
+    with registry.downloaded(champion, "profile.json") as path:
+        return Reference(version=champion.number, inputs=PROFILE.read(path)["inputs"])
+
+
+def _announce(config: Config, folder: RunFolder, pinned: Plan, tracked: "TrackedRun") -> None:
+    tracked.log_parameters(
+        config.model_dump(include={"name", "seed", "data", "export"})
+        | {"etl": fingerprints.etl_settings(config)}
+    )
+    tracked.set_tag("ctrflow.out", str(folder.root))
+    tracked.log_file(folder / FROZEN_CONFIG)
+    sizes = [file.source.size for files in pinned.inputs.values() for file in files]
+    found = f"{len(sizes)} input file(s), {progress.size(sum(sizes))}"
+    progress.say(f"plan: {found if sizes else 'synthetic batches'}")
+    if pinned.days:
+        tracked.set_tag("ctrflow.start", pinned.days.describe())
+        progress.say(f"plan: {pinned.days.describe()}")
+
+
+def _refuse_foreign_files(config: Config, folder: RunFolder) -> Plan | None:
     if folder.root.is_file():
         raise UserError(f"--out {folder.root} is a file. Give a folder.")
-    read_plan(folder)
+    earlier = read_plan(folder)
     per_model = [f"{stage}/{name}" for stage in ("train", "evaluate") for name in config.models]
     for step in ("etl", *per_model, "select", "export", "promote"):
         folder.refuse_foreign(step)
+    return earlier

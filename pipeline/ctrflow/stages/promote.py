@@ -27,7 +27,10 @@ def promote(run: Run) -> Manifest:
         path = upload(run.tracked, repository, run.config.name, exported.fingerprint)
         with releases.lock():
             number = registry.register(run.tracked, path, exported.fingerprint).number
-            registry.tag(number, out=run.folder.root, model=model)
+            weights, day = run.trained(model).digests["model"], run.plan.days
+            registry.tag(number, out=run.folder.root, model=model, weights=weights)
+            if day:
+                registry.tag(number, day=day.newest)
         while not (decision := _decide(run, releases, model, number)):
             progress.say("promote: the champion has changed meanwhile, so the gate runs again")
         storage.write_json(work / "promotion.json", decision)

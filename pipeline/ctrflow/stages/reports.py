@@ -7,6 +7,7 @@ from ctrflow.features.profile import PROFILE
 from ctrflow.models.files import SavedModel
 from ctrflow.report import Contents, render
 from ctrflow.runs.folder import REPORT
+from ctrflow.stages.data_check import found_in
 from ctrflow.stages.run import Run
 from ctrflow.storage import Json
 
@@ -54,6 +55,8 @@ def _render(
             history=storage.read_json(trained / "history.json")["points"],
             training=storage.read_json(trained / "summary.json"),
             profile=PROFILE.read(run.folder / "etl/profile.json"),
+            start=run.plan.days.describe() if run.plan.days else None,
+            findings=[finding.text for finding in found_in(run)],
             candidates=candidates,
             failed=[other for other in run.config.models if candidates and other not in candidates],
             selected=selected,

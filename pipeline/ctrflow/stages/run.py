@@ -73,7 +73,9 @@ class Run:
             return manifest
 
     def encoded(self) -> Manifest:
-        return self._require("etl", fingerprints.of_etl(self.config, self.plan.inputs))
+        return self._require(
+            "etl", fingerprints.of_etl(self.config, self.plan.inputs, self.plan.days)
+        )
 
     def trained(self, name: str) -> Manifest:
         fingerprint = fingerprints.of_training(self.config, name, self.plan, self.encoded())

@@ -12,7 +12,9 @@ from ctrflow.models.files import SavedModel
 from ctrflow.models.spec import Architecture, Lineage, ModelSpec
 from ctrflow.runs.folder import CHECKPOINTS, Manifest, Outcome
 from ctrflow.stages import fingerprints
+from ctrflow.stages.continuing import series_of
 from ctrflow.stages.convert import convert
+from ctrflow.stages.data_check import refuse_stopped_data
 from ctrflow.stages.run import Run
 from ctrflow.storage import Json
 from ctrflow.tracking.runs import TrackedRun
@@ -31,15 +33,20 @@ def train(run: Run, name: str) -> Manifest:
     if "valid" not in dataset.splits:
         run.tracked.set_status("FAILED")
         raise UserError("No row is held out. Add rows, raise data.split.valid, or set data.valid.")
-    spec = _spec(run, name, dataset)
-    settings = Settings.resolve(config, dataset.splits["train"].rows)
+    if not run.is_catching_up:
+        refuse_stopped_data(run)
+    spec, rows, parent = _spec(run, name, dataset), dataset.splits["train"].rows, run.plan.parent
+    if parent:
+        settings = Settings.going_on(config, rows, parent.models[name].steps)
+    else:
+        settings = Settings.resolve(config, rows)
     tracked = run.tracked.child(name)
     parameters = _parameters(run, name, spec) | settings.model_dump()
 
     def make(work: UPath) -> Outcome:
         for warning in settings.warnings(f"models.{name}"):
             progress.warn(warning)
-        if config.drop_last and dataset.splits["train"].rows < settings.batch_size:
+        if settings.drop_last and rows < settings.batch_size:
             progress.warn(f"models.{name}.drop_last has no effect: the rows fill no batch.")
         job = Job(
             name=name,
@@ -51,6 +58,8 @@ def train(run: Run, name: str) -> Manifest:
             encoded=str(encoded),
             checkpoints=str(run.folder / step / CHECKPOINTS),
             model=str(work / "model"),
+            keeps_state=run.config.is_incremental,
+            parent=f"{parent.folder}/{step}/model" if parent else None,
         )
         with (
             tracked.store.in_background() as later,
@@ -91,12 +100,25 @@ def _start(job: Job, emit: Emit, stop: StopRequest) -> Json:
 
 
 def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
-    files = dataset.read.get("train", [])
+    lineage = Lineage(data_digest=dataset.digests["train"], files=dataset.read.get("train", []))
+    if days := run.plan.days:
+        compatibility = fingerprints.of_series(run.config, name, run.plan.architectures)
+        series = series_of(name, days, compatibility, dataset.features.tables)
+        lineage = lineage.model_copy(update={"series": series})
+    if run.plan.parent:
+        parent = run.plan.parent.models[name]
+        files = [*parent.spec.lineage.files, *lineage.files]
+        lineage = lineage.model_copy(update={"parent": parent.digest, "files": files})
+        dropout = {"dropout": run.config.models[name].dropout}
+        architecture = parent.spec.architecture.model_copy(update=dropout)
+        return parent.spec.model_copy(
+            update={"architecture": architecture, "features": dataset.features, "lineage": lineage}
+        )
     is_binary, training = dataset.features.task == "binary", dataset.splits["train"]
     return ModelSpec(
         architecture=Architecture.resolve(run.config.models[name], dataset.features),
         features=dataset.features,
-        lineage=Lineage(data_digest=dataset.digests["train"], files=files),
+        lineage=lineage,
         output_offset=dataset.logit_offset if is_binary else training.label_mean,
         output_scale=1.0 if is_binary else training.label_deviation or 1.0,
     )

@@ -1,6 +1,7 @@
 """MLflow runs: one for the pipeline, and a child for each model."""
 
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -63,11 +64,12 @@ class TrackedRun:
 
     @property
     def url(self) -> str | None:
-        if not self.store.public_uri.startswith("http"):
+        pages = os.environ.get("CTRFLOW_MLFLOW_URL") or self.store.public_uri
+        if not pages.startswith("http"):
             return None
         with self.store.errors():
             experiment = self._client.get_run(self.id).info.experiment_id
-        return f"{self.store.public_uri.rstrip('/')}/#/experiments/{experiment}/runs/{self.id}"
+        return f"{pages.rstrip('/')}/#/experiments/{experiment}/runs/{self.id}"
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -58,7 +58,7 @@ class Checkpoints:
         last, own = self._job.settings.steps, self._snapshots.course
         steps = [step for step, course in found if course == own and step <= last]
         for snapshot in (self._snapshots.own("step", step) for step in steps):
-            if not (damage := self._damage(snapshot)):
+            if not (damage := self._damage(self._snapshots.folder(snapshot), has_state=True)):
                 return self._load(snapshot)
             self._damaged.add(snapshot)
             self._emit("warn", f"{self._shown(snapshot)} is not used, since {damage}.")
@@ -68,30 +68,32 @@ class Checkpoints:
             self._emit("say", "the checkpoints are of other settings or data; starting anew")
         return None
 
+    def go_on_from(self, folder: UPath) -> None:
+        """Load another run's model and state. Rows that its tables lack stay as they are."""
+        damage = self._damage(folder, has_state=True)
+        if damage or SavedModel(folder).digest != self._job.spec.lineage.parent:
+            raise UserError(
+                f"Training cannot go on from {folder}, since {damage or 'it has been replaced'}. "
+                "Run again with --set daily.rebuild=true."
+            )
+        self._read_into_learner(folder)
+
     def save(self, position: Position) -> None:
         started = time.perf_counter()
         snapshot = self._snapshots.own("step", position.step)
-        folder = self._write_model(snapshot)
-        state = self._write_tables(folder, "state")
+        self._write_state(self._write_model(snapshot), position)
         if self._team.rank == 0:
-            content = _Manifest(
-                position=position,
-                model_digest=SavedModel(folder).digest,
-                optimizer_sha256=chunks.write_tensors(
-                    folder / OPTIMIZER, self._learner.dense_state()
-                ),
-                state=state,
-            ).model_dump()
-            _FORMAT.write(folder / MANIFEST, content | {"digest": storage.fingerprint(content)})
             self._damaged.discard(snapshot)
             self._prune(position.best_step, up_to=position.step)
         self._team.gather(None)
         self._emit("checkpoint", {"step": position.step, "seconds": time.perf_counter() - started})
 
-    def save_best(self, step: int) -> None:
-        self._write_model(self._snapshots.own("best", step))
+    def save_best(self, position: Position) -> None:
+        folder = self._write_model(self._snapshots.own("best", position.step))
+        if self._job.keeps_state:
+            self._write_state(folder, position)
         if self._team.rank == 0:
-            self._prune(step)
+            self._prune(position.step)
 
     def deliver(self, best_step: int) -> None:
         if self._team.rank == 0:
@@ -108,6 +110,19 @@ class Checkpoints:
         if self._team.rank == 0:
             commit_model(folder, self._job.spec, self._learner.dense_weights(), written)
         return folder
+
+    def _write_state(self, folder: UPath, position: Position) -> None:
+        state = self._write_tables(folder, "state")
+        if self._team.rank == 0:
+            content = _Manifest(
+                position=position,
+                model_digest=SavedModel(folder).digest,
+                optimizer_sha256=chunks.write_tensors(
+                    folder / OPTIMIZER, self._learner.dense_state()
+                ),
+                state=state,
+            ).model_dump()
+            _FORMAT.write(folder / MANIFEST, content | {"digest": storage.fingerprint(content)})
 
     def _write_tables(self, folder: UPath, part: Part) -> list[Chunk]:
         own = chunks.write_chunks(folder, self._learner.shards(), [*self._job.spec.tables], part)
@@ -128,35 +143,42 @@ class Checkpoints:
         best_steps = {best_step}
         for snapshot in kept:
             with suppress(*_DAMAGE):
-                best_steps.add(self._manifest(snapshot).position.best_step)
+                best_steps.add(_read_manifest(snapshots.folder(snapshot)).position.best_step)
         kept += [s for s in own if s.kind == "best" and s.step in best_steps]
         for snapshot in own if up_to is None else found:
             if snapshot not in kept:
                 snapshots.remove(snapshot)
 
-    def _load(self, snapshot: Snapshot) -> Position:
-        folder, manifest = self._snapshots.folder(snapshot), self._manifest(snapshot)
-        model, position = SavedModel(folder), manifest.position
+    def _read_into_learner(self, folder: UPath) -> Position:
+        model, manifest = SavedModel(folder), _read_manifest(folder)
         self._learner.load_dense(model.dense_weights(), chunks.read_tensors(folder / OPTIMIZER))
         stored: dict[Part, list[Chunk]] = {"weight": model.chunks, "state": manifest.state}
         for shard in self._learner.shards():
+            held, size = shard.region.rows, model.spec.features.tables[shard.region.table]
             for part in (part for part in stored if shard.width(part)):
-                for rows in chunks.blocks(shard.region.rows, width := shard.width(part)):
+                for rows in chunks.blocks(
+                    held[: max(size - held.start, 0)], width := shard.width(part)
+                ):
                     region = replace(shard.region, rows=rows)
                     shard.write(part, rows, chunks.read_region(folder, stored[part], region, width))
+        return manifest.position
+
+    def _load(self, snapshot: Snapshot) -> Position:
+        position = self._read_into_learner(self._snapshots.folder(snapshot))
         self._emit("say", f"resuming at step {position.step:,}, from {self._shown(snapshot)}")
         best = self._snapshots.own("best", position.best_step)
-        if position.best and (damage := self._damage(best)):
+        folder, has_state = self._snapshots.folder(best), self._job.keeps_state
+        if position.best and (damage := self._damage(folder, has_state=has_state)):
             lost = f"the best weights so far, in {self._shown(best)}, are lost, since {damage}"
             self._emit("warn", f"{lost}. The best from here on will be kept.")
             position.best, position.vain_validations = {}, 0
         return position
 
-    def _damage(self, snapshot: Snapshot) -> str | None:
+    def _damage(self, folder: UPath, *, has_state: bool) -> str | None:
         """What is wrong with a snapshot. The ranks share the reading."""
         damage = None
         try:
-            self._verify(snapshot)
+            self._verify(folder, _read_manifest(folder) if has_state else None)
         except NewerFormatError:
             raise
         except FileNotFoundError as error:
@@ -169,9 +191,7 @@ class Checkpoints:
             damage = "its index is damaged"
         return next(filter(None, self._team.gather(damage)), None)
 
-    def _verify(self, snapshot: Snapshot) -> None:
-        folder = self._snapshots.folder(snapshot)
-        manifest = self._manifest(snapshot) if snapshot.kind == "step" else None
+    def _verify(self, folder: UPath, manifest: _Manifest | None) -> None:
         model = SavedModel(folder)
         checksums = dict(model.checksums)
         if manifest:
@@ -183,14 +203,15 @@ class Checkpoints:
             if hashlib.sha256((folder / name).read_bytes()).hexdigest() != checksums[name]:
                 raise _DamagedFileError(name)
 
-    def _manifest(self, snapshot: Snapshot) -> _Manifest:
-        content = _FORMAT.read(self._snapshots.folder(snapshot) / MANIFEST)
-        if content.pop("digest") != storage.fingerprint(content):
-            raise _DamagedFileError(MANIFEST)
-        return _Manifest.model_validate(content)
-
     def _shown(self, snapshot: Snapshot) -> str:
         return storage.shown(self._snapshots.folder(snapshot))
+
+
+def _read_manifest(folder: UPath) -> _Manifest:
+    content = _FORMAT.read(folder / MANIFEST)
+    if content.pop("digest") != storage.fingerprint(content):
+        raise _DamagedFileError(MANIFEST)
+    return _Manifest.model_validate(content)
 
 
 class _DamagedFileError(ValueError):

@@ -29,6 +29,8 @@ class Job(BaseModel):
     encoded: str  # the ETL's folder
     checkpoints: str
     model: str  # the folder that gets the best model
+    keeps_state: bool = False  # that model gets its optimizer's state, for a later run to go on
+    parent: str | None = None  # the folder of such a model, to go on from
 
     def as_json(self) -> Any:
         return self.model_dump(exclude_unset=True)

@@ -38,6 +38,8 @@ class TrainingLoop:
         resumed = self._checkpoints.resume()
         if resumed is None:
             initialise(learner.shards(), job.spec, job.seed)
+            if job.parent:
+                self._checkpoints.go_on_from(storage.locate(job.parent))
         self._at, self._saved_step = resumed or Position(), resumed.step if resumed else None
         self._losses: list[SupportsFloat] = []
         self._saved_time = self._running_since = time.perf_counter()
@@ -115,9 +117,12 @@ class TrainingLoop:
             self._add_point(curves, headline(metrics))
             at.validated_step = at.step
             at.vain_validations += 1
-            if self._team.gather(not at.best or rank_key(metrics) > rank_key(at.best))[0]:
+            is_best = not at.best or rank_key(metrics) > rank_key(at.best)
+            if self._settings.keeps_last:
+                is_best = at.step == self._settings.steps
+            if self._team.gather(is_best)[0]:
                 at.best, at.best_step, at.vain_validations = metrics, at.step, 0
-                self._checkpoints.save_best(at.step)
+                self._checkpoints.save_best(at)
 
     def _score(self, batch: Batch) -> Array:
         if self._team.any(bool(self._stop.signal))[0]:  # validation may outlast the grace period

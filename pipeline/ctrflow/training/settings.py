@@ -32,6 +32,15 @@ class Settings(BaseModel, frozen=True):
     eval_batches: int | None
     patience: int | None
     precision: Precision
+    keeps_last: bool = False  # the last weights are delivered, and not the best
+    earlier_steps: int = 0  # that the optimizer's state has seen
+
+    @classmethod
+    def going_on(cls, config: ModelConfig, rows: int, earlier_steps: int) -> "Settings":
+        """From a trained model: every new row is used, by default once."""
+        whole = {"steps": None, "patience": None, "drop_last": False, "epochs": config.epochs or 1}
+        settings = cls.resolve(config.model_copy(update=whole | {"warmup_steps": 0}), rows)
+        return settings.model_copy(update={"keeps_last": True, "earlier_steps": earlier_steps})
 
     @classmethod
     def resolve(cls, config: ModelConfig, rows: int) -> "Settings":

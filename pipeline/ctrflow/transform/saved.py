@@ -50,7 +50,7 @@ class SavedTransform:
             SideTable.load(folder / JOINS / str(index), join)
             for index, join in enumerate(self.spec.joins)
         ]
-        self._vocabularies = {
+        self.vocabularies = {
             table.name: Vocabulary.load(folder / TABLES / str(index))
             for index, table in enumerate(self.spec.tables)
             if table.kind == "vocabulary"
@@ -59,7 +59,7 @@ class SavedTransform:
     def ids(self, table: Table, texts: Texts) -> Array:
         """The id of each text. An empty one is missing."""
         hashes = texts.hashes()
-        found = self._vocabularies[table.name].find(texts, hashes)
+        found = self.vocabularies[table.name].find(texts, hashes)
         buckets = ((hashes >> np.uint64(16)) % np.uint64(table.buckets)).astype(np.int64)
         ids = UNKNOWN_ID + np.where(found < 0, buckets, table.buckets + found)
         return np.where(texts.lengths == 0, MISSING_ID, ids)

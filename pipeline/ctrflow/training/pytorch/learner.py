@@ -42,7 +42,8 @@ class TorchLearner:
         if self._draws_numbers:
             self._seed(keyed.key(self._job.seed, "step", step, self._rank))
         factor = settings.rate_factor(step)
-        vectors = self._tables.lookup_to_train(batch, settings.table_learning_rate * factor, step)
+        table_rate = settings.table_learning_rate * factor
+        vectors = self._tables.lookup_to_train(batch, table_rate, settings.earlier_steps + step)
         self._optimizer.zero_grad()
         with _matrix_precision(settings.precision):
             with torch.autocast(self._autocasts_on, torch.bfloat16, settings.precision == "bf16"):

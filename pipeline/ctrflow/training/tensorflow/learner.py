@@ -78,7 +78,7 @@ class TensorFlowLearner:
         weights = np.ones(len(batch), np.float32) if batch.weights is None else batch.weights
         present = (np.arange(len(batch)) < count).astype(np.float32)[:, None]
         rates = [
-            Rate.at(rate * settings.rate_factor(step), step)
+            Rate.at(rate * settings.rate_factor(step), settings.earlier_steps + step)
             for rate in (settings.learning_rate, settings.table_learning_rate)
         ]
         feeds = []

@@ -1,0 +1,131 @@
+"""What the operators share: launching a stage, and passing on what it reports."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+
+from ctrflow import storage
+from ctrflow.config.loading import validate
+from ctrflow.config.scheduling import Pool
+from ctrflow.errors import UserError
+from ctrflow.notes import TASK_URL
+from ctrflow.storage import Json
+from ctrflow_airflow.gpus import visible_gpus
+from ctrflow_airflow.launching import Command, Ending, LocalLaunch
+from ctrflow_airflow.links import MlflowLink
+from ctrflow_airflow.pods import PodLaunch
+from ctrflow_airflow.process import OUTPUT_MARK
+
+Callback = Callable[[Context], None]
+_USER_MISTAKE = 2
+
+
+class StageOperator(BaseOperator):
+    """Works in the folder `RUNS/PIPELINE/RUN_ID`, which it returns.
+
+    :param runs: A folder or URL that all workers reach. By default, `runs` in `CTRFLOW_HOME`.
+    :param pipeline: Sets the folders of two pipelines in one DAG apart. By default, the DAG's id.
+    :param python: An interpreter that has ctrflow. By default, Airflow's own.
+    :param launch: The `python`, `gpus` or `kubernetes` of an entry of a config's `pools`.
+    :param on_alert: Callbacks for a stop, a rejection or an old champion. By default, those for
+        failure: the task's, or else the DAG's.
+    """
+
+    stage: ClassVar[str]
+    template_fields: Sequence[str] = ("runs", "python")
+    operator_extra_links: Sequence[Any] = (MlflowLink(),)
+    ui_color = "#d7ecff"
+
+    def __init__(
+        self,
+        *,
+        runs: str | None = None,
+        pipeline: str | None = None,
+        python: str | None = None,
+        launch: Mapping[str, Any] | None = None,
+        on_alert: Callback | Sequence[Callback] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.runs = runs
+        self.pipeline = pipeline
+        self.python = python
+        self.launch = launch
+        self.on_alert = on_alert
+        self.notes: Json = {}
+        self._running: LocalLaunch | PodLaunch | None = None
+
+    def execute(self, context: Context) -> str:
+        runs = storage.absolute(self.runs or storage.home() / "runs").rstrip("/")
+        out = f"{runs}/{self.pipeline or self.dag_id}/{_folder_name(context['run_id'])}"
+        try:
+            ending = self._run(self._command(context, out), context)
+        except UserError as error:
+            raise AirflowFailException(str(error)) from None
+        self._take_notes(context, ending.notes)
+        if alert := self.notes.get("alert"):
+            self._raise_alert(context, alert, is_failing=bool(ending.status))
+        if ending.status:
+            # A retry cannot mend a mistake, and AirflowFailException has none.
+            failure = AirflowFailException if ending.status == _USER_MISTAKE else AirflowException
+            reason = self.notes.get("error") or ending.output
+            raise failure(f"ctrflow {self.stage} exited with {ending.status}:\n{reason}")
+        self._succeeded(context, out)
+        return out
+
+    def on_kill(self) -> None:
+        if self._running:
+            self._running.stop()
+
+    def _command(self, context: Context, out: str) -> Command:
+        return Command([self.stage, f"--out={out}", f"{out}/config.yaml"], {})  # as plan froze it
+
+    def _succeeded(self, context: Context, out: str) -> None:
+        pass
+
+    def _workers(self) -> int:
+        """The processes that could each use a GPU."""
+        return 0
+
+    def _run(self, command: Command, context: Context) -> Ending:
+        pool, workers = validate(Pool, dict(self.launch or {}), "launch"), self._workers()
+        if page := getattr(context.get("ti"), "log_url", None):
+            command.environment[TASK_URL] = page
+        if pool.kubernetes:
+            self._running = PodLaunch(pool.kubernetes, self.task_id, max(workers, 1))
+            return self._running.run(command, context)
+        gpus = pool.gpus
+        if gpus is None:
+            gpus = [] if self.pool in ("cpu", "tpu") else visible_gpus() or None
+        self._running = LocalLaunch(self.python or pool.python, gpus if workers else None, workers)
+        return self._running.run(command, self._say, lambda notes: self._take_notes(context, notes))
+
+    def _say(self, line: str) -> None:
+        self.log.info("%s %s", OUTPUT_MARK, line)
+
+    def _take_notes(self, context: Context, notes: Json) -> None:
+        """Airflow would show the links only once the task has ended."""
+        for link in self.operator_extra_links:
+            if "ti" in context and notes.get(link.note) not in (None, self.notes.get(link.note)):
+                context["ti"].xcom_push(link.xcom_key, notes[link.note])
+        self.notes |= notes
+
+    def _raise_alert(self, context: Context, alert: str, *, is_failing: bool) -> None:
+        """A task that fails reaches the callbacks for failure by itself."""
+        of_dag = self.dag.on_failure_callback if self.get_dag() else None
+        chosen: Any = self.on_alert or (None if is_failing else self.on_failure_callback or of_dag)
+        details: Any = {**context, "reason": alert, "exception": AirflowException(alert)}
+        for callback in chosen if isinstance(chosen, Sequence) else filter(None, [chosen]):
+            try:
+                callback(details)
+            except Exception:
+                self.log.exception("A callback for the alert failed")
+
+
+def _folder_name(run_id: str) -> str:
+    """Whoever triggers a run chooses its id. A digest keeps cleaned ids apart."""
+    clean = re.sub(r"[^A-Za-z0-9_-]", "-", re.sub(r"(\.\d+)?\+00:00$", "", run_id))[:100]
+    return clean if clean == run_id else f"{clean}-{storage.fingerprint(run_id)[:8]}"

@@ -1,0 +1,27 @@
+"""A config, as one DAG run sees it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from airflow.sdk import Context
+
+from ctrflow.config import Config, load_config
+from ctrflow.config.loading import with_models
+from ctrflow_airflow.run_settings import form_overrides, run_date
+
+
+def form_values(context: Context, *, has_form: bool) -> Mapping[str, Any]:
+    """The parameters of a user's own DAG may have the same names, and mean something else."""
+    return context.get("params", {}) if has_form else {}
+
+
+def config_of_run(
+    source: str, overrides: Sequence[str], context: Context, *, has_form: bool
+) -> Config:
+    values = form_values(context, has_form=has_form)
+    settings = [*overrides, *form_overrides(load_config(source, overrides), values)]
+    config = load_config(source, settings)
+    is_set = any(override.startswith("daily.date=") for override in overrides)
+    if config.data.is_dated and not is_set and (date := run_date(context, values)):
+        config = load_config(source, [*settings, f"daily.date={date}"])
+    return with_models(config, values.get("models") or list(config.models))

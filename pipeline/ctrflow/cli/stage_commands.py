@@ -1,0 +1,129 @@
+"""The commands that work on a config's pipeline."""
+
+import shlex
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+from ctrflow import api, storage
+from ctrflow.config import Config, load_config
+from ctrflow.config.loading import with_models
+from ctrflow.errors import UserError, listed
+from ctrflow.notes import add_notes
+
+if TYPE_CHECKING:
+    from ctrflow.stages.run import Run
+
+
+def stage(arguments: Namespace) -> None:
+    from ctrflow.training.launchers import Launch
+
+    launch = Launch.find()
+    if launch and launch.rank > 0:
+        launch.follow()
+        return
+    with launch.leading() if launch else nullcontext():
+        _stage(arguments)
+
+
+def rollback(arguments: Namespace) -> None:
+    config = load_config(arguments.config, arguments.set)
+
+    from ctrflow.stages.releases import Releases
+    from ctrflow.tracking.store import Store
+
+    releases = Releases(config, Store(config.tracking.uri))
+    if arguments.release:
+        print(releases.release())
+        return
+    print(releases.roll_back(arguments.to))
+    again = ["ctrflow", "rollback", arguments.config, *(f"--set={o}" for o in arguments.set)]
+    print(f"Promotion is on hold. To release it: {shlex.join(again)} --release")
+
+
+def tidy(arguments: Namespace) -> None:
+    from ctrflow.stages.tidy import tidy
+
+    config = _config(arguments, default_date="today")
+    add_notes(alert=" ".join(tidy(config, api.run_folder(config, arguments.out))))
+
+
+def doctor(arguments: Namespace) -> None:
+    from ctrflow.stages.doctor import examine, examine_interpreter
+
+    config = _config(arguments, default_date="today")
+    if arguments.only is not None:
+        print(examine_interpreter(config, arguments.only or None))
+        return
+    print(f"ok       config: {config.name}, with the model(s) {listed(config.models)}")
+    for warning in config.warnings(is_scheduled=True):
+        print(f"warning  {warning}")
+    problems = 0
+    for name, is_fine, text in examine(config, api.run_folder(config, arguments.out)):
+        problems += not is_fine
+        print(
+            f"{'ok' if is_fine else 'PROBLEM':9}{name}: {indent(text, ' ' * 9).strip()}", flush=True
+        )
+    if problems:
+        raise UserError(f"{problems} problem(s) found.")
+
+
+def _config(arguments: Namespace, default_date: str | None = None) -> Config:
+    def load(date: str | None) -> Config:
+        dated = [f"daily.date={date}"] if date else []
+        return load_config(arguments.config, [*arguments.set, *dated])
+
+    config = load(arguments.date)
+    needs_date = default_date and config.data.is_dated and not config.daily.date
+    return load(default_date) if needs_date else config
+
+
+def _stage(arguments: Namespace) -> None:
+    config, command = _config(arguments), arguments.command
+    models = getattr(arguments, "model", None) or list(config.models)
+    for name in models:
+        if name not in config.models:
+            raise UserError(f"--model {name}: the config's models are {listed(config.models)}.")
+    if command in ("run", "plan"):
+        config = with_models(config, models)
+    out = api.run_folder(config, arguments.out)
+
+    from ctrflow.runs.plan import FROZEN_CONFIG
+    from ctrflow.stages.model_setup import check_machine
+    from ctrflow.stages.plan import plan, reopen
+    from ctrflow.training.tensorflow.start import serve_cluster
+
+    if command in ("run", "train"):
+        serve_cluster({name: config.models[name] for name in models})
+    check_machine(config, command, models)
+    is_frozen = storage.locate(arguments.config) == out / FROZEN_CONFIG
+    is_planned = is_frozen and command not in ("run", "plan")
+    if is_planned and not (arguments.set or arguments.date):
+        run = reopen(config, out)
+    else:
+        run = plan(config, out, keeps_inputs=is_planned)
+    _work(run, command, models)
+
+
+def _work(run: "Run", command: str, models: list[str]) -> None:
+    from ctrflow.cli import summary
+    from ctrflow.stages import links, pipeline
+
+    links.exchange(run, command, models[0] if command in pipeline.FOR_EACH_MODEL else None)
+    if command in ("run", "promote"):
+        promotion = pipeline.run_all(run) if command == "run" else pipeline.ONCE[command](run)
+        outcome, verdict = promotion.facts["outcome"], promotion.facts["summary"]
+        alert = f"{run.config.name}: {verdict}" if outcome in ("rejected", "held") else None
+        add_notes(outcome=outcome, version=promotion.facts["version"], alert=alert)
+        print(summary.closing(run, promotion, show_reuse=command == "run"))
+        return
+    if command in pipeline.ONCE:
+        pipeline.ONCE[command](run)
+    for name in models if command in pipeline.FOR_EACH_MODEL else ():
+        pipeline.FOR_EACH_MODEL[command](run, name)
+    if command == "export":
+        print(summary.serving(run))
+    if sys.stdout.isatty():  # under a scheduler, nobody types the next command
+        print(summary.next_stage(run, command))

@@ -1,0 +1,78 @@
+"""The sections that Airflow reads: when a DAG runs, and where and how its tasks do."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from ctrflow.config.base import Count, Section, Text, Texts, Url, as_list
+from ctrflow.errors import quoted
+
+USUAL_POOLS = ("cpu", "gpu", "tpu")
+DEFAULT_POOL = "default"  # of the tasks that name none
+
+
+def _as_cron(line: Any) -> Any:
+    presets = r"@(hourly|daily|weekly|monthly|quarterly|yearly)"
+    if not re.fullmatch(rf"{presets}|[\d*][\d*/,-]*( +[\w*/,#?-]+){{4}}", str(line).strip()):
+        raise ValueError(
+            f'{quoted(line)} is not a schedule. Write a cron line like "0 6 * * *", or '
+            "{asset: NAME}."
+        )
+    return line
+
+
+class OnAsset(Section):
+    asset: Url = Field(description="The name or URI of the Airflow asset that starts a run.")
+
+
+Schedule = Annotated[
+    Annotated[str, BeforeValidator(_as_cron), Tag("<cron>")] | Annotated[OnAsset, Tag("<asset>")],
+    Discriminator(lambda raw: "<asset>" if isinstance(raw, dict | OnAsset) else "<cron>"),
+]
+
+
+class Pod(Section):
+    image: Text = Field(min_length=1, description="One that has the `ctrflow` command.")
+    namespace: Text | None = Field(None, description="By default, the connection's.")
+    connection: Text = Field("kubernetes_default", description="Airflow's, to the cluster.")
+    cpu: Text | None = Field(None, description="A Kubernetes quantity.")
+    memory: Text | None = Field(None, description="The same, such as `64Gi`.")
+    gpus_per_worker: int = Field(0, ge=0, description="Of `nvidia.com/gpu`.")
+    tpus: int = Field(0, ge=0, description="Of `google.com/tpu`, for the pod.")
+    node_selector: dict[Text, Text] = Field({}, description="Labels that the node must have.")
+    service_account: Text | None = Field(None, description="The pod's.")
+    secrets: Texts = Field([], description="Secrets whose keys become environment variables.")
+    template: Url | None = Field(None, description="A pod's YAML file, for all other settings.")
+    start_timeout_seconds: Count = Field(1800, description="The longest wait for a node.")
+
+
+class Pool(Section):
+    slots: Count | None = Field(None, description="What `ctrflow up` creates the pool with.")
+    python: Url | None = Field(None, description="An interpreter with ctrflow, if not Airflow's.")
+    queue: Text | None = Field(None, description="The executor's queue for the tasks.")
+    gpus: Annotated[list[Text], BeforeValidator(as_list)] | None = Field(
+        None,
+        description="The GPUs that tasks may take. By default all, and none in `cpu` and `tpu`.",
+    )
+    kubernetes: Pod | None = Field(None, description="Run each task as a pod.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kubernetes and (self.python or self.gpus is not None):
+            raise ValueError("python and gpus have no effect beside kubernetes. Remove them.")
+        return self
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.queue or self.kubernetes)
+
+
+class AirflowConfig(Section):
+    runs: Url | None = Field(
+        None, description="The folder for run folders. By default, `runs` in `CTRFLOW_HOME`."
+    )
+    shared_disk: bool = Field(False, description="Remote pools mount the same local paths.")
+    retries: int = Field(2, ge=0, description="Of each task.")
+    retry_delay_seconds: float = Field(60, ge=0, description="Before each retry.")
+    timeout_hours: float | None = Field(None, gt=0, description="For one try of a task.")

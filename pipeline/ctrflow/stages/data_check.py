@@ -1,0 +1,50 @@
+"""Hold the encoded data against the champion's, before anything trains on it."""
+
+from dataclasses import asdict
+
+from ctrflow import progress
+from ctrflow.errors import DataStopError
+from ctrflow.features.drift import Finding, findings
+from ctrflow.features.profile import PROFILE
+from ctrflow.stages.run import Run
+
+_MOST_SHOWN = 8
+
+
+def found_in(run: Run) -> list[Finding]:
+    if (reference := run.plan.reference) is None:
+        return []
+    inputs = PROFILE.read(run.folder / "etl/profile.json")["inputs"]
+    return findings(run.config, inputs, reference.inputs)
+
+
+def check_data(run: Run) -> None:
+    if run.plan.reference is None:
+        return
+    found = found_in(run)
+    with run.tracked.store.unless_down():
+        content = {"champion": run.plan.reference.version, "findings": list(map(asdict, found))}
+        run.tracked.log_json(content, "data_check.json")
+    for finding in [finding for finding in found if finding.level == "warn"][:_MOST_SHOWN]:
+        progress.warn(finding.text)
+    refuse_stopped_data(run)
+    progress.say(
+        f"data check: {len(found)} warning(s), against version {run.plan.reference.version}"
+    )
+
+
+def refuse_stopped_data(run: Run) -> None:
+    stops = [finding.text for finding in found_in(run) if finding.level == "stop"]
+    if not stops or run.plan.reference is None:
+        return
+    remedy = "add the day to daily.exclude, " if run.plan.days else ""
+    error = DataStopError(
+        f"The data is too unlike that of the champion, version {run.plan.reference.version}, "
+        "which stays.\n" + "".join(f"  {text}\n" for text in stops[:_MOST_SHOWN]) +
+        f"Fix the files, {remedy}or raise the limit if the change is real."
+    )  # fmt: skip
+    with run.tracked.store.unless_down():
+        run.tracked.set_tag("ctrflow.outcome", "stopped")
+        run.tracked.set_tag("ctrflow.verdict", str(error))
+        run.tracked.set_status("FAILED")
+    raise error

@@ -1,0 +1,188 @@
+"""Going on from the champion."""
+
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+
+import ctrflow
+from support import DAILY, SMALL, Encoded, day, write_config, write_days
+
+MODEL = SMALL | {"learning_rate": 0.1, "epochs": None}
+
+
+def configure(name, model=None, etl=None, data=None, **daily):
+    write_config(
+        name=name,
+        data=DAILY | (data or {}),
+        etl=etl or {},
+        models={"m": MODEL | (model or {})},
+        daily={"incremental": True, "train_days": 2, **daily},
+        promotion={"auc_tolerance": 0.1, "loss_tolerance": 0.1},
+    )
+
+
+def on(number, *settings):
+    """The run whose newest training day is `number`."""
+    return [
+        "config.yaml",
+        f"--date={day(number + 2)}",
+        f"--out={number}",
+        *(f"--set={s}" for s in settings),
+    ]
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def lineage(number):
+    return read(f"{number}/train/m/model/model.json")["spec"]["lineage"]
+
+
+def add_ads(numbers):
+    """Ids that come and go, many of them once a day."""
+    for number in numbers:
+        logs, random = pd.read_csv(path := f"logs/{day(number)}.csv"), np.random.default_rng(number)
+        ads = random.integers(len(logs), size=len(logs)) + number * len(logs) // 4
+        logs.assign(ad=np.where(logs.index % 2, ads, 0)).to_csv(path, index=False)
+
+
+def test_each_day_is_used_once_and_no_id_moves(cli, mlflow_client):
+    write_days(range(1, 8))
+    add_ads(range(1, 8))
+    ads, etl = {"categorical": ["user", "item", "ad"]}, {"min_count": 3, "dense": {"bins": 4}}
+    configure("once", data=ads, etl=etl, exclude=[day(5)], max_growth=99)
+    assert "from scratch on 2 days, 2026-03-01 to 2026-03-02, since there is no" in cli(
+        "run", *on(2)
+    )
+    assert "going on from version 1, with 2026-03-03" in cli("run", *on(3, "promotion.to=none"))
+    assert "version 1, with 3 days, 2026-03-03 to 2026-03-06" in cli("run", *on(6))
+    assert lineage(6)["series"]["days"] == [day(number) for number in (1, 2, 3, 4, 6)]
+    assert read("6/train/m/summary.json")["rows"] == 3 * 3000
+    assert read("6/promote/promotion.json")["outcome"] == "promoted"
+    assert cli("run", *on(6)).count("up to date") == 6, "though the champion is now its own"
+
+    first, last = Encoded("2/etl"), Encoded("6/etl")
+    seen = pd.concat(pd.read_csv(f"logs/{day(n)}.csv", dtype=str) for n in (1, 2, 3, 4, 6))
+    for table in ads["categorical"]:
+        earlier, values = first.vocabulary(table), last.vocabulary(table)
+        assert values[: len(earlier)] == earlier
+        frequent = {value: count for value, count in Counter(seen[table]).items() if count >= 3}
+        assert dict(zip(values, last.counts(table), strict=True)) == frequent
+    then, now = (encoded.json("transform/transform.json") for encoded in (first, last))
+    assert (now["dense"], now["bins"], now["extends"]) == (
+        then["dense"],
+        then["bins"],
+        then["fingerprint"],
+    )
+    assert now["tables"][2]["unknown_count"] + sum(last.counts("ad")) == len(seen)
+
+    mlflow_client.set_registered_model_alias("once", "champion", 1)
+    cli(
+        "etl",
+        *on(6, "etl.partition_size=3000")[:2],
+        "--out=chunked",
+        "--set=etl.partition_size=3000",
+    )
+    Encoded("chunked/etl").assert_same_as(last)
+    assert pd.read_parquet("chunked/etl/carried").equals(pd.read_parquet("6/etl/carried"))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"optimizer": "adam", "learning_rate": 0.01},
+        pytest.param(
+            {"workers": 2, "sharding": {"row_slice_above": 1}}, marks=pytest.mark.integration
+        ),
+        pytest.param({"backend": "tensorflow"}, marks=pytest.mark.integration),
+    ],
+    ids=["adam", "sharded", "tensorflow"],
+)
+def test_training_starts_from_the_champions_weights_and_state(cli, request, model):
+    write_days(range(1, 5))
+    configure(
+        f"from_{request.node.callspec.id}",
+        {key: model[key] for key in model.keys() - {"workers", "sharding"}},
+    )
+    cli("run", *on(2))
+    own = [f"models.m.{key}={json.dumps(value)}" for key, value in model.items()]
+    cli("etl", *on(3, *own))
+    cli("train", *on(3, *own, "models.m.checkpoint_at_start=true"))
+    (start,), parent = (
+        Path("3/train/m/checkpoints").glob("step-000000000-*"),
+        Path("2/train/m/model"),
+    )
+
+    def table(folder, part, index):
+        files = sorted(
+            (folder / part / str(index)).iterdir(), key=lambda f: int(f.name.split("-")[0])
+        )
+        return np.concatenate([next(iter(load_file(file).values())) for file in files])
+
+    for name in ("dense.safetensors", "optimizer.safetensors"):
+        np.testing.assert_equal(load_file(start / name), load_file(parent / name))
+    for part in ("tables", "state"):
+        then, now = table(parent, part, 1), table(start, part, 1)
+        assert len(now) == len(then) + 2, "two items are new"
+        np.testing.assert_array_equal(now[: len(then)], then)
+        assert now[len(then) :].any() == (part == "tables")
+    assert lineage(3)["series"]["earlier_steps"] == read("2/train/m/summary.json")["best_step"]
+    summary = read("3/train/m/summary.json")
+    assert summary["best_step"] == summary["steps"] == 24
+
+
+def test_it_says_why_it_starts_anew(cli):
+    write_days(range(1, 8))
+    configure("anew", etl={"max_size": 47})
+
+    def reason(number, *settings):
+        shutil.rmtree("trial", ignore_errors=True)
+        return cli("plan", *on(number, *settings), "--out=trial").partition(", since ")[2]
+
+    cli("run", *on(2))
+    assert reason(3, "models.m.learning_rate=0.01", "models.m.dropout=0.1", "seed=3") == ""
+    for change in (
+        "models.m.top_mlp=[9]",
+        "models.m.optimizer=sgd",
+        "etl.min_count=9",
+        "data.dense=[]",
+    ):
+        assert "the features or model m have changed" in reason(3, change)
+    assert "has no model n" in reason(3, "models.n={}")
+    assert "that was asked for" in reason(3, "daily.rebuild=true")
+    assert "the last rebuild was 3 days ago" in reason(5, "daily.rebuild_every_days=3")
+    assert "has trained on all these days" in reason(2)
+    assert "has trained on later days" in reason(1)
+    assert "which is now excluded" in reason(3, f"daily.exclude={day(2)}")
+    cli("run", *on(3))
+    assert "table item has grown to etl.max_size, 47" in reason(4)
+    shutil.rmtree("3/train")
+    assert "the weights of version 2 are no longer in" in reason(4)
+
+
+@pytest.mark.integration
+def test_tables_stay_bounded_over_thirty_days_of_churning_ids():
+    write_days(range(1, 33), rows=1200)
+    add_ads(range(1, 33))
+    data, model = {"categorical": ["user", "item", "ad"]}, {"architecture": "logistic"}
+    configure("churn", data=data, max_carried=300, rebuild_every_days=99, keep_runs=2)
+    rows, starts = [], Counter()
+    for number in range(2, 32):
+        result = ctrflow.run(
+            "config.yaml", None, {"daily.date": day(number + 2), "models.m": model}
+        )
+        assert result.outcome == "promoted"
+        rows.append(sum(read(f"{result.out}/etl/model_size.json").values()))
+        starts[str(read(f"{result.out}/plan.json")["days"]["rebuild_reason"])[:21]] += 1
+        assert len(pd.read_parquet(f"{result.out}/etl/carried/2.parquet")) <= 300
+    assert max(rows) < 3 * rows[0]
+    assert starts["None"] > 20
+    assert starts["the tables have grown"] >= 3
+    assert len(list(Path("runs/churn").iterdir())) == 2

@@ -1,0 +1,263 @@
+"""`ctrflow up` on PostgreSQL: several days under the real scheduler, and both pages in a browser.
+
+With CTRFLOW_PICTURES set to a folder, the pictures of the docs are saved there.
+"""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+import requests
+from mlflow import MlflowClient
+from playwright.sync_api import expect
+
+from support import DAILY, SHOP, SMALL, day, has_ended, wait_until, write_config, write_days
+
+MODEL = SMALL | {"learning_rate": 0.05, "pool": "cpu", "checkpoint_every_seconds": None}
+CALLBACKS = '''
+"""A user's own Airflow DAG, with a callback."""
+from pathlib import Path
+from ctrflow_airflow.factory import build_dag
+
+def note(context):
+    with Path({alerts!r}).open("a") as alerts:
+        print(context["task"].task_id, context["exception"], file=alerts)
+
+dag = build_dag({config!r}, default_args={{"on_failure_callback": note}})
+'''
+
+
+@pytest.fixture
+def postgres(free_port):
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+    assert programs, "install PostgreSQL"
+    with tempfile.TemporaryDirectory() as folder:
+        user, port = {"user": "nobody"} if os.geteuid() == 0 else {}, free_port()
+        if user:
+            shutil.chown(folder, "nobody")
+        options = ["-A", "trust", "-U", "airflow", "-E", "UTF8", "--no-sync"]
+        subprocess.run(
+            [programs / "initdb", "-D", "data", *options], cwd=folder, check=True, **user
+        )
+        server = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-k", "", "-F"]
+        with subprocess.Popen([*server, "-p", str(port)], cwd=folder, **user) as process:
+            ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
+            wait_until(lambda: subprocess.call(ready) == 0)
+            yield f"postgresql+psycopg2://airflow@127.0.0.1:{port}/postgres"
+            process.send_signal(signal.SIGINT)
+
+
+class Airflow:
+    def __init__(self, url, password):
+        self.url, self.password, self._session = url, password, requests.Session()
+        token = requests.post(f"{url}/auth/token", json={"username": "admin", "password": password})
+        self._session.headers["Authorization"] = f"Bearer {token.json()['access_token']}"
+
+    def call(self, route, method="GET", **content):
+        reply = self._session.request(method, f"{self.url}/api/v2/{route}", json=content or None)
+        return reply.json() if reply.ok else None
+
+    def wait(self, probe, seconds=300):
+        deadline = time.monotonic() + seconds
+        while not (found := probe()):
+            assert time.monotonic() < deadline, "waited in vain"
+            time.sleep(1.5)
+        return found
+
+    def trigger(self, dag, run, date=None, **conf):
+        content = {"dag_run_id": run, "logical_date": date and f"{date}T06:00:00Z", "conf": conf}
+        self.wait(lambda: self.call(f"dags/{dag}/dagRuns", "POST", **content), 90)
+
+    def tasks(self, dag, run):
+        tasks = self.call(f"dags/{dag}/dagRuns/{run}/taskInstances")["task_instances"]
+        return {task["task_id"]: (task["state"], task["try_number"]) for task in tasks}
+
+    def ending(self, dag, run):
+        def state():
+            return {self.call(f"dags/{dag}/dagRuns/{run}")["state"]} & {"success", "failed"}
+
+        return self.wait(state).pop()
+
+    def log(self, dag, run, task, attempt=1):
+        return json.dumps(
+            self.call(f"dags/{dag}/dagRuns/{run}/taskInstances/{task}/logs/{attempt}")
+        )
+
+    def events(self, asset):
+        found = self.call("assets/events")["asset_events"]
+        return [event["extra"] for event in found if event["name"] == asset]
+
+
+def write_configs(home):
+    write_days([1, 2, 3])
+    Path("configs").mkdir()
+    daily = {"incremental": True, "train_days": 2, "max_champion_age_days": 1e-9}
+    write_config(
+        name="shop",
+        data=DAILY,
+        models={"main": MODEL},
+        daily=daily,
+        airflow={"retry_delay_seconds": 1},
+    )
+    (home / "airflow/dags").mkdir(parents=True)
+    paths = {
+        "alerts": str(Path("alerts").absolute()),
+        "config": str(Path("config.yaml").absolute()),
+    }
+    (home / "airflow/dags/mine.py").write_text(CALLBACKS.format(**paths))
+
+    data = SHOP | {"train": f"../logs/{day(1)}.csv"}
+    wild = SMALL | {"optimizer": "sgd", "learning_rate": 1e30}
+    models = {"main": MODEL, "wild": wild, "wide": {"pool": "gpu", "workers": 4}}
+    sections = {"data": data, "models": models, "airflow": {"retries": 0}}
+    write_config("configs/shelf.yaml", "shelf", **sections, evaluation={"group_by": "user"})
+    write_config("configs/sizes.yaml", "sizes", data=data, pools={"gpu": {"slots": 2}})
+
+
+@pytest.mark.timeout(1200)
+def test_days_under_the_scheduler_and_the_pages_in_a_browser(
+    postgres, start, free_port, tmp_path, browser
+):
+    write_configs(home := tmp_path / "home")
+    ports = [f"--airflow-port={free_port()}", f"--mlflow-port={free_port()}"]
+    environment = {"CTRFLOW_HOME": str(home), "CTRFLOW_AIRFLOW_DATABASE": postgres}
+    up = start(sys.executable, "-m", "ctrflow", "up", "configs", *ports, **environment)
+    printed = tmp_path / "server-0.log"
+    wait_until(lambda: "Ctrl-C" in printed.read_text() or up.poll() is not None, seconds=300)
+    found = re.search(r"Airflow +(\S+).*password (\w+)\)\nMLflow +(\S+)", printed.read_text())
+    assert found, printed.read_text()
+    airflow, mlflow = Airflow(found[1], found[2]), MlflowClient(found[3], found[3])
+    assert requests.get(f"{airflow.url}/api/v2/dags").status_code == 401
+
+    play_days(airflow, mlflow, home, psutil.Process(up.pid))
+    refuse_pools(airflow)
+    use_the_pages(airflow, browser.new_page())
+
+    processes = psutil.Process(up.pid).children(recursive=True)
+    listening = [c for c in psutil.net_connections() if c.status == "LISTEN"]
+    assert {c.laddr.ip for c in listening if c.pid in {p.pid for p in processes}} == {"127.0.0.1"}
+    up.send_signal(signal.SIGINT)
+    assert up.wait(90) == 0
+    wait_until(lambda: all(map(has_ended, processes)), seconds=10)
+
+
+def play_days(airflow, mlflow, home, up):
+    def champion():
+        return mlflow.get_model_version_by_alias("shop", "champion")
+
+    def training_runs():
+        experiment = mlflow.get_experiment_by_name("shop").experiment_id
+        return mlflow.search_runs([experiment], "tags.`ctrflow.model` = 'main'")
+
+    airflow.trigger("shop", "day1", day(4))
+    assert airflow.ending("shop", "day1") == "success"
+    assert "from scratch on 2 days" in airflow.log("shop", "day1", "plan")
+    assert int(champion().version) == 1
+
+    # Enough epochs to be killed in, at a rate that does not overfit.
+    airflow.trigger("shop", "day2", day(5), epochs=150, learning_rate=0.002)
+    airflow.wait(lambda: airflow.tasks("shop", "day2")["wait"][0] == "deferred")
+    write_days([4])
+    airflow.wait(lambda: len(training_runs()) == 2)
+    training = training_runs()[0].info.run_id
+    wait_until(lambda: "curve/train_loss" in mlflow.get_run(training).data.metrics)
+    (trainer,) = [
+        p
+        for p in up.children(recursive=True)
+        if not has_ended(p) and p.cmdline()[3:5] == ["ctrflow", "train"]
+    ]
+    trainer.terminate()
+    wait_until(lambda: mlflow.get_run(training).info.status == "KILLED")
+    assert airflow.ending("shop", "day2") == "success"
+    assert airflow.tasks("shop", "day2")["train_main"] == ("success", 2)
+    assert "resuming at step" in airflow.log("shop", "day2", "train_main", 2)
+    assert [(run.info.run_id, run.info.status) for run in training_runs()[:-1]] == [
+        (training, "FINISHED")
+    ]
+    start = mlflow.get_run(champion().run_id).data.tags["ctrflow.start"]
+    assert start == f"going on from version 1, with {day(3)}"
+
+    write_days([5])
+    pd.read_csv(f"logs/{day(5)}.csv").assign(price=None).to_csv(f"logs/{day(5)}.csv", index=False)
+    airflow.trigger("shop", "day3", day(6))
+    assert airflow.ending("shop", "day3") == "failed"
+    tasks = airflow.tasks("shop", "day3")
+    assert (tasks["etl"], tasks["train_main"][0]) == (("failed", 1), "upstream_failed")
+    assert (int(champion().version), len(mlflow.search_model_versions("name = 'shop'"))) == (2, 2)
+    alerts = Path("alerts").read_text()
+    assert "100% of column price is missing" in alerts
+    assert alerts.count("tidy The champion of shop") == 3
+    assert [event["version"] for event in airflow.events("shop.champion")] == [1, 2]
+    assert airflow.events("shop.encoded")[0] == {"folder": f"{home}/runs/shop/day1/etl"}
+
+
+def refuse_pools(airflow):
+    airflow.trigger("shelf", "small")
+    assert airflow.ending("shelf", "small") == "failed"
+    assert "Pool gpu has 2 slot(s), and task train_wide takes 4" in airflow.log(
+        "shelf", "small", "plan"
+    )
+    airflow._session.delete(f"{airflow.url}/api/v2/pools/gpu").raise_for_status()
+    airflow.trigger("shelf", "absent")
+    assert airflow.ending("shelf", "absent") == "failed"
+    assert "airflow pools set gpu 4" in airflow.log("shelf", "absent", "plan")
+
+
+def use_the_pages(airflow, page):
+    def picture(page, name):
+        if folder := os.environ.get("CTRFLOW_PICTURES"):
+            page.wait_for_timeout(3000)
+            page.screenshot(path=f"{folder}/{name}.png")
+
+    page.set_default_timeout(90_000)
+    expect.set_options(timeout=90_000)
+    page.goto(f"{airflow.url}/dags/shelf")
+    page.locator("input[name=username]").fill("admin")
+    page.locator("input[name=password]").fill(airflow.password)
+    page.locator("button[type=submit]").click()
+    page.get_by_role("button", name="Trigger").first.click()
+    page.locator("input[name=element_epochs]").fill("3")
+    page.get_by_role("button", name="Remove wide").click()
+    picture(page, "airflow-form")
+    page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
+    page.wait_for_url("**/runs/manual__*")
+    run = page.url.partition("/runs/")[2].split("/")[0]
+    assert airflow.ending("shelf", run) == "success"
+    states = {task: state for task, (state, _) in airflow.tasks("shelf", run).items()}
+    assert [states[f"train_{name}"] for name in ("main", "wild", "wide")] == [
+        "success",
+        "failed",
+        "skipped",
+    ]
+
+    page.goto(f"{airflow.url}/dags/shelf/runs/{run}/tasks/promote/details")
+    links = [page.get_by_role("link", name=name, exact=True) for name in ("MLflow run", "Report")]
+    expect(links[0]).to_be_visible()
+    picture(page, "airflow-task")
+    auc = re.search(r"main, valid +AUC (0\.\d\d)", airflow.log("shelf", run, "promote"))[1]
+    with page.expect_popup() as opened:
+        links[0].click()
+    expect(
+        opened.value.get_by_role("row").filter(has_text=re.compile(rf"^valid_auc{auc}"))
+    ).to_be_visible()
+    back = opened.value.get_by_role("link", name="Open in Airflow").get_attribute("href")
+    assert requests.utils.unquote(back) == requests.utils.unquote(
+        f"{airflow.url}/dags/shelf/runs/{run}"
+    )
+    opened.value.close()
+    with page.expect_popup() as opened:
+        links[1].click()
+    expect(
+        opened.value.frame_locator("iframe").first.get_by_role("heading", name="Promoted")
+    ).to_be_visible()
+    picture(opened.value, "mlflow-report")
