@@ -15,6 +15,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt pip
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[airflow,kubernetes,postgres,s3,dev]"
 	scripts/install-sharding.sh $(BIN)/python
+	@$(BIN)/python -m compileall -q pipeline operators
 	@touch $@
 
 demo: setup

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ctrflow.startup import collect_less
+
+collect_less()
 pytest.register_assert_rewrite("recipe_support", "support", "training_support")
 settings.register_profile(
     "seeded",

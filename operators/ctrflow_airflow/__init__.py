@@ -5,6 +5,8 @@ Airflow imports this module while it discovers providers, so it must not import 
 
 from typing import Any
 
+POOL_PROBLEMS = "ctrflow_pool_problems"  # a key of a DAG run's conf
+
 
 def get_provider_info() -> dict[str, Any]:
     def modules(name: str) -> list[dict[str, Any]]:
@@ -18,5 +20,4 @@ def get_provider_info() -> dict[str, Any]:
         "sensors": modules("sensors"),
         "triggers": modules("sensors"),
         "extra-links": ["ctrflow_airflow.links.MlflowLink", "ctrflow_airflow.links.ReportLink"],
-        "plugins": [{"name": "ctrflow", "plugin-class": "ctrflow_airflow.pool_check.Plugin"}],
     }

@@ -9,14 +9,16 @@ from typing import Any
 from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 
-from ctrflow_airflow.run_settings import POOL_PROBLEMS
+from ctrflow_airflow import POOL_PROBLEMS
+
+_IN_POOLS = ("TrainOperator", "EvaluateOperator")
 
 
 class _Listener:
     @hookimpl
     def on_dag_run_running(self, dag_run: Any, msg: str) -> None:
         tasks = dag_run.dag.tasks if dag_run.dag else []
-        if not (own := [task for task in tasks if task.task_module.startswith(__package__)]):
+        if not (own := [task for task in tasks if task.task_type in _IN_POOLS]):
             return
 
         from airflow.models import Pool
@@ -32,7 +34,8 @@ class _Listener:
         for task in own:
             pool, needed, who = task.pool, task.pool_slots, f"task {task.task_id}"
             if pool not in slots:
-                problems[task.task_id] = absent_pool(pool, needed, who)
+                most = max(other.pool_slots for other in own if other.pool == pool)
+                problems[task.task_id] = absent_pool(pool, most, who)
             elif 0 < slots[pool] < needed:  # a pool of none is one that someone has paused
                 problems[task.task_id] = too_few_slots(pool, slots[pool], needed, who)
         conf = dict(dag_run.conf or {})

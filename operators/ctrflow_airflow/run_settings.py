@@ -10,8 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from ctrflow import storage
 from ctrflow.config import Config
-
-POOL_PROBLEMS = "ctrflow_pool_problems"
+from ctrflow_airflow import POOL_PROBLEMS
 
 
 def form(config: Config) -> dict[str, Param]:

@@ -1,5 +1,5 @@
 import sys
 
-from ctrflow.cli import main
+from ctrflow.cli import run
 
-sys.exit(main())
+sys.exit(run())

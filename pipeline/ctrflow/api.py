@@ -29,7 +29,7 @@ class RunResult:
     metrics: dict[str, dict[str, Any]]  # of that model, by split
     mlflow_run_id: str
     version: int  # in the registry
-    outcome: str  # promoted, challenger, passed, held or rejected
+    outcome: str  # promoted, challenger, passed, held, rejected or superseded
     reasons: list[str]  # why it is held or rejected
 
 

@@ -55,7 +55,7 @@ def test_a_worse_model_is_a_recorded_rejection_and_the_champion_stays(shop, cli,
     # It lacks a column that the champion needs, which the gate then reads from the input.
     assert "version 2 is rejected" in cli("run", "config.yaml", "--set=data.categorical=[item]")
     weak = decision(f"runs/{shop.name}")
-    assert [check["passed"] for check in weak["checks"]] == [True, True, False, False]
+    assert [check["passed"] for check in weak["checks"]] == [True, True, True, False, False]
     assert weak["comparison"]["champion"]["auc"] == pytest.approx(first.metrics["valid"]["auc"])
     assert mlflow_client.get_model_version(shop.name, 2).tags["ctrflow.outcome"] == "rejected"
     assert shop.aliases() == {"champion": 1}
@@ -64,7 +64,7 @@ def test_a_worse_model_is_a_recorded_rejection_and_the_champion_stays(shop, cli,
     lenient = {"promotion.auc_tolerance": 0.5, "promotion.loss_tolerance": 0.5}
     assert shop.run(f"runs/{shop.name}", WEAK | lenient).outcome == "promoted"
     assert (shop.aliases(), shop.versions()) == ({"champion": 2}, 2)
-    assert shop.run("first").version == 1
+    assert shop.run("first").outcome == "superseded"
     assert shop.aliases() == {"champion": 2}, "a rerun must not push out a later model"
 
 
@@ -80,6 +80,7 @@ def test_shuffled_labels_and_a_single_class_pass_no_gate(shop):
     for name in ("train.csv", "valid.csv"):
         logs = pd.read_csv(name)
         logs.assign(y=np.random.default_rng(0).permutation(logs["y"])).to_csv(name, index=False)
+        assert "max_normalized_entropy" in str(shop.run("out").reasons)
     assert "promotion.min_auc is 0.55" in shop.run("out").reasons[0]
     assert "cannot be told from chance" in shop.run("out", {"promotion.min_auc": 0.5}).reasons[0]
     logs.assign(y=0).to_csv("valid.csv", index=False)
@@ -157,6 +158,8 @@ def test_a_challenger_waits_for_approval_and_a_rollback_holds_promotion(shop, cl
 
     assert "Version 1 is the champion" in cli("rollback", "config.yaml")
     assert_serves("1")
+    assert_serves("1", f"live/{shop.name}_challenger")
+    assert "It was rolled back" in shop.run("2").reasons[0]
     assert shop.run("3", {"models.m.epochs": 4}).outcome == "held"
     assert "never been the champion" in cli("rollback", "config.yaml", "--to=3", status=2)
     cli("rollback", "config.yaml", "--release")

@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -88,7 +89,7 @@ def triton(start, free_port, side_environment):
         for protocol, port in ports.items():
             options += [f"--{protocol}-address=127.0.0.1", f"--{protocol}-port={port}"]
         server = [programs / "tritonserver", "--model-repository", repository, *options]
-        process = start(*server, port=ports["http"])
+        process = start(*server, port=ports["http"], PYTHONDONTWRITEBYTECODE="")
 
         def ask(protocol, model, frames):
             requests = [frame.to_dict("list") for frame in frames]
@@ -112,3 +113,23 @@ def browser():
         opened = playwright.chromium.launch(executable_path=chromium)
         yield opened.new_context(viewport={"width": 1280, "height": 900})
         opened.close()
+
+
+@pytest.fixture
+def s3(start, free_port, monkeypatch):
+    import s3fs
+
+    port = free_port()
+    start(sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", port, port=port)
+    for name, value in {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "not-to-be-stored",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem.clear_instance_cache()
+    files = s3fs.S3FileSystem()
+    files.mkdir("bucket")
+    return files

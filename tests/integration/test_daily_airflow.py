@@ -65,7 +65,7 @@ class Airflow:
 
     def call(self, route, method="GET", **content):
         reply = self._session.request(method, f"{self.url}/api/v2/{route}", json=content or None)
-        return reply.json() if reply.ok else None
+        return reply.json() if reply.status_code == 200 else None
 
     def wait(self, probe, seconds=300):
         deadline = time.monotonic() + seconds
@@ -102,13 +102,10 @@ def write_configs(home):
     write_days([1, 2, 3])
     Path("configs").mkdir()
     daily = {"incremental": True, "train_days": 2, "max_champion_age_days": 1e-9}
-    write_config(
-        name="shop",
-        data=DAILY,
-        models={"main": MODEL},
-        daily=daily,
-        airflow={"retry_delay_seconds": 1},
-    )
+    wild = SMALL | {"optimizer": "sgd", "learning_rate": 1e30}
+    models = {"main": MODEL, "wild": wild, "wide": {"pool": "gpu", "workers": 4}}
+    retrying = {"retries": 1, "retry_delay_seconds": 1}
+    write_config(name="shop", data=DAILY, models=models, daily=daily, airflow=retrying)
     (home / "airflow/dags").mkdir(parents=True)
     paths = {
         "alerts": str(Path("alerts").absolute()),
@@ -116,12 +113,7 @@ def write_configs(home):
     }
     (home / "airflow/dags/mine.py").write_text(CALLBACKS.format(**paths))
 
-    data = SHOP | {"train": f"../logs/{day(1)}.csv"}
-    wild = SMALL | {"optimizer": "sgd", "learning_rate": 1e30}
-    models = {"main": MODEL, "wild": wild, "wide": {"pool": "gpu", "workers": 4}}
-    sections = {"data": data, "models": models, "airflow": {"retries": 0}}
-    write_config("configs/shelf.yaml", "shelf", **sections, evaluation={"group_by": "user"})
-    write_config("configs/sizes.yaml", "sizes", data=data, pools={"gpu": {"slots": 2}})
+    write_config("configs/other.yaml", "other", data=SHOP, pools={"gpu": {"slots": 2}})
 
 
 @pytest.mark.timeout(1200)
@@ -139,9 +131,10 @@ def test_days_under_the_scheduler_and_the_pages_in_a_browser(
     airflow, mlflow = Airflow(found[1], found[2]), MlflowClient(found[3], found[3])
     assert requests.get(f"{airflow.url}/api/v2/dags").status_code == 401
 
-    play_days(airflow, mlflow, home, psutil.Process(up.pid))
+    airflow.wait(lambda: airflow.call("dags/other"), 90)
     refuse_pools(airflow)
-    use_the_pages(airflow, browser.new_page())
+    play_the_first_day_in(browser.new_page(), airflow)
+    play_two_more_days(airflow, mlflow, home, psutil.Process(up.pid))
 
     processes = psutil.Process(up.pid).children(recursive=True)
     listening = [c for c in psutil.net_connections() if c.status == "LISTEN"]
@@ -151,7 +144,7 @@ def test_days_under_the_scheduler_and_the_pages_in_a_browser(
     wait_until(lambda: all(map(has_ended, processes)), seconds=10)
 
 
-def play_days(airflow, mlflow, home, up):
+def play_two_more_days(airflow, mlflow, home, up):
     def champion():
         return mlflow.get_model_version_by_alias("shop", "champion")
 
@@ -159,13 +152,10 @@ def play_days(airflow, mlflow, home, up):
         experiment = mlflow.get_experiment_by_name("shop").experiment_id
         return mlflow.search_runs([experiment], "tags.`ctrflow.model` = 'main'")
 
-    airflow.trigger("shop", "day1", day(4))
-    assert airflow.ending("shop", "day1") == "success"
-    assert "from scratch on 2 days" in airflow.log("shop", "day1", "plan")
     assert int(champion().version) == 1
 
     # Enough epochs to be killed in, at a rate that does not overfit.
-    airflow.trigger("shop", "day2", day(5), epochs=150, learning_rate=0.002)
+    airflow.trigger("shop", "day2", day(5), models=["main"], epochs=100, learning_rate=0.002)
     airflow.wait(lambda: airflow.tasks("shop", "day2")["wait"][0] == "deferred")
     write_days([4])
     airflow.wait(lambda: len(training_runs()) == 2)
@@ -189,7 +179,7 @@ def play_days(airflow, mlflow, home, up):
 
     write_days([5])
     pd.read_csv(f"logs/{day(5)}.csv").assign(price=None).to_csv(f"logs/{day(5)}.csv", index=False)
-    airflow.trigger("shop", "day3", day(6))
+    airflow.trigger("shop", "day3", day(6), models=["main"])
     assert airflow.ending("shop", "day3") == "failed"
     tasks = airflow.tasks("shop", "day3")
     assert (tasks["etl"], tasks["train_main"][0]) == (("failed", 1), "upstream_failed")
@@ -198,53 +188,55 @@ def play_days(airflow, mlflow, home, up):
     assert "100% of column price is missing" in alerts
     assert alerts.count("tidy The champion of shop") == 3
     assert [event["version"] for event in airflow.events("shop.champion")] == [1, 2]
-    assert airflow.events("shop.encoded")[0] == {"folder": f"{home}/runs/shop/day1/etl"}
+    assert airflow.events("shop.encoded")[1:] == [{"folder": f"{home}/runs/shop/day2/etl"}]
 
 
 def refuse_pools(airflow):
-    airflow.trigger("shelf", "small")
-    assert airflow.ending("shelf", "small") == "failed"
-    assert "Pool gpu has 2 slot(s), and task train_wide takes 4" in airflow.log(
-        "shelf", "small", "plan"
-    )
-    airflow._session.delete(f"{airflow.url}/api/v2/pools/gpu").raise_for_status()
-    airflow.trigger("shelf", "absent")
-    assert airflow.ending("shelf", "absent") == "failed"
-    assert "airflow pools set gpu 4" in airflow.log("shelf", "absent", "plan")
+    for run, message in {
+        "small": r"Pool gpu has 2 slot\(s\), and task train_wide takes 4",
+        "absent": "Airflow has no pool gpu.*airflow pools set gpu 4",
+    }.items():
+        airflow.trigger("shop", run)
+        assert airflow.ending("shop", run) == "failed"
+        assert re.search(message, airflow.log("shop", run, "wait"))
+        airflow.call("pools/gpu", "DELETE")
 
 
-def use_the_pages(airflow, page):
+def play_the_first_day_in(page, airflow):
     def picture(page, name):
         if folder := os.environ.get("CTRFLOW_PICTURES"):
             page.wait_for_timeout(3000)
             page.screenshot(path=f"{folder}/{name}.png")
 
-    page.set_default_timeout(90_000)
-    expect.set_options(timeout=90_000)
-    page.goto(f"{airflow.url}/dags/shelf")
+    page.set_default_timeout(60_000)
+    expect.set_options(timeout=60_000)
+    page.goto(f"{airflow.url}/dags/shop")
     page.locator("input[name=username]").fill("admin")
     page.locator("input[name=password]").fill(airflow.password)
     page.locator("button[type=submit]").click()
     page.get_by_role("button", name="Trigger").first.click()
     page.locator("input[name=element_epochs]").fill("3")
+    page.locator("input[name=element_date]").fill(day(4))
     page.get_by_role("button", name="Remove wide").click()
     picture(page, "airflow-form")
     page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
     page.wait_for_url("**/runs/manual__*")
     run = page.url.partition("/runs/")[2].split("/")[0]
-    assert airflow.ending("shelf", run) == "success"
-    states = {task: state for task, (state, _) in airflow.tasks("shelf", run).items()}
+    assert airflow.ending("shop", run) == "success"
+    states = {task: state for task, (state, _) in airflow.tasks("shop", run).items()}
     assert [states[f"train_{name}"] for name in ("main", "wild", "wide")] == [
         "success",
         "failed",
         "skipped",
     ]
 
-    page.goto(f"{airflow.url}/dags/shelf/runs/{run}/tasks/promote/details")
+    assert "from scratch on 2 days" in airflow.log("shop", run, "plan")
+
+    page.goto(f"{airflow.url}/dags/shop/runs/{run}/tasks/promote/details")
     links = [page.get_by_role("link", name=name, exact=True) for name in ("MLflow run", "Report")]
     expect(links[0]).to_be_visible()
     picture(page, "airflow-task")
-    auc = re.search(r"main, valid +AUC (0\.\d\d)", airflow.log("shelf", run, "promote"))[1]
+    auc = re.search(r"main, valid +AUC (0\.\d\d)", airflow.log("shop", run, "promote"))[1]
     with page.expect_popup() as opened:
         links[0].click()
     expect(
@@ -252,7 +244,7 @@ def use_the_pages(airflow, page):
     ).to_be_visible()
     back = opened.value.get_by_role("link", name="Open in Airflow").get_attribute("href")
     assert requests.utils.unquote(back) == requests.utils.unquote(
-        f"{airflow.url}/dags/shelf/runs/{run}"
+        f"{airflow.url}/dags/shop/runs/{run}"
     )
     opened.value.close()
     with page.expect_popup() as opened:

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -15,26 +17,6 @@ from support import SHOP, SMALL, Encoded, run_etl, shop_logs, wait_until, write_
 from training_support import assert_same_model, prepare, running, train
 
 PYTHON = [sys.executable, "-m"]
-
-
-@pytest.fixture
-def s3(start, free_port, monkeypatch):
-    import s3fs
-
-    port = free_port()
-    start(*PYTHON, "moto.server", "--host", "127.0.0.1", "--port", port, port=port)
-    for name, value in {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "testing",
-        "AWS_SECRET_ACCESS_KEY": "not-to-be-stored",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }.items():
-        monkeypatch.setenv(name, value)
-    s3fs.S3FileSystem.clear_instance_cache()
-    files = s3fs.S3FileSystem()
-    files.mkdir("bucket")
-    return files
 
 
 @pytest.fixture
@@ -57,21 +39,40 @@ def cluster(start, free_port):
     return launch
 
 
-def test_a_tracking_server_gets_the_run_and_serves_the_champion(start, free_port, monkeypatch, cli):
+def test_a_tracking_server_gets_the_run_even_if_it_is_down_for_a_while(
+    start, free_port, monkeypatch, cli
+):
     from mlflow import MlflowClient
 
     port = free_port()
     server = [*PYTHON, "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    server += ["--backend-store-uri", "sqlite:///server.db"]
     quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
-    start(*server, "--backend-store-uri", "sqlite:///server.db", port=port, **quiet)
+    first = start(*server, port=port, **quiet)
     uri = f"http://127.0.0.1:{port}"
     (logs := shop_logs(2000)).to_csv("train.csv", index=False)
-    config = write_config(data=SHOP, models={"m": SMALL}, tracking={"uri": uri})
-    output = cli("run", config, "--out", "out")
+    model = SMALL | {"epochs": 100, "eval_every_steps": 100, "report_every_steps": 100}
+    cli("etl", write_config(data=SHOP, models={"m": model}, tracking={"uri": uri}), "--out=out")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    frozen = ["out/config.yaml", "--out=out"]
+    with running("train", *frozen, until="step 200:") as training:
+        os.killpg(first.pid, signal.SIGKILL)
+        assert training.wait() == 0
+    assert "is down. The work goes on" in Path("log.txt").read_text()
+    for stage in ("evaluate", "select", "export"):
+        cli(stage, *frozen)
+    assert f"MLflow at {uri} failed" in cli("promote", *frozen, status=1)
+    start(*server, port=port, **quiet)
+    output = cli("promote", *frozen)
     run_id = json.loads(Path("out/plan.json").read_text())["mlflow_run_id"]
     assert f"{uri}/#/experiments/1/runs/{run_id}" in output
     metrics = json.loads(Path("out/evaluate/m/metrics.json").read_text())
     assert MlflowClient(uri).get_run(run_id).data.metrics["valid_auc"] == metrics["valid"]["auc"]
+    (child,) = MlflowClient(uri).search_runs(["1"], "tags.`ctrflow.model` = 'm'")
+    curve = MlflowClient(uri).get_metric_history(child.info.run_id, "curve/train_loss")
+    history = json.loads(Path("out/train/m/history.json").read_text())["points"]
+    assert sorted(point.step for point in curve) == [point["step"] for point in history]
+    assert (child.info.status, child.data.params["epochs"]) == ("FINISHED", "100")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     champion, local = ctrflow.load_model("models:/test@champion"), ctrflow.load_model("out")
     assert (champion.predict(logs) == local.predict(logs)).all()

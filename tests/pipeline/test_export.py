@@ -185,7 +185,8 @@ def test_predict_carries_columns_as_they_were_written(cli, project, fresh_scores
     cli(*run, "typed.parquet", "-o", "kept.parquet", "--keep", "n")
     assert pq.read_table("kept.parquet")["n"].equals(pq.read_table("typed.parquet")["n"])
     assert "Did you mean user?" in cli(*run, "in", "-o", "x.csv", "--keep=usr", status=2)
-    assert "its own column" in cli(*run, "in", "-o", "x.csv", "--keep=score", status=2)
+    cli(*run, "typed.parquet", "-o", "both.csv", "--keep=score", "--keep=n")
+    assert list(pd.read_csv("both.csv").columns) == ["score", "n", "__score__"]
 
 
 def test_the_export_outlives_its_run_and_says_how_to_query_it(cli, copy, project, fresh_scores):

@@ -9,10 +9,16 @@ from ctrflow.cli.arguments import build_parser
 from ctrflow.errors import DataStopError, StageError, UserError
 from ctrflow.notes import add_notes
 from ctrflow.progress import say
+from ctrflow.startup import collect_less
 
 
 class _Terminated(BaseException):
     """SIGTERM, as an exception, so that locks are released and MLflow hears of it."""
+
+
+def run() -> int:
+    collect_less()
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -74,7 +74,11 @@ def build_parser() -> ArgumentParser:
     predict.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
     predict.add_argument("-o", "--output", metavar="FILE", required=True, help=".csv or .parquet")
     predict.add_argument(
-        "--keep", action="append", default=[], metavar="COLUMN", help="carry it to the output"
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="carry it to the output; repeat for more",
     )
     _add_set(predict, "say how to read DATA, such as data.decimal=,")
 

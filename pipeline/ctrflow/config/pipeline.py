@@ -165,7 +165,7 @@ class Config(Section):
         if self.etl.dense != DenseOptions() and not self.data.dense:
             found.append("etl.dense has no effect: there is no dense column.")
         is_binary = self.data.label.task == "binary"
-        for_clicks = {"min_auc", "calibration", "slices", "auc_tolerance"}
+        for_clicks = {"min_auc", "max_normalized_entropy", "calibration", "slices", "auc_tolerance"}
         unused = self.promotion.changed_keys() & ({"max_rmse"} if is_binary else for_clicks)
         unused = {f"promotion.{key}" for key in unused}
         unused |= {"evaluation.group_by"} if self.evaluation.group_by and not is_binary else set()

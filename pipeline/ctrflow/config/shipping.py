@@ -27,7 +27,10 @@ class PromotionConfig(Section):
         "champion", description="The alias that a model gets if it passes the gate."
     )
     min_auc: float = Field(0.55, ge=0, le=1, description="On the validation rows.")
-    max_rmse: float | None = Field(None, gt=0, description="The same, for regression.")
+    max_normalized_entropy: float | None = Field(
+        0.99, gt=0, description="At 1, a model is no better than the click rate alone."
+    )
+    max_rmse: float | None = Field(None, gt=0, description="For regression.")
     calibration: Annotated[list[float], Field(min_length=2, max_length=2)] = Field(
         [0.8, 1.25], description="The range of predicted over observed clicks."
     )

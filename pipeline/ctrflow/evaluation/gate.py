@@ -31,6 +31,12 @@ def on_its_own(metrics: Metrics, rules: PromotionConfig) -> Iterator[Check]:
         yield Check("AUC", False, f"{metrics['note']} Hold out more rows, or check data.label.")
         return
     yield _least_auc(metrics, rules)
+    # A model that has learned nothing can still rank well by luck, but its scores hardly differ.
+    if (most := rules.max_normalized_entropy) is not None:
+        entropy = metrics["normalized_entropy"]
+        detail = f"Normalised entropy is {entropy:.4f}, and "
+        detail += f"promotion.max_normalized_entropy is {most:g}."
+        yield Check("Normalised entropy", entropy <= most, detail)
     yield _calibration("Calibration", {"": metrics}, rules)
     for column in rules.slices:
         slices = {f" for {_slice_name(own['value'])}": own for own in metrics["slices"][column]}

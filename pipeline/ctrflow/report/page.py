@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from typing import TYPE_CHECKING
 
 from ctrflow.models.spec import ModelSpec
 from ctrflow.report import charts
 from ctrflow.report.charts import Chart, Line
 from ctrflow.storage import Json
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 _TITLES = {
     "promoted": ("good", "Promoted"),
@@ -67,7 +69,9 @@ def render(contents: Contents) -> str:
 
 
 @cache
-def _templates() -> Environment:
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # a trainer's Python may lack it
+
     environment = Environment(
         loader=PackageLoader("ctrflow.report", "."),
         autoescape=True,

@@ -15,14 +15,14 @@ _BLOCK_BYTES = 8 << 20
 
 
 def read_carried(
-    files: list[InputFile], names: list[str], wanted: Wanted, *, keep_types: bool
+    files: list[InputFile], names: list[str], wanted: Wanted
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """In a pass of their own, since the model's reading changes numbers and missing markers."""
     options = wanted.options.model_copy(update={"missing": []})
     columns: dict[str, Kind] = dict.fromkeys(names, "text")
     as_text = Wanted(columns, options, separators=wanted.separators, unneeded=wanted.unneeded)
     filled = [file for file in files if file.layout.format != "empty"]
-    if keep_types and (schema := _shared_types(filled, as_text)):
+    if schema := _shared_types(filled, as_text):
         return schema, _typed(filled, as_text, schema)
     inspected = [inspect_source(file.source, as_text) for file in filled]
     schema = pa.schema(dict.fromkeys(names, pa.string()))

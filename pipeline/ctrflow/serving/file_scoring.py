@@ -35,14 +35,16 @@ def score_files(
     files, wanted = _inspect(predictor, storage.absolute(data), options)
     if any(_same_file(file.source.path, output) for file in files):
         raise UserError(f"-o {output} is one of the inputs. Choose another name.")
-    if "score" in keep:
-        raise UserError("--keep score: the output has its own column of that name. Rename yours.")
     rows, seen, schema, carried = 0, Tally(), pa.schema([]), None
     if keep:
-        is_typed = output.suffix.lower() == ".parquet"
-        schema, kept = read_carried(files, keep, wanted, keep_types=is_typed)
+        schema, kept = read_carried(files, keep, wanted)
+        for field in schema if output.suffix.lower() == ".csv" else ():
+            if pa.types.is_nested(field.type) or "binary" in str(field.type):
+                raise UserError(
+                    f"--keep {field.name}: CSV cannot hold {field.type}. Use -o FILE.parquet."
+                )
         carried = BatchStream(kept)
-    schema = schema.append(pa.field("score", pa.float32()))
+    schema = schema.append(pa.field("__score__" if "score" in keep else "score", pa.float32()))
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal rows

@@ -13,7 +13,7 @@ from ctrflow.stages.releases import Releases, now
 from ctrflow.stages.run import Run
 from ctrflow.storage import Json
 from ctrflow.tracking.pyfunc import upload
-from ctrflow.tracking.registry import CHAMPION, Standing, Version
+from ctrflow.tracking.registry import CHALLENGER, CHAMPION, Standing, Version
 
 _BRIEF = ("name", "version", "outcome", "summary", "reasons", "champion")
 
@@ -39,7 +39,8 @@ def promote(run: Run) -> Manifest:
     def still_holds(manifest: Manifest) -> bool:
         outcome, standing = manifest.facts["outcome"], registry.standing()
         if outcome in ("promoted", "challenger"):  # a rerun must not push out a later model
-            return True
+            version = registry.find(manifest.facts["version"])
+            return version is not None and version.tags.get("outcome") != "rolled back"
         is_alike: bool = manifest.facts["champion"] == standing.aliases.get(CHAMPION)
         return is_alike and (outcome == "held") == bool(standing.hold and outcome != "rejected")
 
@@ -60,7 +61,18 @@ def promote(run: Run) -> Manifest:
         releases.reconcile()
     if run.tracked.status != "FINISHED":  # a rerun with nothing to do keeps the end time
         run.tracked.set_status("FINISHED")
-    return manifest
+    return _as_of_now(manifest, registry.standing())
+
+
+def _as_of_now(manifest: Manifest, standing: Standing) -> Manifest:
+    facts = manifest.facts
+    alias = {"promoted": CHAMPION, "challenger": CHALLENGER}.get(facts["outcome"])
+    if alias is None or (holder := standing.aliases.get(alias)) == facts["version"]:
+        return manifest
+    summary = f"version {facts['version']} was the {alias}, which is now version {holder}"
+    return manifest.model_copy(
+        update={"facts": facts | {"outcome": "superseded", "summary": summary}}
+    )
 
 
 def _decide(run: Run, releases: Releases, model: str, number: int) -> Json | None:

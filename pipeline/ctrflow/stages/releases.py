@@ -88,7 +88,12 @@ class Releases:
                     "The champion has changed meanwhile. Look at it, and run this again."
                 )
             if left != target.number:
-                self.registry.tag(left, outcome="rolled back")
+                verdict = f"version {left} was rolled back to version {target.number}"
+                self.registry.tag(left, outcome="rolled back", verdict=verdict)
+            if left != target.number and standing.aliases.get(CHALLENGER) == left:
+                # Its clients keep getting answers, and no longer from the model at fault.
+                self.move(CHALLENGER, target, self.registry.standing())
+                progress.say(f"the challenger was version {left} too, and is rolled back with it")
             self.registry.tag(target.number, outcome="promoted")
             self.registry.set_hold(hold | {"done": True})
         return f"Version {target.number} is the champion of {self._name} again, instead of {left}."
