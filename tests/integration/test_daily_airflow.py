@@ -132,9 +132,9 @@ def test_days_under_the_scheduler_and_the_pages_in_a_browser(
     assert requests.get(f"{airflow.url}/api/v2/dags").status_code == 401
 
     airflow.wait(lambda: airflow.call("dags/other"), 90)
-    refuse_pools(airflow)
     play_the_first_day_in(browser.new_page(), airflow)
     play_two_more_days(airflow, mlflow, home, psutil.Process(up.pid))
+    refuse_pools(airflow)
 
     processes = psutil.Process(up.pid).children(recursive=True)
     listening = [c for c in psutil.net_connections() if c.status == "LISTEN"]
@@ -206,7 +206,8 @@ def play_the_first_day_in(page, airflow):
     def picture(page, name):
         if folder := os.environ.get("CTRFLOW_PICTURES"):
             page.wait_for_timeout(3000)
-            page.screenshot(path=f"{folder}/{name}.png")
+            style = "[title*=mlartifacts], .artifact-info-path { visibility: hidden }"
+            page.screenshot(path=f"{folder}/{name}.png", style=style)
 
     page.set_default_timeout(60_000)
     expect.set_options(timeout=60_000)
@@ -217,7 +218,7 @@ def play_the_first_day_in(page, airflow):
     page.get_by_role("button", name="Trigger").first.click()
     page.locator("input[name=element_epochs]").fill("3")
     page.locator("input[name=element_date]").fill(day(4))
-    page.get_by_role("button", name="Remove wide").click()
+    page.get_by_role("combobox", name="Select one or multiple").press("Backspace")  # not `wide`
     picture(page, "airflow-form")
     page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
     page.wait_for_url("**/runs/manual__*")
@@ -252,4 +253,5 @@ def play_the_first_day_in(page, airflow):
     expect(
         opened.value.frame_locator("iframe").first.get_by_role("heading", name="Promoted")
     ).to_be_visible()
+    opened.value.set_viewport_size({"width": 1800, "height": 900})
     picture(opened.value, "mlflow-report")

@@ -86,8 +86,14 @@ class Node:
     def run(self, task, run_id, **context):
         """Executes a task, and its pod meanwhile."""
         instance = mock.Mock(dag_id="shop", task_id=task.task_id, try_number=1, map_index=-1)
+        instance.stats_tags = {}
         instance.log_url = "http://127.0.0.1:1/dags/shop/runs/a/tasks/b"
-        context |= {"ti": instance, "run_id": run_id, "outlet_events": mock.MagicMock()}
+        context |= {
+            "ti": instance,
+            "dag": task.dag,
+            "run_id": run_id,
+            "outlet_events": mock.MagicMock(),
+        }
         done = threading.Event()
         (thread := threading.Thread(target=self._serve, args=[done])).start()
         try:

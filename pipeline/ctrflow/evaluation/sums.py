@@ -47,6 +47,7 @@ class Sums:
             terms["variance"] = weights * weights * scores * (1 - scores)
         else:
             terms["distance"] = weights * np.abs(scores - rows.labels)
+            terms["square"] = weights * np.square(rows.labels.astype(np.float64))
         for name, values in terms.items():
             sums = values.sum() if groups is None else np.bincount(groups, values, self._groups)
             self._sums[name] = self._sums.get(name, np.zeros(self._groups)) + sums
@@ -61,6 +62,7 @@ class Sums:
         if self._task == "regression":
             metrics: Metrics = {"rmse": math.sqrt(loss), "mae": sums["distance"] / weight}
             metrics["label_mean"] = rate
+            metrics["label_deviation"] = math.sqrt(max(sums["square"] / weight - rate**2, 0))
         else:
             entropy = -sum(share * math.log(share) for share in (rate, 1 - rate) if share > 0)
             metrics = {

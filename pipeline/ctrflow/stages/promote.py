@@ -116,7 +116,7 @@ def _outcome(
         return "promoted", f"{it} is models:/{name}@{CHAMPION}", []
     if version.tags.get("outcome") == "rolled back":
         restoring = f"ctrflow rollback CONFIG --to {version.number}"
-        reasons = [f"It was rolled back. To restore it, run: {restoring}", *reasons]
+        reasons = [f"It was rolled back. To restore it, run `{restoring}`.", *reasons]
     if reasons:
         stays = f", and version {champion} stays the champion" if champion else ""
         return "rejected", f"{it} is rejected{stays}. {' '.join(reasons)}", reasons
@@ -125,7 +125,7 @@ def _outcome(
     if hold := standing.hold:
         reason = (
             f"Promotion is on hold since the rollback to version {hold['to']} on "
-            f"{hold['since'][:10]}. To release it, run: ctrflow rollback CONFIG --release"
+            f"{hold['since'][:10]}. To release it, run `ctrflow rollback CONFIG --release`."
         )
         return "held", f"{it} passed the gate, and waits. {reason}", [reason]
     return "promoted" if alias == CHAMPION else alias, f"{it} is models:/{name}@{alias}", []

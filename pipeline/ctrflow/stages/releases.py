@@ -87,10 +87,10 @@ class Releases:
                 raise UserError(
                     "The champion has changed meanwhile. Look at it, and run this again."
                 )
-            if left != target.number:
+            if left > target.number:
                 verdict = f"version {left} was rolled back to version {target.number}"
                 self.registry.tag(left, outcome="rolled back", verdict=verdict)
-            if left != target.number and standing.aliases.get(CHALLENGER) == left:
+            if left > target.number and standing.aliases.get(CHALLENGER) == left:
                 # Its clients keep getting answers, and no longer from the model at fault.
                 self.move(CHALLENGER, target, self.registry.standing())
                 progress.say(f"the challenger was version {left} too, and is rolled back with it")
@@ -132,7 +132,10 @@ class Releases:
         live = LiveRepository(self._root, self.served_name(alias), self._server)
         export = version.tags.get("export", "")
         if live.publish(version.number, export, lambda: self.registry.downloaded(version)):
-            checked = f", and Triton at {self._server.address} serves it" if self._server else ""
+            checked = "; a Triton in explicit mode must now load it"
+            checked = (
+                f", and Triton at {self._server.address} serves it" if self._server else checked
+            )
             where = f"{live.name} in {storage.shown(self._root)}"
             progress.say(f"version {version.number} is published as {where}{checked}")
 
