@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Side environments are slow to build, so they live outside the checkout.
 export CTRFLOW_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrflow
 
-.PHONY: setup demo up bench test test-integration lint tensorflow horovod triton nvtabular kubernetes
+.PHONY: setup demo up bench test test-integration check-install lint tensorflow horovod triton nvtabular kubernetes
 
 setup: $(VENV)/.installed
 
@@ -33,7 +33,10 @@ test: tensorflow
 	$(BIN)/python -m pytest -m "not integration" --numprocesses 2 --dist loadfile
 
 test-integration: tensorflow horovod triton nvtabular kubernetes
-	$(BIN)/python -m pytest -m integration --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest -m integration --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+check-install: setup
+	.ci/check-install
 
 lint: setup
 	$(BIN)/ruff check .

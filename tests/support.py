@@ -50,7 +50,7 @@ def run_etl(etl=None, seed=0, **data):
     number = next(_numbers)
     data = {"train": "train.csv", "label": "y", **data}
     config = write_config(
-        f"{number}.yaml", seed=seed, data=data, etl={"min_count": 1, **(etl or {})}
+        f"{number}.yaml", "encoded", seed=seed, data=data, etl={"min_count": 1, **(etl or {})}
     )
     stage("etl", config, "--out", f"out{number}")
     return Encoded(Path(f"out{number}/etl").absolute())

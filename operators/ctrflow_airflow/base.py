@@ -1,6 +1,7 @@
 """What the operators share: launching a stage, and passing on what it reports."""
 
 import re
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -71,7 +72,8 @@ class StageOperator(BaseOperator):
         if ending.status:
             # A retry cannot mend a mistake, and AirflowFailException has none.
             failure = AirflowFailException if ending.status == _USER_MISTAKE else AirflowException
-            reason = self.notes.get("error") or ending.output
+            is_stopped = ending.status == 128 + signal.SIGTERM
+            reason = "It was stopped." if is_stopped else self.notes.get("error") or ending.output
             raise failure(f"ctrflow {self.stage} exited with {ending.status}:\n{reason}")
         self._succeeded(context, out)
         return out

@@ -167,10 +167,6 @@ def _schedule(config: Config) -> Any:
         return [Asset(schedule.asset)]
     if schedule is None:
         return None
-    from croniter import croniter
-
-    if schedule != "@quarterly" and not croniter.is_valid(schedule):
-        raise UserError(f'schedule: "{schedule}" has a field out of range. Try "0 6 * * *".')
     return CronTriggerTimetable(schedule, timezone="UTC")  # a run's date is the day it starts
 
 

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from ctrflow import storage
 from ctrflow.config import Config, load_config
 from ctrflow.config.loading import config_files
+from ctrflow.config.remote import pool_problems
 from ctrflow.config.scheduling import DEFAULT_POOL
 from ctrflow.errors import StageError, UserError
 from ctrflow.progress import say, warn
@@ -126,7 +127,11 @@ def _load(configs: str) -> Iterator[Config]:
         warn(f"{configs} holds no YAML file yet. Try: ctrflow recipes demo > demo.yaml")
     for path in paths:
         try:
-            yield load_config(path)
+            config = load_config(path)
+            runs = config.airflow.runs or str(storage.home() / "runs")
+            for problem in pool_problems(config, runs, config.tracking.uri):
+                raise UserError(f"{path}: {problem}")
+            yield config
         except UserError as error:
             warn(str(error))
 

@@ -38,6 +38,8 @@ def test_the_window_follows_the_date_the_delay_and_the_exclusions(cli):
     assert f"{day(10)} is not complete" in cli(*plan, f"--date={day(11)}", status=2)
     monthly = "--set=data.train=logs/{date:%Y-%m}-*"
     assert "tells days apart" in cli(*plan, f"--date={day(9)}", monthly, status=2)
+    Path(f"logs/{day(7)}.csv").write_text("y,price,user,item\n")
+    assert f"{day(7)} have no rows" in cli("etl", *plan[1:], f"--date={day(10)}", status=2)
     Path(f"logs/{day(7)}.csv").unlink()
     assert f"add {day(7)} to daily.exclude" in cli(*plan, f"--date={day(10)}", status=2)
 

@@ -155,16 +155,34 @@ def test_it_says_why_it_starts_anew(cli):
         "data.dense=[]",
     ):
         assert "the features or model m have changed" in reason(3, change)
-    assert "has no model n" in reason(3, "models.n={}")
+    assert "has none of these models" in reason(3, "models={n: {}}")
+    assert "holds the champion, version 1" in cli("run", *on(2, "seed=3"), status=2)
     assert "that was asked for" in reason(3, "daily.rebuild=true")
     assert "the last rebuild was 3 days ago" in reason(5, "daily.rebuild_every_days=3")
     assert "has trained on all these days" in reason(2)
     assert "has trained on later days" in reason(1)
     assert "which is now excluded" in reason(3, f"daily.exclude={day(2)}")
-    cli("run", *on(3))
+    output = cli("run", *on(3, "models.n={steps: 2}"))
+    assert "going on from version 1" in output
+    assert "has no model n, so it starts from scratch on the new days" in output
     assert "table item has grown to etl.max_size, 47" in reason(4)
     shutil.rmtree("3/train")
     assert "the weights of version 2 are no longer in" in reason(4)
+
+
+def test_after_a_rebuild_that_loses_the_champion_goes_on_in_bounded_tables(cli):
+    write_days(range(1, 8))
+    configure("lost", max_growth=1.01, rebuild_every_days=3)
+    for number in (2, 3):
+        cli("run", *on(number))
+    output = cli("run", *on(4, "promotion.min_auc=0.99"))
+    assert "since the tables have grown" in output
+    assert "The next run goes on from the champion" in output
+    assert "version 2, with 2 days, 2026-03-04 to 2026-03-05, and no new ids" in cli("run", *on(5))
+    assert read("5/etl/model_size.json") == read("3/etl/model_size.json")
+    assert "going on from version 4" in cli("plan", *on(6))
+    write_days([8])
+    assert "the last rebuild was 3 days ago" in cli("plan", *on(7))
 
 
 @pytest.mark.integration

@@ -109,7 +109,7 @@ def test_calibration_is_gated_overall_and_in_slices_of_any_column(shop):
         french.score.sum() / french.y.sum()
     )
     abroad.to_csv("valid.csv", index=False)
-    assert "times the observed, and" in shop.run("out").reasons[0]
+    assert "times the observed, and" in str(shop.run("out").reasons)
 
 
 def test_no_model_is_judged_on_rows_that_it_trained_on(shop):

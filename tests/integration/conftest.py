@@ -14,11 +14,21 @@ import pytest
 from ctrflow import storage
 from support import wait_until
 
+LONGEST = {
+    "test_daily_airflow",
+    "test_horovod",
+    "test_pods",
+    "test_published_recipes",
+    "test_remote",
+}
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.integration)
+    # So that no long file is left for the end, with the other worker idle.
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
 @pytest.fixture

@@ -184,7 +184,7 @@ def test_every_stage_runs_as_a_pod_with_an_empty_disk(
     port, password = free_port(), secrets.token_hex()
     Path("auth.ini").write_text(
         "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///auth.db\n"
-        f"admin_username = admin\nadmin_password = {password}\n"
+        f"admin_username = admin\nadmin_password = {password}\nauth_cache_ttl_seconds = 600\n"
     )
     start(
         *(PROGRAMS / "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"),

@@ -126,6 +126,7 @@ def test_pools_decide_the_slots_the_queue_and_the_interpreter():
 
     models = {"a": {"pool": "gpu", "workers": 2}, "b": {"pool": "tpu", "backend": "tensorflow"}}
     pools = {"gpu": {"queue": "big"}, "tpu": {"python": "/envs/tf/bin/python"}}
+    models["c"], pools["default"] = {"pool": "cpu"}, {"python": "/envs/ml/bin/python"}
     airflow = {"runs": "s3://bucket/runs", "timeout_hours": 2}
     sections = {"models": models, "pools": pools, "airflow": airflow, "schedule": {"asset": "logs"}}
     dag = build_dag(write_config(data=SHOP, **sections), default_args={"retries": 5})
@@ -133,6 +134,7 @@ def test_pools_decide_the_slots_the_queue_and_the_interpreter():
     assert placed["train_a"] == ("gpu", 2, "big")
     assert placed["evaluate_a"] == ("gpu", 1, "big")
     assert placed["evaluate_b"] == placed["etl"] == ("default_pool", 1, "default")
+    assert dag.get_task("train_c").launch == pools["default"]
     train = dag.get_task("train_b")
     assert (train.launch, train.retries) == (pools["tpu"], 5)
     assert train.execution_timeout == datetime.timedelta(hours=2)

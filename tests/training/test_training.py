@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -55,10 +56,10 @@ def test_a_validation_split_without_a_click_is_said_and_not_promoted(cli, mlflow
     shop_logs(11).assign(y=0).to_csv("valid.csv", index=False)
     data, model = SHOP | {"valid": "valid.csv"}, SMALL | {"batch_size": 4}
     output = cli("run", write_config(name="unclicked", data=data, models={"m": model}))
-    assert "not promoted. AUC is undefined" in output
+    assert re.search("is rejected.* AUC is undefined", output)
     valid = read("runs/unclicked/evaluate/m/metrics.json")["valid"]
     assert (valid["auc"], valid["rows"]) == (None, 11)
-    assert not mlflow_client.search_registered_models("name = 'unclicked'")
+    assert not mlflow_client.get_registered_model("unclicked").aliases
 
 
 @pytest.mark.parametrize("upstream", [False, True])

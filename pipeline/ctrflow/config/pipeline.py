@@ -42,7 +42,14 @@ class Config(Section):
     airflow: AirflowConfig = AirflowConfig()
 
     def pool(self, name: str | None) -> Pool:
-        return self.pools.get(name or DEFAULT_POOL, Pool())
+        """One that does not say how its tasks run is like the default one in that."""
+        usual, own = (self.pools.get(key, Pool()) for key in (DEFAULT_POOL, name or DEFAULT_POOL))
+        if own.python or own.is_remote:
+            return own
+        keys = {"python"} if own.gpus is not None else {"python", "queue", "kubernetes"}
+        return own.model_copy(
+            update={key: getattr(usual, key) for key in keys & usual.model_fields_set}
+        )
 
     @property
     def is_incremental(self) -> bool:

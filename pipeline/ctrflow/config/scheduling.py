@@ -1,6 +1,7 @@
 """The sections that Airflow reads: when a DAG runs, and where and how its tasks do."""
 
 import re
+from importlib.util import find_spec
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -19,6 +20,11 @@ def _as_cron(line: Any) -> Any:
             f'{quoted(line)} is not a schedule. Write a cron line like "0 6 * * *", or '
             "{asset: NAME}."
         )
+    if not line.startswith("@") and find_spec("croniter"):  # it comes with Airflow
+        from croniter import croniter
+
+        if not croniter.is_valid(line):
+            raise ValueError(f'{quoted(line)} has a field out of range. Try "0 6 * * *".')
     return line
 
 

@@ -20,7 +20,7 @@ from ctrflow.features import encoding, oddities
 from ctrflow.features.counting import Counted, count_partition
 from ctrflow.features.executor import Executor, open_executor
 from ctrflow.features.fitting import Fitted, save_fitted, save_unfitted, schema_of
-from ctrflow.features.job import Job, Partition, forget_transform
+from ctrflow.features.job import Extension, Job, Partition, forget_transform
 from ctrflow.features.numbers import Moments, fit_bins, fit_dense
 from ctrflow.features.nvtabular import engine as nvtabular
 from ctrflow.features.nvtabular.vocabulary import read_vocabulary
@@ -35,7 +35,7 @@ _BUCKET_PER_PARTITION_BYTE = 4
 _CELL_BYTES = 4
 
 
-def run_etl(config: Config, inputs: Inputs, out: UPath, parent: UPath | None = None) -> Dataset:
+def run_etl(config: Config, inputs: Inputs, out: UPath, parent: Extension | None = None) -> Dataset:
     """Write the encoded splits, the transform and the profile into the empty folder `out`."""
     scratch = storage.make_folder(out / f"scratch-{uuid.uuid4().hex[:8]}")
     with open_executor(config.etl) as executor:
@@ -113,7 +113,7 @@ def _fit(
         tables[name] = save_imported(job, name, read_vocabulary(files), counted)
     ordered = [tables[name] for name in config.vocabulary_tables]
     if job.parent:  # the weights were learned on these scales
-        earlier = job.load_transform(job.parent / "transform").spec
+        earlier = job.load_transform(job.parent.folder / "transform").spec
         return Fitted(earlier.dense, earlier.bins, ordered, earlier.fingerprint)
     return Fitted(
         dense=[

@@ -15,20 +15,21 @@ from ctrflow.data.arrays import from_texts, to_numpy, to_texts
 from ctrflow.data.batch_stream import BLOCK_ROWS, parquet_batches
 from ctrflow.features import spill
 from ctrflow.features.counting import COUNTS, shard_of
-from ctrflow.features.job import Job
+from ctrflow.features.job import Extension, Job
 from ctrflow.transform.saved import TABLES
 from ctrflow.transform.spec import Table
 from ctrflow.transform.texts import Array, load_array
 
 
 class EarlierTable:
-    def __init__(self, job: Job, parent: UPath, name: str) -> None:
-        transform = job.load_transform(parent / "transform")
+    def __init__(self, job: Job, parent: Extension, name: str) -> None:
+        transform = job.load_transform(parent.folder / "transform")
         index = job.config.vocabulary_tables.index(name)
         self.table: Table = transform.tables[name]
         self._vocabulary = transform.vocabularies[name]
         self._counts = load_array(transform.folder / TABLES / str(index) / "counts.npy")
-        self._carried = _carried_path(job, parent, name)
+        self._carried = _carried_path(job, parent.folder, name)
+        self.may_grow = parent.may_grow
 
     @classmethod
     def of(cls, job: Job, name: str) -> "EarlierTable | None":

@@ -17,12 +17,18 @@ _loading = threading.Lock()
 
 
 @dataclass(frozen=True)
+class Extension:
+    folder: UPath  # of the ETL whose transform is extended
+    may_grow: bool
+
+
+@dataclass(frozen=True)
 class Job:
     config: Config
     out: UPath
     scratch: UPath  # of this attempt alone
     partition_size: int
-    parent: UPath | None = None  # the ETL folder whose transform is extended
+    parent: Extension | None = None
 
     @property
     def wanted(self) -> Wanted:

@@ -15,7 +15,7 @@ from ctrflow.config.data import SPLITS
 from ctrflow.data.arrays import to_numpy
 from ctrflow.data.layout import InputFile, Inputs
 from ctrflow.data.reader import CutInsideQuotes, Piece, cut, describe, read_piece
-from ctrflow.errors import UserError, listed, quoted
+from ctrflow.errors import DataStopError, UserError, listed, quoted
 from ctrflow.features import spill
 from ctrflow.features.bad_rows import BadBlock, keep, set_aside
 from ctrflow.features.bulk import Columns
@@ -74,6 +74,10 @@ def parse_inputs(job: Job, executor: Executor, inputs: Inputs) -> Parsed:
         progress.warn(f"{file.source}: {warning}")
     _refuse_third_label(job, non_clicks)
     bad_rows = set_aside(job, bad_blocks, good_rows=rows.total())
+    for day in sorted({f.day for _, f in files if f.day} - {part.day for part in partitions}):
+        raise DataStopError(
+            f"The files of {day} have no rows. Fix them, or add it to daily.exclude."
+        )
     for origin in dict(files):
         if not rows[origin]:
             raise UserError(f"data.{origin} has no rows. Point it at files that do.")

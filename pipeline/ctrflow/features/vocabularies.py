@@ -116,6 +116,8 @@ def _occurrences(table: str, counted: list[Counted]) -> tuple[int, int]:
 
 
 def _room(options: CategoricalOptions, values: int, earlier: EarlierTable | None) -> int:
+    if earlier and not earlier.may_grow:
+        return 0
     taken = PADDING_AND_MISSING_IDS + options.buckets + (earlier.size if earlier else 0)
     return min(values, options.max_size - taken) if options.max_size else values
 

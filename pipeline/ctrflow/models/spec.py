@@ -54,6 +54,7 @@ class Series(_Record):
     compatibility: str  # a digest of the settings that a successor must share
     rebuilt_on: str  # the newest day at the last start from scratch
     rebuilt_rows: dict[str, int]  # of each table, at that time
+    rebuild_lost_on: str | None = None  # the newest day of a later rebuild that the gate rejected
     earlier_steps: int = 0  # the ancestors'
 
 

@@ -3,8 +3,9 @@
 from pydantic import BaseModel
 
 from ctrflow import storage
+from ctrflow.config.schema import Schema
 from ctrflow.data.layout import Inputs
-from ctrflow.models.spec import ModelSpec
+from ctrflow.models.spec import ModelSpec, Series
 from ctrflow.runs.folder import RunFolder, not_ours
 
 _FORMAT = storage.Format("plan", 1)
@@ -22,11 +23,10 @@ class Parent(BaseModel):
 
     version: int
     folder: str
-    models: dict[str, ParentModel]
-
-    @property
-    def transform(self) -> str:
-        return next(iter(self.models.values())).spec.features.transform
+    features: Schema
+    may_grow: bool  # whether its vocabularies take new values
+    series: Series  # the champion's
+    models: dict[str, ParentModel]  # a candidate that it lacks starts anew, on the same new days
 
 
 class Days(BaseModel):
@@ -34,13 +34,15 @@ class Days(BaseModel):
     newest: str
     parent: Parent | None = None
     rebuild_reason: str | None = None
+    is_routine: bool = False  # the rebuild is only due by age or size
     chosen_by: str = ""  # a digest of the settings behind this choice
 
     def describe(self) -> str:
         first, last = self.train[0], self.train[-1]
         span = first if first == last else f"{len(self.train)} days, {first} to {last}"
         if self.parent:
-            return f"going on from version {self.parent.version}, with {span}"
+            full = "" if self.parent.may_grow else ", and no new ids (daily.max_growth)"
+            return f"going on from version {self.parent.version}, with {span}{full}"
         since = f", since {self.rebuild_reason}" if self.rebuild_reason else ""
         return f"training from scratch on {span}{since}"
 
@@ -68,6 +70,9 @@ class Plan(BaseModel):
     @property
     def parent(self) -> Parent | None:
         return self.days.parent if self.days else None
+
+    def parent_of(self, model: str) -> ParentModel | None:
+        return self.parent.models.get(model) if self.parent else None
 
 
 def read_plan(folder: RunFolder) -> Plan | None:

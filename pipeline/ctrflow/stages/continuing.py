@@ -8,7 +8,6 @@ from ctrflow import storage
 from ctrflow.config import Config
 from ctrflow.models.files import INDEX, SavedModel
 from ctrflow.models.spec import Series
-from ctrflow.runs.folder import RunFolder
 from ctrflow.runs.plan import Days, Parent, ParentModel
 from ctrflow.stages import days, fingerprints
 from ctrflow.tracking.registry import Version
@@ -19,19 +18,18 @@ class _CannotGoOnError(Exception):
     """Its text completes "it starts anew, since"."""
 
 
-def choose_start(
-    config: Config, folder: RunFolder, champion: Version | None, architectures: dict[str, str]
-) -> Days:
+def choose_start(config: Config, champion: Version | None, architectures: dict[str, str]) -> Days:
     if not config.daily.incremental:
         return days.last_days(config)
     try:
-        parent, series = _parent(config, folder, champion, architectures)
-        lacking = [
-            day for day in days.eligible_days(config, series.days[0]) if day not in series.days
-        ]
-        _refuse_by_date(config, series, lacking)
+        parent = _parent(config, champion, architectures)
+        done = parent.series.days
+        lacking = [day for day in days.eligible_days(config, done[0]) if day not in done]
+        _refuse_by_date(config, parent.series, lacking)
     except _CannotGoOnError as reason:
         return days.last_days(config).model_copy(update={"rebuild_reason": str(reason)})
+    if due := _why_a_rebuild_is_due(config, parent):
+        return days.last_days(config).model_copy(update={"rebuild_reason": due, "is_routine": True})
     return Days(train=lacking, newest=config.daily.newest_day(), parent=parent)
 
 
@@ -43,10 +41,16 @@ def series_of(name: str, chosen: Days, compatibility: str, table_rows: dict[str,
             rebuilt_on=chosen.newest,
             rebuilt_rows=table_rows,
         )
-    parent = chosen.parent.models[name]
+    if (parent := chosen.parent.models.get(name)) is None:
+        anew = {"days": chosen.train, "compatibility": compatibility, "earlier_steps": 0}
+        return chosen.parent.series.model_copy(update=anew)
     assert parent.spec.lineage.series is not None
     series = parent.spec.lineage.series
-    update = {"days": sorted([*series.days, *chosen.train]), "earlier_steps": parent.steps}
+    update: dict[str, object] = {
+        "days": sorted([*series.days, *chosen.train]),
+        "earlier_steps": parent.steps,
+    }
+    update["rebuild_lost_on"] = chosen.parent.series.rebuild_lost_on
     return series.model_copy(update=update)
 
 
@@ -55,16 +59,12 @@ def holds_transform(run_folder: UPath, fingerprint: str) -> bool:
     return path.is_file() and storage.read_json(path)["fingerprint"] == fingerprint
 
 
-def _parent(
-    config: Config, folder: RunFolder, champion: Version | None, architectures: dict[str, str]
-) -> tuple[Parent, Series]:
+def _parent(config: Config, champion: Version | None, architectures: dict[str, str]) -> Parent:
     if config.daily.rebuild:
         raise _CannotGoOnError("that was asked for")
     if champion is None:
         raise _CannotGoOnError("there is no champion")
     it, tags = f"version {champion.number}", champion.tags
-    if tags.get("out") == str(folder.root):
-        raise _CannotGoOnError(f"{it} lies in this run's own folder; give each day another --out")
     root = storage.locate(tags["out"]) if "out" in tags else None
 
     def saved(name: str) -> SavedModel | None:
@@ -83,7 +83,7 @@ def _parent(
     for name in config.models:
         model = saved(name)
         if model is None or model.spec.features.transform != own.spec.features.transform:
-            raise _CannotGoOnError(f"the run of {it} has no model {name}")
+            continue  # it failed, or is new. That must not cost the others their weights.
         kept = model.spec.lineage.series
         if not kept or kept.compatibility != fingerprints.of_series(config, name, architectures):
             raise _CannotGoOnError(f"the features or model {name} have changed since {it}")
@@ -91,20 +91,36 @@ def _parent(
         models[name] = ParentModel(
             digest=model.digest, spec=model.spec, steps=kept.earlier_steps + steps
         )
-    _refuse_by_size(config, own.spec.features.tables, series)
-    return Parent(version=champion.number, folder=str(root), models=models), series
+    if not models:
+        raise _CannotGoOnError(f"the run of {it} has none of these models")
+    lost = {"rebuild_lost_on": tags.get("rebuild_lost_on", series.rebuild_lost_on)}
+    now, then = sum(own.spec.features.tables.values()), sum(series.rebuilt_rows.values())
+    return Parent(
+        version=champion.number,
+        folder=str(root),
+        features=own.spec.features,
+        series=series.model_copy(update=lost),
+        models=models,
+        may_grow=now == then or now < config.daily.max_growth * then,
+    )
 
 
-def _refuse_by_size(config: Config, rows: dict[str, int], series: Series) -> None:
+def _why_a_rebuild_is_due(config: Config, parent: Parent) -> str | None:
+    """After one has lost at the gate, the champion goes on until the next, or it would go stale."""
+    series, rows = parent.series, parent.features.tables
+    last = date.fromisoformat(series.rebuild_lost_on or series.rebuilt_on)
+    age = (date.fromisoformat(config.daily.newest_day()) - last).days
+    if age >= config.daily.rebuild_every_days:
+        return f"the last rebuild was {age} days ago (daily.rebuild_every_days)"
+    if series.rebuild_lost_on:
+        return None
     for table in config.vocabulary_tables:
         cap = config.etl.categorical_options(table).max_size
         if cap and series.rebuilt_rows[table] < cap <= rows[table]:
-            raise _CannotGoOnError(f"table {table} has grown to etl.max_size, {cap:,} rows")
-    now, then = sum(rows.values()), sum(series.rebuilt_rows.values())
-    if now > then and now >= config.daily.max_growth * then:
-        raise _CannotGoOnError(
-            f"the tables have grown from {then:,} to {now:,} rows (daily.max_growth)"
-        )
+            return f"table {table} has grown to etl.max_size, {cap:,} rows"
+    then, now = sum(series.rebuilt_rows.values()), sum(rows.values())
+    grown = f"the tables have grown from {then:,} to {now:,} rows (daily.max_growth)"
+    return None if parent.may_grow else grown
 
 
 def _refuse_by_date(config: Config, series: Series, lacking: list[str]) -> None:
@@ -114,8 +130,3 @@ def _refuse_by_date(config: Config, series: Series, lacking: list[str]) -> None:
         raise _CannotGoOnError(f"the champion has trained on {excluded[0]}, which is now excluded")
     if not lacking:
         raise _CannotGoOnError("the champion has trained on all these days")
-    age = date.fromisoformat(config.daily.newest_day()) - date.fromisoformat(series.rebuilt_on)
-    if age.days >= config.daily.rebuild_every_days:
-        raise _CannotGoOnError(
-            f"the last rebuild was {age.days} days ago (daily.rebuild_every_days)"
-        )

@@ -7,6 +7,7 @@ from ctrflow.config import Config
 from ctrflow.data.encoded import Dataset
 from ctrflow.data.layout import Inputs
 from ctrflow.errors import UserError
+from ctrflow.features.job import Extension
 from ctrflow.features.profile import PROFILE
 from ctrflow.runs.folder import Manifest, Outcome
 from ctrflow.stages import fingerprints
@@ -19,7 +20,7 @@ def etl(run: Run) -> Manifest:
     def make(work: UPath) -> Outcome:
         from ctrflow.exchange.writers import WRITERS
 
-        dataset = _encode(run.config, run.plan.inputs, work, _parents_folder(run))
+        dataset = _encode(run.config, run.plan.inputs, work, _extension(run))
         dataset.save(work)
         for layout in run.config.etl.also_write:
             WRITERS[layout](dataset, work, run.folder / "etl")
@@ -52,18 +53,18 @@ def etl(run: Run) -> Manifest:
     return manifest
 
 
-def _parents_folder(run: Run) -> UPath | None:
+def _extension(run: Run) -> Extension | None:
     if (parent := run.plan.parent) is None:
         return None
-    if not holds_transform(folder := storage.locate(parent.folder), parent.transform):
+    if not holds_transform(folder := storage.locate(parent.folder), parent.features.transform):
         raise UserError(
             f"This run goes on from version {parent.version}, whose transform is no longer in "
             f"{folder}. Run it in a new folder, or with --set daily.rebuild=true."
         )
-    return folder / "etl"
+    return Extension(folder / "etl", parent.may_grow)
 
 
-def _encode(config: Config, inputs: Inputs, work: UPath, parent: UPath | None) -> Dataset:
+def _encode(config: Config, inputs: Inputs, work: UPath, parent: Extension | None) -> Dataset:
     from ctrflow.exchange.binary_input import adopt_split_binary
     from ctrflow.exchange.drawn_input import adopt_drawn
     from ctrflow.features.etl import run_etl

@@ -32,9 +32,8 @@ def of_etl(config: Config, inputs: Inputs, days: Days | None) -> str:
     }
     settings = config.data.model_dump(), etl_settings(config), config.kept_columns
     carrying = config.daily.max_carried if config.is_incremental else None
-    return fingerprint(
-        config.seed, settings, versions, carrying, days and days.parent and days.parent.transform
-    )
+    extended = days and days.parent and (days.parent.features.transform, days.parent.may_grow)
+    return fingerprint(config.seed, settings, versions, carrying, extended)
 
 
 def of_series(config: Config, name: str, architectures: dict[str, str]) -> str:
@@ -90,7 +89,7 @@ def _origin(config: Config, name: str, plan: Plan, encoded: Manifest) -> object:
         encoded.digests["training"],
         plan.architectures.get(name),
         plan.days and (plan.days.train, config.is_incremental),
-        plan.parent and plan.parent.models[name].digest,
+        (parent := plan.parent_of(name)) and parent.digest,
     )
 
 

@@ -54,12 +54,14 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
     for problem in pool_problems(config, str(out), store.public_uri) if is_scheduled() else ():
         raise UserError(problem)
     registry = Registry(store, config.name)
-    days = _days(config, folder, registry, architectures, earlier) if is_dated else None
+    days = _days(config, registry, architectures, earlier) if is_dated else None
     inputs = inputs or inspect_inputs(config, folder, days)
     reference = _reference(registry)
     with folder.lock("plan", wait=True):
         earlier = read_plan(folder)
         fingerprint = fingerprints.of_plan(config, inputs, architectures, days)
+        if earlier and earlier.fingerprint != fingerprint and config.is_incremental:
+            _refuse_the_champions_folder(registry, out)
         tracked = TrackedRun.find(store, earlier.mlflow_run_id) if earlier else None
         if tracked and earlier and earlier.fingerprint != fingerprint:
             if tracked.status == "RUNNING":  # nothing will finish it now
@@ -118,7 +120,6 @@ def _is_of(config: Config, pinned: Plan) -> bool:
 
 def _days(
     config: Config,
-    folder: RunFolder,
     registry: "Registry",
     architectures: dict[str, str],
     earlier: Plan | None,
@@ -134,8 +135,17 @@ def _days(
         and config.daily.incremental
     ):
         return earlier.days
-    days = choose_start(config, folder, registry.champion(), architectures)
+    days = choose_start(config, registry.champion(), architectures)
     return days.model_copy(update={"chosen_by": chosen_by})
+
+
+def _refuse_the_champions_folder(registry: "Registry", out: UPath) -> None:
+    if (champion := registry.champion()) and champion.tags.get("out") == str(out):
+        raise UserError(
+            f"{storage.shown(out)} holds the champion, version {champion.number}, which the next "
+            "run goes on from. With other settings or files, this run would replace its weights. "
+            "Use another --out, or in Airflow a new run."
+        )
 
 
 def _reference(registry: "Registry") -> Reference | None:

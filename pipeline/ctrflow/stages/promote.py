@@ -92,6 +92,9 @@ def _decide(run: Run, releases: Releases, model: str, number: int) -> Json | Non
             return None
         if outcome == "promoted" and (is_moving or "promoted_at" not in version.tags):
             registry.tag(number, promoted_at=now())
+        if outcome == "rejected" and rival and (days := run.plan.days) and days.is_routine:
+            registry.tag(rival.number, rebuild_lost_on=days.newest)
+            summary += " The next run goes on from the champion."
         if version.tags.get("outcome") != "rolled back":
             registry.tag(number, outcome=outcome, verdict=summary)
     return {

@@ -36,8 +36,8 @@ def train(run: Run, name: str) -> Manifest:
     if not run.is_catching_up:
         refuse_stopped_data(run)
     spec, rows, parent = _spec(run, name, dataset), dataset.splits["train"].rows, run.plan.parent
-    if parent:
-        settings = Settings.going_on(config, rows, parent.models[name].steps)
+    if earlier := run.plan.parent_of(name):
+        settings = Settings.going_on(config, rows, earlier.steps)
     else:
         settings = Settings.resolve(config, rows)
     tracked = run.tracked.child(name)
@@ -48,6 +48,11 @@ def train(run: Run, name: str) -> Manifest:
             progress.warn(warning)
         if settings.drop_last and rows < settings.batch_size:
             progress.warn(f"models.{name}.drop_last has no effect: the rows fill no batch.")
+        if parent and not earlier:
+            progress.warn(
+                f"the run of version {parent.version} has no model {name}, so it starts from "
+                "scratch on the new days alone. For an even race, set daily.rebuild: true."
+            )
         job = Job(
             name=name,
             config=config,
@@ -59,7 +64,7 @@ def train(run: Run, name: str) -> Manifest:
             checkpoints=str(run.folder / step / CHECKPOINTS),
             model=str(work / "model"),
             keeps_state=run.config.is_incremental,
-            parent=f"{parent.folder}/{step}/model" if parent else None,
+            parent=f"{parent.folder}/{step}/model" if parent and earlier else None,
         )
         with (
             tracked.store.in_background() as later,
@@ -105,8 +110,7 @@ def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
         compatibility = fingerprints.of_series(run.config, name, run.plan.architectures)
         series = series_of(name, days, compatibility, dataset.features.tables)
         lineage = lineage.model_copy(update={"series": series})
-    if run.plan.parent:
-        parent = run.plan.parent.models[name]
+    if parent := run.plan.parent_of(name):
         files = [*parent.spec.lineage.files, *lineage.files]
         lineage = lineage.model_copy(update={"parent": parent.digest, "files": files})
         dropout = {"dropout": run.config.models[name].dropout}

@@ -71,6 +71,7 @@ class Checkpoints:
     def go_on_from(self, folder: UPath) -> None:
         """Load another run's model and state. Rows that its tables lack stay as they are."""
         damage = self._damage(folder, has_state=True)
+        damage = "it has been removed" if damage == f"{MANIFEST} is missing" else damage
         if damage or SavedModel(folder).digest != self._job.spec.lineage.parent:
             raise UserError(
                 f"Training cannot go on from {folder}, since {damage or 'it has been replaced'}. "
