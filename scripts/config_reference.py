@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from ctrflow.config import Config
+from ctrflow.config.daily import Limits
 from ctrflow.config.data import Synthetic
 from ctrflow.config.etl import ColumnOptions
 from ctrflow.config.files import FileOptions
@@ -52,7 +53,9 @@ def section(model: type[BaseModel], path: str) -> Iterator[str]:
         if choices:
             meaning += " Takes " + ", ".join(f"`{choice}`" for choice in choices) + "."
         default = "required" if field.is_required() else ""
-        if models and models[0] is not Synthetic:
+        if models == [Limits]:
+            default = f"`{inline_yaml(field.default.model_dump())}`"
+        elif models and models[0] is not Synthetic:
             suffix = {dict: ".NAME", list: ".N"}.get(get_origin(field.annotation), "")
             children.append((models[0], f"{path}.{key}{suffix}".lstrip(".")))
             meaning += " See below."

@@ -1,5 +1,6 @@
 """Paths, local or any fsspec URL, and the small versioned JSON files that ctrflow keeps."""
 
+import glob
 import hashlib
 import json
 import os
@@ -85,12 +86,21 @@ def files_under(folder: UPath) -> dict[str, int]:
     return {name[start:]: info["size"] for name, info in sorted(found.items()) if name[start:]}
 
 
+def expand_glob(pattern: UPath) -> list[str]:
+    # The folders that exist are taken literally: a project may lie in a folder called `ads[eu]`.
+    base = next((parent for parent in pattern.parents if parent.is_dir()), pattern.parents[-1])
+    root = base.path.rstrip("/")
+    if is_local(pattern):
+        return glob.glob(glob.escape(root) + pattern.path[len(root) :], recursive=True)
+    return list(pattern.fs.glob(pattern.path))
+
+
 def matches(pattern: str) -> bool:
     """Whether a path, a folder or a glob has any file behind it, other than a hidden one."""
     path = locate(pattern)
     with reaching(pattern):
         path.fs.invalidate_cache()
-        roots = [path.path] if path.fs.exists(path.path) else path.fs.glob(path.path)
+        roots = [path.path] if path.fs.exists(path.path) else expand_glob(path)
         found = (name[len(root) :] for root in roots for name in path.fs.find(root))
         return any("/." not in name and "/_" not in name for name in found)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -178,6 +179,12 @@ def test_publishing_touches_no_model_of_the_users(shop):
     with pytest.raises(ctrflow.UserError, match="is in the way, and promotion did not publish it"):
         shop.run("out")
     assert (theirs.read_text(), shop.aliases()) == ("mine", {})
+
+
+def test_a_champion_whose_files_are_lost_is_named_with_the_way_out(shop, mlflow_client):
+    shutil.rmtree(mlflow_client.get_run(shop.run("a").mlflow_run_id).info.artifact_uri)
+    (reason,) = shop.run("b", {"seed": 1}).reasons
+    assert re.search("MLflow has lost export of version 1.*against_champion: false", reason)
 
 
 def test_regression_is_gated_by_rmse(shop):

@@ -17,10 +17,13 @@ from support import wait_until
 LONGEST = {
     "test_daily_airflow",
     "test_horovod",
+    "test_large_tables",
     "test_pods",
     "test_published_recipes",
     "test_remote",
 }
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_ports = iter(range(21_000 + 500 * _worker, 21_500 + 500 * _worker))
 
 
 def pytest_collection_modifyitems(items):
@@ -33,10 +36,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def free_port():
+    """Below the range that outgoing connections take, and never twice."""
+
     def find():
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            return probe.getsockname()[1]
+        for port in _ports:
+            with socket.socket() as probe, suppress(OSError):
+                probe.bind(("127.0.0.1", port))
+                return port
+        raise AssertionError("no port is free")
 
     return find
 

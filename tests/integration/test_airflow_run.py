@@ -4,10 +4,13 @@ import sqlite3
 import subprocess
 import sys
 
+from mlflow import MlflowClient
+
 from support import ROOT, write_config
 
 
-def test_make_demo_has_airflow_run_the_dag_to_near_the_best_auc(home, mlflow_client):
+def test_make_demo_has_airflow_run_the_dag_to_near_the_best_auc(tmp_path, monkeypatch):
+    monkeypatch.setenv("CTRFLOW_HOME", str(home := tmp_path / "home"))  # without another's champion
     done = subprocess.run(["make", "-s", "-C", ROOT, "demo"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     reached, best = (
@@ -19,7 +22,8 @@ def test_make_demo_has_airflow_run_the_dag_to_near_the_best_auc(home, mlflow_cli
         tasks = database.execute("select task_id, state from task_instance order by start_date")
         names = ["plan", "etl", "train_dlrm", "evaluate_dlrm", "select", "export", "promote"]
         assert tasks.fetchall() == [(name, "success") for name in names]
-    run = mlflow_client.get_run(mlflow_client.get_model_version_by_alias("demo", "champion").run_id)
+    client = MlflowClient(*[f"sqlite:///{home}/mlflow.db"] * 2)
+    run = client.get_run(client.get_model_version_by_alias("demo", "champion").run_id)
     assert (run.info.status, round(run.data.metrics["valid_auc"], 4)) == ("FINISHED", reached)
 
 

@@ -50,8 +50,8 @@ def test_a_table_of_twice_the_memory_cap_trains_resumes_evaluates_and_exports(cl
     chunks = read("out/train/m/model/model.json")["chunks"]
     assert sum(np.diff(c["rows"]).item() for c in chunks if c["table"] == "large") * 512 == 2 * cap
 
-    capped("select", *longer[1:])
-    assert "raw rows score within" in capped("export", *longer[1:])
+    capped("select", "out/config.yaml", "--out=out")
+    assert "raw rows score within" in capped("export", "out/config.yaml", "--out=out")
     tables = Path("out/export/model_repository/test_model/1/model.onnx/tables_128.bin")
     assert tables.stat().st_size > 4_300_000 * 512
     capped("predict", "out", "out/etl/raw/valid", "-o", "scores.parquet")

@@ -94,7 +94,7 @@ def _expand(pattern: str) -> Iterator[Source]:
         yield _source(path, path.path)
         return
     is_glob = glob.has_magic(path.path) and not files.exists(path.path)
-    for root in _glob(path) if is_glob else [path.path.rstrip("/")]:
+    for root in storage.expand_glob(path) if is_glob else [path.path.rstrip("/")]:
         if files.isfile(root):
             if not root.rpartition("/")[2].startswith(".") and not root.endswith("/_SUCCESS"):
                 yield _source(path, root)
@@ -113,15 +113,6 @@ def _run_folders(names: list[str]) -> set[str]:
         for file in ("plan.json", "config.yaml")
     )
     return planned & configured
-
-
-def _glob(pattern: UPath) -> list[str]:
-    # The folders that exist are taken literally: a project may lie in a folder called `ads[eu]`.
-    base = next((parent for parent in pattern.parents if parent.is_dir()), pattern.parents[-1])
-    root = base.path.rstrip("/")
-    if storage.is_local(pattern):
-        return glob.glob(glob.escape(root) + pattern.path[len(root) :], recursive=True)
-    return list(pattern.fs.glob(pattern.path))
 
 
 def _source(anchor: UPath, name: str) -> Source:

@@ -1,6 +1,7 @@
 """Check the config against the files, and pin both. Mistakes surface here, before heavy work."""
 
 import time
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from upath import UPath
@@ -152,7 +153,12 @@ def _reference(registry: "Registry") -> Reference | None:
     champion = registry.champion()
     if champion is None or "export" not in champion.tags:
         return None
-    with registry.downloaded(champion, "profile.json") as path:
+    with ExitStack() as stack:
+        try:
+            path = stack.enter_context(registry.downloaded(champion, "profile.json"))
+        except UserError as error:
+            progress.warn(f"the data is not checked. {error}")
+            return None
         return Reference(version=champion.number, inputs=PROFILE.read(path)["inputs"])
 
 

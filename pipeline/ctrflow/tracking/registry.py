@@ -103,8 +103,13 @@ class Registry:
             raise UserError(f"Version {version.number} of {self.name} is not a ctrflow model.")
         with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
             with self.store.errors():
-                path = artifact or version.artifact_path
-                local = self.store.client.download_artifacts(version.run_id, path, scratch)
+                path, client = artifact or version.artifact_path, self.store.client
+                if path not in {entry.path for entry in client.list_artifacts(version.run_id)}:
+                    raise UserError(
+                        f"MLflow has lost {path} of version {version.number} of {self.name}, in "
+                        f"the run {version.run_id}."
+                    )
+                local = client.download_artifacts(version.run_id, path, scratch)
             yield Path(local)
 
 

@@ -24,8 +24,6 @@ _SQLITE = "sqlite:///"
 _SCHEMES = r"https?:|databricks|sqlite|postgresql|mysql|mssql"
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 _SECONDS_TO_LEAVE_ALONE = 30  # a server that was just found down
-# Or MLflow's pages would open on their view for language models.
-_AS_MODEL_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 _is_optional = ContextVar("is_optional", default=False)
 
 
@@ -74,7 +72,7 @@ class Store:
                 # Beside the database. MLflow's default is below whichever folder a task runs in.
                 artifacts = str(self.database.parent / "mlartifacts") if self.database else None
                 with ignoring("RESOURCE_ALREADY_EXISTS"):
-                    return str(self.client.create_experiment(name, artifacts, _AS_MODEL_TRAINING))
+                    return str(self.client.create_experiment(name, artifacts))
                 return self.experiment(name)
         if found.lifecycle_stage == "deleted":
             raise UserError(
