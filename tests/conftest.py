@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ctrflow.startup import collect_less
+from ctrflow.startup import tune_process
 
-collect_less()
+tune_process()
 pytest.register_assert_rewrite("recipe_support", "support", "training_support")
 settings.register_profile(
     "seeded",
@@ -36,6 +36,13 @@ def home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["arrow", "kernels"])
+def either_parser(request, monkeypatch):
+    """Small files take the way of large ones too."""
+    if request.param == "kernels":
+        monkeypatch.setattr("ctrflow.data.kernels._LEAST_BYTES", 0)
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ def test_yaml_scalars_mean_what_they_look_like():
         ("models.m.learning_rate=.nan", ["models.m.learning_rate"]),
         ("models.m.bottom_mlp=[64, 8]", ["models.m.bottom_mlp", "models.m.embedding_dim"]),
         ("models.m.architecture=dcn", ["models.m.architecture", "Did you mean dcnv2?"]),
-        ("models.m.cross_layers=2", ["models.m.cross_layers", "not a setting of", "dlrm"]),
+        ("models.m.cross_layers=2", ["models.m.cross_layers", "not a setting of", "autofm"]),
         ("models.m.embedding_dim=wide", ["models.m.embedding_dim", "auto"]),
         ("models.m.embedding_dims.usr=8", ["embedding_dims names usr", "Did you mean user?"]),
         ("models.m={embedding_dim: auto, interaction: dot}", ["one width", "concat"]),

@@ -11,8 +11,8 @@ from support import Encoded, write_config
 # A child's peak would count this large process's memory at the fork, so it reports its own.
 MEASURED = """
 import re, sys
-from ctrflow.cli import main
-assert main(sys.argv[1:]) == 0
+from ctrflow.cli import run
+assert run() == 0
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
@@ -46,5 +46,11 @@ def test_a_gigabyte_of_logs_under_512_megabytes(cli):
     cli("synth", "--rows", 4_000_000, "-o", "logs.tsv")
     settings = ["--set=data.train=logs.tsv", "--set=etl.memory_limit=512MB"]
     assert peak_megabytes("etl", "criteo-kaggle", "--out", "out", *settings) < 512
+    settings[1] = "--set=etl.memory_limit=700MB"  # enough for the kernels
+    assert peak_megabytes("etl", "criteo-kaggle", "--out", "fast", *settings) < 700
+    for part in ("dataset.json", "transform/transform.json"):
+        plain, fast = (Encoded(f"{out}/etl").json(part) for out in ("out", "fast"))
+        assert plain | {"splits": None} == fast | {"splits": None}
+    assert Encoded("out/etl").table("train").equals(Encoded("fast/etl").table("train"))
     splits = Encoded("out/etl").json("profile.json")["splits"]
     assert splits["train"]["rows"] + splits["valid"]["rows"] == 4_000_000

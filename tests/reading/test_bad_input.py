@@ -38,6 +38,7 @@ def logs(**replaced):
         ('1,2,"open', "a quote is not closed"),
     ],
 )
+@pytest.mark.usefixtures("either_parser")
 def test_a_bad_row_stops_the_run(line, problem, pack, partition_size):
     Path("train.csv").write_bytes(pack(logs(line_5="", line_321=line).encode()))
     message = etl_error(etl={"partition_size": partition_size}, **ROLES)

@@ -13,6 +13,8 @@ import pytest
 
 from support import etl_error, run_etl
 
+pytestmark = pytest.mark.usefixtures("either_parser")
+
 HEADER = ["y", "price", "city", "item"]
 ROWS = [
     ["1", "12.5", "Zürich", "260"],

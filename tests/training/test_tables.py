@@ -8,10 +8,12 @@ from torch import nn
 from ctrflow.config import ModelConfig
 from ctrflow.config.schema import Schema, SparseFeature
 from ctrflow.data.batch import Bags, Batch
+from ctrflow.embeddings import numba_update, torch_update
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.groups import groups_of
 from ctrflow.embeddings.initial import initialise
 from ctrflow.embeddings.joint import JointTables
+from ctrflow.embeddings.rules import state_width
 from ctrflow.models.dlrm import DLRM
 from ctrflow.models.spec import Architecture, Lineage, ModelSpec
 from ctrflow.training.job import Job
@@ -30,7 +32,7 @@ def spec_of(tables, sparse, dense=(), **model):
         label="y", task="binary", dense=list(dense), sparse=features, tables=tables, transform=""
     )
     architecture = Architecture.resolve(ModelConfig(**model), schema)
-    lineage = Lineage(data_digest="", files=[])
+    lineage = Lineage(data_digest="", files=[], rows=1)
     return ModelSpec(architecture=architecture, features=schema, lineage=lineage)
 
 
@@ -95,19 +97,40 @@ def test_steps_equal_plain_embeddings(optimizer, width, pooling, offload, device
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_the_cpu_kernel_equals_the_torch_version_and_touches_only_the_batch(optimizer):
-    spec, results = spec_of({"t": 300}, {"a": "t"}, embedding_dim=5), []
-    for offload in (False, True):
-        joint, random = JointTables(spec, CPU, optimizer, offload=offload), np.random.default_rng(0)
-        initialise(joint.shards(), spec, seed=0)
-        untouched = rows_of(joint)["t"][200:]
+    first, results = torch.randn(300, 5, generator=torch.Generator().manual_seed(0)), []
+    for version in (numba_update, torch_update):
+        rows, state = first.clone(), torch.zeros(300, state_width(optimizer, 5))
+        random = np.random.default_rng(0)
         for step in (1, 2, 3):
-            batch = Batch(np.zeros(500), np.zeros((500, 0)), random.integers(200, size=(500, 1)))
-            gradient = torch.tensor(random.normal(size=(500, 5)))
-            joint.lookup_to_train(batch, 0.05, step).backward(gradient)
-            joint.update()
-        assert (rows_of(joint)["t"][200:] == untouched).all()
-        results.append([joint.shards()[0].read(part, range(300)) for part in ("weight", "state")])
+            ids = torch.tensor(random.permutation(np.r_[:200, random.integers(200, size=300)]))
+            gradients = torch.tensor(random.normal(size=(500, 5)), dtype=torch.float32)
+            own = (rows, state) if version is numba_update else (rows[:200], state[:200])
+            version.update_rows(*own, ids, gradients, optimizer, 0.05, step)
+        assert rows[200:].equal(first[200:])
+        results.append([rows, state])
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "width", "top"),
+    [(1, 1, 1, []), (7, 26, 4, [8]), (5, 31, 3, [8]), (9, 70, 19, [4, 4]), (2501, 26, 128, [])],
+)
+def test_the_dot_kernel_equals_the_torch_version(rows, columns, width, top, monkeypatch):
+    """Training takes the kernel, and scoring plain torch. The largest case runs on threads."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    model = {"embedding_dim": width, "bottom_mlp": [width], "top_mlp": top}
+    spec = spec_of({"t": 2}, {str(at): "t" for at in range(columns)}, ["x"], **model)
+    torch.manual_seed(0)
+    network, results = DLRM(spec.architecture, 1, spec.vector_widths), []
+    inputs = [torch.randn(rows, size, requires_grad=True) for size in (1, columns * width)]
+    for is_training in (True, False):
+        logits = network.train(is_training)(*inputs)
+        sources = [*inputs, *network.parameters()]
+        results.append([logits, *torch.autograd.grad(logits.square().sum(), sources)])
+    for ours, plain in zip(*results, strict=True):
+        torch.testing.assert_close(
+            ours, plain, rtol=0, atol=1e-5 * float(plain.detach().abs().max())
+        )
 
 
 @pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=NEEDS_GPU)])

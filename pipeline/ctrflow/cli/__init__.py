@@ -9,7 +9,7 @@ from ctrflow.cli.arguments import build_parser
 from ctrflow.errors import DataStopError, StageError, UserError
 from ctrflow.notes import add_notes
 from ctrflow.progress import say
-from ctrflow.startup import collect_less
+from ctrflow.startup import tune_process
 
 
 class _Terminated(BaseException):
@@ -17,7 +17,7 @@ class _Terminated(BaseException):
 
 
 def run() -> int:
-    collect_less()
+    tune_process()
     return main()
 
 

@@ -1,9 +1,9 @@
 """An entry of the `models` section."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from ctrflow.config.base import Count, Name, Section, Size, Text, Url, check_url
 from ctrflow.errors import listed, nearest, quoted
@@ -23,6 +23,7 @@ _WIDTHS = {"embedding_dim", "embedding_dims", "max_embedding_dim"}
 _LAYERS = {"bottom_mlp", "top_mlp", "batch_norm", "batch_norm_inputs", "dropout", "init"}
 # The keys that shape each architecture.
 ARCHITECTURE_KEYS = {
+    "autofm": {"embedding_dim", "top_mlp", "batch_norm", "dropout", "init"},
     "dlrm": {*_WIDTHS, *_LAYERS, "interaction"},
     "dcnv2": {*_WIDTHS, *_LAYERS, "cross_layers", "cross_rank"},
     "deepfm": {"embedding_dim", *_LAYERS},
@@ -73,9 +74,10 @@ class Sharding(Section):
 
 class ModelConfig(Section):
     architecture: str = Field(
-        "dlrm",
-        description="`dlrm`, `dcnv2`, `deepfm`, `finalmlp`, `logistic`, or your own class as "
-        "`package.module:Class` or `file.py:Class`.",
+        "autofm",
+        description="`autofm`, `dlrm`, `dcnv2`, `deepfm`, `finalmlp`, `logistic`, or your own "
+        "class as `package.module:Class` or `file.py:Class`. An entry that shapes the tables or "
+        "layers, or uses TensorFlow, has `dlrm` by default.",
     )
     options: dict[str, JsonValue] = Field({}, description="Keyword arguments of your own class.")
     backend: Literal["torch", "tensorflow"] = Field("torch", description="What trains it.")
@@ -189,6 +191,14 @@ class ModelConfig(Section):
             f"{quoted(name)} is not an architecture.{hint} Name your own as "
             "package.module:Class or file.py:Class."
         )
+
+    @model_validator(mode="after")
+    def _infer_architecture(self) -> Self:
+        given = self.model_fields_set
+        uses_tensorflow = self.backend == "tensorflow" or self.saved_model
+        if "architecture" not in given and (given & ARCHITECTURE_KEYS["dlrm"] or uses_tensorflow):
+            self.__dict__["architecture"] = "dlrm"  # and not given, so an override infers it anew
+        return self
 
     @property
     def is_plugin(self) -> bool:

@@ -79,6 +79,8 @@ def _of_shape(key: str, model: ModelConfig, sparse: int, *, has_dense: bool) -> 
         )
     if model.architecture == "deepfm" and not sparse:
         yield f"{key}.architecture: deepfm needs a categorical column. Use dlrm."
+    if model.architecture == "autofm" and model.embedding_dim in (1, "auto"):
+        yield f"{key}.embedding_dim must be a number of 2 or more for autofm. Change it."
     if model.architecture == "finalmlp":
         for name, layers in {"top_mlp": model.top_mlp, "second_mlp": model.second_mlp}.items():
             if not layers or layers[-1] % model.heads:

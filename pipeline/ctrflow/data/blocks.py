@@ -26,9 +26,11 @@ class Block:
     offset: int = 0  # where a block of text begins, in bytes of UTF-8
 
 
-def convert_cells(raw: dict[str, Raw], rows: int, wanted: Wanted, layout: Layout) -> Cells:
+def convert_cells(
+    raw: dict[str, Raw], rows: int, wanted: Wanted, layout: Layout, *, as_encoded: bool = False
+) -> Cells:
     constants = {name: pa.repeat(value, rows) for name, value in layout.constants.items()}
-    return convert(raw | constants, wanted, layout.decimal)
+    return convert(raw | constants, wanted, layout.decimal, as_encoded=as_encoded)
 
 
 def make_block(

@@ -47,7 +47,15 @@ class Cells:
         return batch.filter(good)
 
 
-def convert(raw: dict[str, Raw], wanted: Wanted, decimal: str = ".") -> Cells:
+def convert(
+    raw: dict[str, Raw], wanted: Wanted, decimal: str = ".", *, as_encoded: bool = False
+) -> Cells:
+    """`as_encoded` keeps dictionary arrays, which then have no null index and no unused value."""
+    if not as_encoded:
+        raw = {
+            name: own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own
+            for name, own in raw.items()
+        }
     return _Converter(wanted, decimal).convert(raw)
 
 
@@ -79,13 +87,12 @@ class _Converter:
         return self.cells
 
     def _text(self, name: str, raw: Raw, *, as_category: bool = True) -> pa.DictionaryArray:
-        if pa.types.is_dictionary(raw.type):
-            raw = raw.cast(raw.type.value_type)
         if typed_values.is_list(raw.type):
             raw = self._joined(name, whole(raw))
         if pa.types.is_null(raw.type):
             raw = raw.cast(pa.string())
-        column = whole(raw.dictionary_encode(null_encoding="encode"))
+        is_encoded = pa.types.is_dictionary(raw.type)
+        column = whole(raw if is_encoded else raw.dictionary_encode(null_encoding="encode"))
         if as_category:
             lost = typed_values.lost_digits(column.dictionary)
             why = "is a float too large to be an exact id (store ids as text or integers)"
@@ -139,6 +146,8 @@ class _Converter:
     def _numbers(self, name: str, raw: Raw) -> Array:
         """Float64, with NaN for a missing value."""
         kind = raw.type
+        if _has_encoded_numbers(raw):
+            return spread(to_numpy(raw.dictionary), raw)
         if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             return to_numpy(raw.cast(pa.float64(), safe=False))
         column = self._text(name, raw, as_category=False)
@@ -167,6 +176,8 @@ class _Converter:
         return pc.replace_substring(pc.replace_substring(values, ".", "?"), ",", ".")
 
     def _dense(self, name: str, raw: Raw) -> Array:
+        if _has_encoded_numbers(raw):
+            return spread(self._dense(name, raw.dictionary), raw)
         values = _single(self._numbers(name, raw))
         for marker in numbers_among(self.wanted.options.missing):
             values[values == np.float32(marker)] = np.nan
@@ -226,6 +237,10 @@ class _Converter:
             text = decode_legacy(value) if isinstance(value, bytes) else value
             problem = "is empty" if text in (None, "") else f"holds {quoted(text)}, which {why}"
             self.cells.problems.setdefault(row, f"column {name} {problem}")
+
+
+def _has_encoded_numbers(raw: Raw) -> bool:
+    return bool(pa.types.is_dictionary(raw.type) and raw.type.value_type == pa.float64())
 
 
 def _single(values: Array) -> Array:

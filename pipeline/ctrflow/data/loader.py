@@ -43,6 +43,12 @@ def repeated(
         skip = 0
 
 
+def spread_chunks(split: Split, most: int) -> Iterator[Batch]:
+    """All chunks, or `most` from evenly spaced places, since a user's own may be unshuffled."""
+    total = _chunk_count(split)
+    return (_chunk(split, at * total // min(most, total)) for at in range(min(most, total)))
+
+
 def batches_per_epoch(rows: int, batch_size: int, *, drop_last: bool) -> int:
     """Fewer rows than a batch are never dropped, or nothing would be left."""
     return max(rows // batch_size, 1) if drop_last else -(-rows // batch_size)

@@ -10,7 +10,7 @@ from ctrflow.models.spec import ModelSpec
 
 _BLOCK_ROWS = 1 << 16
 # These add weights, or all their products, straight to the logit.
-_LARGEST_BOUND = {"logistic": 0.0, "deepfm": 0.02}
+_LARGEST_BOUND = {"logistic": 0.0, "deepfm": 0.02, "autofm": 0.02}
 
 
 def initialise(shards: Iterable[Shard], spec: ModelSpec, seed: int) -> None:

@@ -8,6 +8,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +20,8 @@ from ctrflow.transform.texts import Array
 
 def allocate(rows: int, width: int, where: torch.device, files_in: Path | None) -> Tensor:
     """Zeros. A file has no name, so it goes with the process, even after `kill -9`."""
+    if files_in is None and where.type == "cpu":  # NumPy asks for huge pages, and torch does not
+        return torch.from_numpy(np.zeros((rows, width), np.float32))
     if files_in is None or not width:
         return torch.zeros(rows, width, device=where)
     with tempfile.TemporaryFile(dir=files_in) as file:
@@ -36,12 +39,11 @@ class CpuStore:
     def __init__(self, weight: Tensor, state: Tensor, optimizer: Optimizer) -> None:
         self.weight, self.state, self._optimizer = weight, state, optimizer
         self._ids, self._vectors = torch.empty(0, dtype=torch.int64), weight[:0]
-        # Loads the kernel now, so that the first step's time is a step's.
-        numba_update.update_rows(weight, state, self._ids, self._vectors, optimizer, 0, 1)
+        numba_update.load()
 
     def gather(self, ids: Array) -> Tensor:
         self._ids = torch.from_numpy(ids)
-        self._vectors = self.weight.index_select(0, self._ids)
+        self._vectors = numba_update.gather_rows(self.weight, self._ids)
         return self._vectors.requires_grad_(torch.is_grad_enabled())
 
     def update(self, rate: float, step: int) -> None:
@@ -59,23 +61,33 @@ class CopyingStore:
 
     def __init__(self, weight: Tensor, state: Tensor, optimizer: Optimizer, device: Device) -> None:
         self.weight, self.state, self._optimizer, self._device = weight, state, optimizer, device
-        self._ids = self._rows = self._state = weight[:0]
-        numba_update.distinct(torch.empty(0, dtype=torch.int64).numpy())
+        self._ids = self._places = self._rows = self._state = self._vectors = weight[:0]
+        numba_update.load()
 
     def gather(self, ids: Array) -> Tensor:
         distinct, places = numba_update.distinct(ids)
-        put = self._device.put
+        put, is_training = self._device.put, torch.is_grad_enabled()
         self._ids = torch.from_numpy(distinct) if self.weight.is_cpu else put(distinct)
-        self._rows = put(self.weight.index_select(0, self._ids))
-        if torch.is_grad_enabled():
-            self._state = put(self.state.index_select(0, self._ids))
-            self._rows.requires_grad_()
-        return self._rows.index_select(0, put(places))
+        self._places, self._rows = put(places), put(_rows(self.weight, self._ids))
+        if is_training:
+            self._state = put(_rows(self.state, self._ids))
+        self._vectors = _rows(self._rows, self._places)
+        return self._vectors.requires_grad_(is_training)
 
     def update(self, rate: float, step: int) -> None:
-        if self._rows.grad is None:
+        if (gradients := self._vectors.grad) is None:
             return
-        rows = self._rows.detach()
-        torch_update.update(rows, self._state, self._rows.grad, self._optimizer, rate, step)
-        for home, changed in ((self.weight, rows), (self.state, self._state)):
-            home.index_copy_(0, self._ids, changed.to(home.device))
+        copies, local = (
+            (self._rows, self._state),
+            numba_update if gradients.is_cpu else torch_update,
+        )
+        local.update_rows(*copies, self._places, gradients, self._optimizer, rate, step)
+        for home, changed in zip((self.weight, self.state), copies, strict=True):
+            if home.is_cpu:
+                numba_update.put_rows(home, self._ids, changed.cpu())
+            else:
+                home.index_copy_(0, self._ids, changed)
+
+
+def _rows(table: Tensor, ids: Tensor) -> Tensor:
+    return numba_update.gather_rows(table, ids) if table.is_cpu else table.index_select(0, ids)

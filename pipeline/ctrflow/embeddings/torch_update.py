@@ -6,6 +6,20 @@ from ctrflow.config.model import Optimizer
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
 
 
+def update_rows(
+    rows: Tensor,
+    state: Tensor,
+    places: Tensor,
+    gradients: Tensor,
+    optimizer: Optimizer,
+    rate: float,
+    step: int,
+) -> None:
+    """Sum the gradients of each of the distinct rows, then update it once."""
+    sums = rows.new_zeros(rows.shape).index_add_(0, places, gradients)
+    update(rows, state, sums, optimizer, rate, step)
+
+
 def update(
     rows: Tensor, state: Tensor, gradients: Tensor, optimizer: Optimizer, rate: float, step: int
 ) -> None:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from ctrflow.data.arrays import (
 )
 from ctrflow.data.cells import SECONDS
 from ctrflow.errors import UserError, quoted
-from ctrflow.transform.saved import SavedTransform
+from ctrflow.transform.saved import SavedTransform, ids_of
 from ctrflow.transform.spec import CROSS_SEPARATOR, Sparse, Table
 from ctrflow.transform.texts import Array, Texts
 from ctrflow.transform.values import PADDING, time_feature
@@ -46,6 +47,10 @@ def split_bags(cells: pa.Array, separator: str) -> tuple[pa.Array, Array]:
 
 
 class BulkTransform(SavedTransform):
+    def __init__(self, folder: Path, *, uses_kernels: bool = False) -> None:
+        super().__init__(folder)
+        self._uses_kernels = uses_kernels
+
     def derive(self, rows: pa.RecordBatch) -> Columns:
         """Add the joined, time and crossed columns."""
         columns = columns_of(rows)
@@ -76,6 +81,16 @@ class BulkTransform(SavedTransform):
         return encoded | {
             feature.name: self._sparse(feature, columns) for feature in self.spec.sparse
         }
+
+    def ids(self, table: Table, texts: Texts) -> Array:
+        vocabulary = self.vocabularies[table.name]
+        if self._uses_kernels:
+            from ctrflow.data.kernels import lookups
+
+            found = lookups.find(vocabulary, texts, hashes := lookups.hashes(texts))
+        else:
+            found = vocabulary.find(texts, hashes := texts.hashes())
+        return ids_of(texts, hashes, found, table.buckets)
 
     def _sparse(self, feature: Sparse, columns: Mapping[str, pa.Array]) -> pa.Array:
         table = self.tables[feature.table]

@@ -49,9 +49,9 @@ def count_partition(
         return counted
     training = np.flatnonzero(masks["train"])
     for name in config.data.dense:
-        raw = to_numpy(rows[name])[training]
-        counted.moments[name] = Moments.of(unfitted_dense(config, name).unscaled(raw))
-        distinct = np.unique(raw[~np.isnan(raw)])
+        values, counts = np.unique(to_numpy(rows[name]).take(training), return_counts=True)
+        counted.moments[name] = Moments.of(unfitted_dense(config, name).unscaled(values), counts)
+        distinct = values[~np.isnan(values)]
         counted.sketches[name] = sketch(mix(distinct.view(np.uint32).astype(np.uint64) + 1))
     for name in config.binned.values():
         counted.samples[name] = to_numpy(rows[name])[masks["train"] & splitter.sampled(partition)]
@@ -91,7 +91,7 @@ def _table_counts(
     entries, hash_only = [], config.etl.categorical_options(table).hash_only
     for name in config.etl.shared.get(table, [table]):
         values = rows[name].dictionary
-        counts = np.bincount(rows[name].indices.to_numpy()[training], minlength=len(values))
+        counts = np.bincount(rows[name].indices.to_numpy().take(training), minlength=len(values))
         if separator := config.data.multi_valued.get(name):
             values, lengths = split_bags(values, separator)
             counts = np.repeat(counts, lengths)

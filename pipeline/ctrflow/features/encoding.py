@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ctrflow import storage
@@ -80,7 +81,12 @@ def encode_partition(
             write_parquet(job.out / split / part_name(index), pa.table(held_out))
             folder = storage.make_folder(job.out / "raw" / split)
             with (folder / part_name(index)).open("wb") as stream:
-                pq.write_table(_raw_rows(job, parsed, chosen, ids), stream, write_statistics=False)
+                pq.write_table(
+                    _raw_rows(job, parsed, chosen, ids),
+                    stream,
+                    write_statistics=False,
+                    use_dictionary=False,
+                )
     if data.downsample:
         every = np.ones(partition.rows, bool)
         result.whole = tally(transform, data.label.column, pa.record_batch(features), raw, every)
@@ -98,7 +104,7 @@ def shuffle_bucket(job: Job, partitions: list[Partition], task: tuple[int, int])
     rows = pa.Table.from_batches(parts)
     order = pa.array(np.argsort(to_numpy(rows[_KEY])))
     path = job.out / "train" / part_name(bucket)
-    write_parquet(path, rows.drop_columns(_KEY).take(order), first_row)
+    write_parquet(path, pc.take(rows.drop_columns(_KEY), order, boundscheck=False), first_row)
 
 
 def _scatter(

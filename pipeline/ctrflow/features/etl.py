@@ -11,6 +11,7 @@ from upath import UPath
 from ctrflow import progress, storage
 from ctrflow.config import Config
 from ctrflow.config.data import SPLITS
+from ctrflow.data import kernels
 from ctrflow.data.encoded import Dataset
 from ctrflow.data.layout import Inputs
 from ctrflow.data.model_size import rows_by_name
@@ -39,7 +40,11 @@ def run_etl(config: Config, inputs: Inputs, out: UPath, parent: Extension | None
     """Write the encoded splits, the transform and the profile into the empty folder `out`."""
     scratch = storage.make_folder(out / f"scratch-{uuid.uuid4().hex[:8]}")
     with open_executor(config.etl) as executor:
-        job = Job(config, out, scratch, executor.partition_size, parent)
+        size = executor.partition_size
+        uses_kernels = kernels.are_worth_loading(
+            min(size, sum(file.source.size for file in inputs["train"]))
+        )
+        job = Job(config, out, scratch, size, uses_kernels, parent)
         dataset = _run(job, executor, inputs)
     storage.remove_tree(scratch)
     return dataset

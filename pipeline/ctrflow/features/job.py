@@ -28,6 +28,7 @@ class Job:
     out: UPath
     scratch: UPath  # of this attempt alone
     partition_size: int
+    uses_kernels: bool
     parent: Extension | None = None
 
     @property
@@ -45,7 +46,7 @@ class Job:
 
     def load_transform(self, folder: UPath) -> BulkTransform:
         with _loading:
-            return _load(str(folder), attempt=str(self.scratch))[0]
+            return _load(str(folder), str(self.scratch), self.uses_kernels)[0]
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,14 @@ class Partition:
 
 
 @lru_cache(maxsize=1)
-def _load(location: str, attempt: str) -> tuple[BulkTransform, object]:
+def _load(location: str, attempt: str, uses_kernels: bool) -> tuple[BulkTransform, object]:
     """Once a process, so that its threads share one download and one memory map."""
     folder = storage.locate(location)
     if storage.is_local(folder):
-        return BulkTransform(Path(folder.path)), None
+        return BulkTransform(Path(folder.path), uses_kernels=uses_kernels), None
     download = tempfile.TemporaryDirectory(prefix="ctrflow-")
     storage.copy_tree(folder, UPath(download.name))
-    return BulkTransform(Path(download.name)), download
+    return BulkTransform(Path(download.name), uses_kernels=uses_kernels), download
 
 
 def forget_transform() -> None:

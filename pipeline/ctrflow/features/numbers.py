@@ -19,11 +19,11 @@ class Moments:
     squares: float = 0.0  # the sum of squared distances from the mean
 
     @classmethod
-    def of(cls, values: Array) -> "Moments":
+    def of(cls, values: Array, counts: Array) -> "Moments":
         if not len(values):
             return cls()
-        mean = float(values.mean())
-        return cls(len(values), mean, float(np.square(values - mean).sum()))
+        mean = float(np.average(values, weights=counts))
+        return cls(int(counts.sum()), mean, float((np.square(values - mean) * counts).sum()))
 
     def __add__(self, other: "Moments") -> "Moments":
         count, gap = self.count + other.count, other.mean - self.mean

@@ -45,18 +45,17 @@ class Tally:
         for name, counts in other.histograms.items():
             self.histograms[name] = self.histograms.get(name, 0) + counts
 
-    def count_numbers(self, name: str, raw: Array) -> None:
-        self.values[name] += len(raw)
-        self.missing[name] += int(np.count_nonzero(np.isnan(raw)))
+    def count_numbers(self, name: str, raw: Array, mask: Array | None = None) -> None:
+        self.values[name] += len(raw) if mask is None else _count(mask)
+        self.missing[name] += _count(np.isnan(raw), mask)
 
-    def count_ids(self, name: str, table: Table, ids: Array) -> None:
-        self.values[name] += len(ids)
+    def count_ids(self, name: str, table: Table, ids: Array, mask: Array | None = None) -> None:
+        self.values[name] += len(ids) if mask is None else _count(mask)
         if table.kind != "identity":
-            missing = int(np.count_nonzero(ids == MISSING_ID))
+            missing = _count(ids == MISSING_ID, mask)
             self.missing[name] += missing
             if table.rows > UNKNOWN_ID + table.buckets or table.buckets == 1:  # not pure hashing
-                reserved = int(np.count_nonzero(ids < UNKNOWN_ID + table.buckets))
-                self.unknown[name] += reserved - missing
+                self.unknown[name] += _count(ids < UNKNOWN_ID + table.buckets, mask) - missing
 
     @property
     def label_mean(self) -> float:
@@ -99,6 +98,10 @@ class Tally:
                     )
 
 
+def _count(flags: Array, mask: Array | None = None) -> int:
+    return int(np.count_nonzero(flags if mask is None else flags & mask))
+
+
 def tally(
     transform: SavedTransform,
     label: str,
@@ -113,11 +116,13 @@ def tally(
     result = Tally(len(labels))
     result.weight, result.label, result.label_squares = sums
     for dense in transform.spec.dense:
-        result.count_numbers(dense.name, to_numpy(raw[dense.name])[mask])
+        result.count_numbers(dense.name, to_numpy(raw[dense.name]), mask)
     for feature in transform.spec.sparse:
-        column = encoded[feature.name]
-        ids = to_bags(column.filter(mask)).ids if feature.separator else to_numpy(column)[mask]
-        result.count_ids(feature.name, transform.tables[feature.table], ids)
+        column, table = encoded[feature.name], transform.tables[feature.table]
+        if feature.separator:
+            result.count_ids(feature.name, table, to_bags(column.filter(mask)).ids)
+        else:
+            result.count_ids(feature.name, table, to_numpy(column), mask)
     return result
 
 

@@ -131,7 +131,7 @@ def _total(job: Job, partitions: list[Partition], shard: _Shard) -> _Sorted:
     fresh = sum(map(len, parts))
     parts += earlier.carried(shard.number, shard.siblings) if earlier else ()
     entries = pa.Table.from_batches(parts)
-    values = whole(entries["value"].dictionary_encode())
+    values = _encoded(job, whole(entries["value"]))
     totals = np.bincount(to_numpy(values.indices), to_numpy(entries["count"])).astype(np.int64)
     distinct = int(to_numpy(values.indices)[:fresh].max(initial=-1)) + 1  # numbered as they come
     del entries, parts
@@ -147,6 +147,14 @@ def _total(job: Job, partitions: list[Partition], shard: _Shard) -> _Sorted:
     spill.write_parts(shard.path, COUNTS, parts)
     firsts = [(-part["count"][0].as_py(), part["value"][0].as_py().encode()) for part in parts]
     return _Sorted(shard.path, distinct, frequent, firsts)
+
+
+def _encoded(job: Job, values: pa.Array) -> pa.DictionaryArray:
+    if not job.uses_kernels:
+        return values.dictionary_encode()
+    from ctrflow.data.kernels.cells import dictionary_encode
+
+    return dictionary_encode(values)
 
 
 def _most_carried(job: Job) -> int:

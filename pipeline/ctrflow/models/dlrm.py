@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ctrflow.models.layers import Bottom, PairwiseDots, hidden_layers, side_by_side
 from ctrflow.models.spec import Architecture
@@ -21,7 +22,10 @@ class DLRM(nn.Module):
         self.output = nn.Linear(top_widths[-1], 1)
 
     def forward(self, dense: Tensor, vectors: Tensor) -> Tensor:
-        logits: Tensor = self.output(self.top(self.interact(self.bottom(dense), vectors)))
+        bottom = self.bottom(dense)
+        if self.training and self.interaction == "dot" and _suits_kernel(bottom):
+            return self._fused(bottom, vectors)
+        logits: Tensor = self.output(self.top(self.interact(bottom, vectors)))
         return logits
 
     def interact(self, bottom: Tensor, vectors: Tensor) -> Tensor:
@@ -31,3 +35,19 @@ class DLRM(nn.Module):
         elif self.interaction == "sum":
             vectors = torch.unflatten(vectors, 1, (self.features, -1)).sum(1)
         return side_by_side(vectors, bottom)
+
+    def _fused(self, bottom: Tensor, vectors: Tensor) -> Tensor:
+        from ctrflow.models.dot_kernel import interact
+
+        first, *others = *self.top, self.output
+        assert isinstance(first, nn.Linear)
+        padded = interact(bottom, vectors)
+        weight = functional.pad(first.weight, (0, padded.shape[1] - first.in_features))
+        hidden = functional.linear(padded, weight, first.bias)
+        for layer in others:
+            hidden = layer(hidden)
+        return hidden
+
+
+def _suits_kernel(bottom: Tensor) -> bool:
+    return bottom.is_cpu and bottom.dtype == torch.float32 and bottom.shape[1] > 0

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ctrflow.data import keyed
 from ctrflow.models import first_weights
+from ctrflow.models.autofm import AutoFM
 from ctrflow.models.dcnv2 import DCNv2
 from ctrflow.models.deepfm import DeepFM
 from ctrflow.models.dlrm import DLRM
@@ -22,6 +23,7 @@ from ctrflow.models.spec import ModelSpec
 from ctrflow.transform.texts import Array
 
 _ARCHITECTURES: dict[str, type[nn.Module]] = {
+    "autofm": AutoFM,
     "dlrm": DLRM,
     "dcnv2": DCNv2,
     "deepfm": DeepFM,

@@ -41,7 +41,7 @@ class Architecture(_Record):
         return cls(
             name=config.architecture,
             widths={table: config.width_of(table, rows) for table, rows in schema.tables.items()},
-            bottom_mlp=bottom if has_dense else [],
+            bottom_mlp=bottom if has_dense and config.architecture != "autofm" else [],
             interaction=config.interaction_for(has_dense=has_dense, has_tables=bool(schema.sparse)),
             **config.model_dump(include=set(cls.model_fields) - {"bottom_mlp", "interaction"}),
         )
@@ -61,6 +61,7 @@ class Series(_Record):
 class Lineage(_Record):
     data_digest: str
     files: list[ReadFile]  # what training rows were drawn from
+    rows: int  # that it and its ancestors trained on, each counted once
     parent: str | None = None  # the digest of the model that training started from
     series: Series | None = None
 

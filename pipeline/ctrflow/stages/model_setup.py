@@ -15,7 +15,7 @@ from ctrflow.training.tensorflow.cluster import Cluster
 
 # By command, the package of each module that a side environment may lack.
 _PACKAGES = {
-    "etl": {"distributed": "dask[distributed]"},
+    "etl": {"distributed": "dask[distributed]", "numba": "numba"},
     "evaluate": {"torch": "torch"},
     "export": {name: name for name in ("torch", "onnx", "onnxruntime", "onnxscript")},
 }

@@ -105,14 +105,19 @@ def _start(job: Job, emit: Emit, stop: StopRequest) -> Json:
 
 
 def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
-    lineage = Lineage(data_digest=dataset.digests["train"], files=dataset.read.get("train", []))
+    lineage = Lineage(
+        data_digest=dataset.digests["train"],
+        files=dataset.read.get("train", []),
+        rows=dataset.splits["train"].rows,
+    )
     if days := run.plan.days:
         compatibility = fingerprints.of_series(run.config, name, run.plan.architectures)
         series = series_of(name, days, compatibility, dataset.features.tables)
         lineage = lineage.model_copy(update={"series": series})
     if parent := run.plan.parent_of(name):
         files = [*parent.spec.lineage.files, *lineage.files]
-        lineage = lineage.model_copy(update={"parent": parent.digest, "files": files})
+        rows = parent.spec.lineage.rows + lineage.rows
+        lineage = lineage.model_copy(update={"parent": parent.digest, "files": files, "rows": rows})
         dropout = {"dropout": run.config.models[name].dropout}
         architecture = parent.spec.architecture.model_copy(update=dropout)
         return parent.spec.model_copy(

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ctrflow.errors import StageError, UserError
-from ctrflow.startup import collect_less
+from ctrflow.startup import tune_process
 from ctrflow.storage import Json, read_json, write_json
 from ctrflow.training.interpreter import Interpreter, end_with_parent, last_words
 from ctrflow.training.job import Emit, Job
@@ -62,7 +62,7 @@ def meet(meeting: str, rank: int, decide: Callable[[], Json]) -> Json:
 
 def serve(work: Work) -> NoReturn:
     """A worker's whole life. It ends when the stage's process does, however that ends."""
-    collect_less()
+    tune_process()
     stop = StopRequest()
     signal.signal(signal.SIGTERM, stop.note)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the stage's process passes Ctrl-C on

@@ -1,6 +1,7 @@
 """A model's training settings, with the automatic ones worked out from the number of rows."""
 
 import math
+from dataclasses import dataclass
 
 from pydantic import BaseModel
 
@@ -8,13 +9,41 @@ from ctrflow.config import ModelConfig
 from ctrflow.config.model import Optimizer, Precision
 from ctrflow.data.loader import batches_per_epoch
 
-_LEARNING_RATES = {"sgd": 0.5, "adagrad": 0.02, "rowwise_adagrad": 0.02, "adam": 0.002}
-# Its weights are the logit's own terms, so they have much further to go.
-_LOGISTIC_RATES = {"sgd": 2.0, "adagrad": 0.2, "rowwise_adagrad": 0.2, "adam": 0.02}
-_STEPS_PER_EPOCH = 200
-_ROWS_TO_SEE = 1_000_000
+_Rates = dict[Optimizer, float]
+_RATES: _Rates = {"sgd": 0.5, "adagrad": 0.02, "rowwise_adagrad": 0.02, "adam": 0.002}
+# For weights that are the logit's own terms, and so have much further to go.
+_FAR_RATES: _Rates = {"sgd": 2.0, "adagrad": 0.2, "rowwise_adagrad": 0.2, "adam": 0.02}
+
+
+@dataclass(frozen=True)
+class _Defaults:
+    layer_rates: _Rates
+    table_rates: _Rates
+    steps_per_epoch: int = 200
+    least_batch: int = 32
+    rows_to_see: int = 1_000_000
+    most_epochs: int = 4
+    decay_share: float = 0.75
+    most_validations: int = 400
+
+
+_USUAL = _Defaults(_RATES, _RATES)
+_BY_ARCHITECTURE = {
+    "logistic": _Defaults(_FAR_RATES, _FAR_RATES),
+    # Its penalties keep it from overfitting. With more validations, a few held-out rows would
+    # sometimes favour weights that have hardly trained.
+    "autofm": _Defaults(
+        _RATES | {"sgd": 0.1, "adagrad": 0.03, "rowwise_adagrad": 0.03},
+        _FAR_RATES | {"sgd": 0.5},
+        steps_per_epoch=80,
+        least_batch=128,
+        rows_to_see=4_000_000,
+        most_epochs=12,
+        decay_share=0.3,
+        most_validations=6,
+    ),
+}
 _VALIDATIONS_PER_EPOCH = 4
-_MOST_VALIDATIONS = 400
 
 
 class Settings(BaseModel, frozen=True):
@@ -44,22 +73,22 @@ class Settings(BaseModel, frozen=True):
 
     @classmethod
     def resolve(cls, config: ModelConfig, rows: int) -> "Settings":
-        near_batch = 2 ** round(math.log2(max(rows / _STEPS_PER_EPOCH, 1)))
-        batch_size = config.batch_size or min(max(near_batch, 32), 4096)
+        usual = _BY_ARCHITECTURE.get(config.architecture, _USUAL)
+        near_batch = 2 ** round(math.log2(max(rows / usual.steps_per_epoch, 1)))
+        batch_size = config.batch_size or min(max(near_batch, usual.least_batch), 4096)
         per_epoch = batches_per_epoch(rows, batch_size, drop_last=config.drop_last)
         limits = [config.steps, config.epochs and config.epochs * per_epoch]
-        automatic = min(max(_ROWS_TO_SEE // rows, 1), 4) * per_epoch
+        automatic = min(max(usual.rows_to_see // rows, 1), usual.most_epochs) * per_epoch
         steps = min(filter(None, limits), default=automatic)
-        rates = _LOGISTIC_RATES if config.architecture == "logistic" else _LEARNING_RATES
-        rate, for_tables = (
-            config.learning_rate or rates[config.optimizer],
-            config.optimizer_of_tables,
-        )
-        table_rate = rate if rates[for_tables] == rates[config.optimizer] else rates[for_tables]
-        decay_start, decay_steps = _decay(config, steps)
-        usual_gap = max(math.ceil(per_epoch / _VALIDATIONS_PER_EPOCH), steps // _MOST_VALIDATIONS)
+        for_tables, rate = config.optimizer_of_tables, config.learning_rate
+        is_alike = _RATES[for_tables] == _RATES[config.optimizer]
+        table_rate = rate if rate and is_alike else usual.table_rates[for_tables]
+        decay_start, decay_steps = _decay(config, steps, usual.decay_share)
+        # Where the user gives the length, the gap must not follow it, or a longer run would differ.
+        most = _USUAL.most_validations if any(limits) else usual.most_validations
+        usual_gap = max(math.ceil(per_epoch / _VALIDATIONS_PER_EPOCH), steps // most)
         return cls(
-            learning_rate=rate,
+            learning_rate=rate or usual.layer_rates[config.optimizer],
             table_optimizer=for_tables,
             table_learning_rate=config.table_learning_rate or table_rate,
             decay_start=decay_start,
@@ -91,14 +120,14 @@ class Settings(BaseModel, frozen=True):
         return []
 
 
-def _decay(config: ModelConfig, steps: int) -> tuple[int | None, int | None]:
+def _decay(config: ModelConfig, steps: int, share: float) -> tuple[int | None, int | None]:
     """Where only one end is given, the rate reaches zero just after the last step."""
     start, length = config.decay_start, config.decay_steps
     if start is not None:
         return start, length or max(steps + 1 - start, 1)
     if length is None and config.learning_rate is None:
         # At a constant rate the last steps' noise stays in the model, and skews its mean score.
-        length = min(steps * 3 // 4, steps - config.warmup_steps)
+        length = min(int(steps * share), steps - config.warmup_steps)
     if length is None or length < 1:
         return None, None
     return max(steps + 1 - length, config.warmup_steps), length

@@ -1,11 +1,12 @@
 """Raw columns to the model's inputs, for a request of a few rows."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from .saved import SavedTransform
+from .saved import SavedTransform, ids_of
 from .spec import CROSS_SEPARATOR, PADDING_ID, Sparse, Table, TransformError
 from .texts import Array, Texts
 from .values import canonical_integer, parse_time, time_feature
@@ -31,12 +32,21 @@ class RequestTransform(SavedTransform):
         """A column is float32 or UTF-8 bytes. A missing value is NaN or b""."""
         columns = self._read(request)
         self._derive(columns)
-        ids, bags = [], []
+        lengths = {}
         for feature in self.spec.sparse:
             if feature.separator:
-                bags.append(self._bag(feature, feature.separator, columns[feature.name]))
-            else:
-                ids.append(self._single_ids(feature, columns))
+                columns[feature.name], lengths[feature.name] = _items(
+                    columns[feature.name], feature.separator.encode()
+                )
+        looked_up = self._look_up(columns)
+        ids = [
+            looked_up[feature.name]
+            if feature.name in looked_up
+            else self._numbered(feature, columns)
+            for feature in self.spec.sparse
+            if not feature.separator
+        ]
+        bags = [padded(looked_up[name], own) for name, own in lengths.items()]
         dense = [column.apply(columns[column.name]) for column in self.spec.dense]
         return model_inputs(dense, ids, bags)
 
@@ -78,22 +88,37 @@ class RequestTransform(SavedTransform):
                 for row in zip(*(columns[part] for part in parts), strict=True)
             ]
 
-    def _single_ids(self, feature: Sparse, columns: dict[str, Any]) -> Array:
-        table = self.tables[feature.table]
-        if table.kind == "bins":
-            bins = self.spec.bins[feature.name]
-            return bins.apply(columns[bins.column])
-        if table.kind == "identity":
-            return _identity_ids(feature.name, table, columns[feature.name])
-        return self.ids(table, Texts.of(columns[feature.name]))
+    def _look_up(self, columns: dict[str, Any]) -> dict[str, Array]:
+        """The ids of the columns that have a vocabulary. All their distinct texts hash at once."""
+        features = [own for own in self.spec.sparse if own.table in self.vocabularies]
+        distinct = [list(dict.fromkeys(columns[feature.name])) for feature in features]
+        texts = Texts.of(list(chain.from_iterable(distinct)))
+        hashes = texts.hashes()
+        found, each_hash = [], iter(hashes.tolist())
+        for feature, own in zip(features, distinct, strict=True):
+            found += self.vocabularies[feature.table].find_few(own, each_hash)
+        buckets = np.array([self.tables[feature.table].buckets for feature in features], np.int64)
+        buckets = buckets.repeat([len(own) for own in distinct])
+        each_id = iter(ids_of(texts, hashes, np.array(found, np.int64), buckets).tolist())
+        result = {}
+        for feature, own in zip(features, distinct, strict=True):
+            id_of, cells = dict(zip(own, each_id, strict=False)), columns[feature.name]
+            result[feature.name] = np.fromiter(map(id_of.get, cells), np.int64, len(cells))
+        return result
 
-    def _bag(self, feature: Sparse, separator: str, cells: list[bytes]) -> Array:
-        bags = [
-            [value for part in cell.split(separator.encode()) if (value := part.strip())] or [b""]
-            for cell in cells
-        ]
-        ids = self.ids(self.tables[feature.table], Texts.of([v for bag in bags for v in bag]))
-        return padded(ids, np.array([len(bag) for bag in bags], np.int64))
+    def _numbered(self, feature: Sparse, columns: dict[str, Any]) -> Array:
+        if bins := self.spec.bins.get(feature.name):
+            return bins.apply(columns[bins.column])
+        return _identity_ids(feature.name, self.tables[feature.table], columns[feature.name])
+
+
+def _items(cells: list[bytes], separator: bytes) -> tuple[list[bytes], Array]:
+    """All items of multi-valued cells, and how many each cell has. One without any gets b""."""
+    bags = [
+        [value for part in cell.split(separator) if (value := part.strip())] or [b""]
+        for cell in cells
+    ]
+    return list(chain.from_iterable(bags)), np.array([len(bag) for bag in bags], np.int64)
 
 
 def numbers_among(markers: list[str]) -> list[float]:

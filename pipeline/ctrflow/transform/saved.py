@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .spec import MISSING_ID, UNKNOWN_ID, Join, Table, TransformSpec
+from .spec import MISSING_ID, UNKNOWN_ID, Join, TransformSpec
 from .texts import Array, Texts, load_array
 from .vocabulary import Vocabulary
 
@@ -56,10 +56,10 @@ class SavedTransform:
             if table.kind == "vocabulary"
         }
 
-    def ids(self, table: Table, texts: Texts) -> Array:
-        """The id of each text. An empty one is missing."""
-        hashes = texts.hashes()
-        found = self.vocabularies[table.name].find(texts, hashes)
-        buckets = ((hashes >> np.uint64(16)) % np.uint64(table.buckets)).astype(np.int64)
-        ids = UNKNOWN_ID + np.where(found < 0, buckets, table.buckets + found)
-        return np.where(texts.lengths == 0, MISSING_ID, ids)
+
+def ids_of(texts: Texts, hashes: Array, found: Array, buckets: int | Array) -> Array:
+    """Each text's id, from its place in its vocabulary or -1. An empty one is missing."""
+    is_hashed = np.any(buckets > 1)
+    bucket = (hashes >> np.uint64(16)).view(np.int64) % buckets if is_hashed else 0
+    ids = UNKNOWN_ID + np.where(found < 0, bucket, buckets + found)
+    return np.where(texts.lengths == 0, MISSING_ID, ids)

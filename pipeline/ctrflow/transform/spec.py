@@ -32,15 +32,22 @@ class Dense:
     deviation: float = 1.0
 
     def unscaled(self, raw: Array) -> Array:
-        values = np.where(np.isfinite(raw), raw.astype(np.float64), self.fill)
+        values: Array = raw.astype(np.float64)
+        np.putmask(values, ~np.isfinite(raw), self.fill)
         if self.min is not None or self.max is not None:
             np.clip(values, self.min, self.max, out=values)
-        # In float64 this is as good as log1p, and twice as fast.
-        return np.copysign(np.log(1 + np.abs(values)), values) if self.log else values
+        if self.log:  # in float64 this is as good as log1p, and twice as fast
+            sizes = np.abs(values)
+            sizes += 1
+            np.copysign(np.log(sizes, out=sizes), values, out=values)
+        return values
 
     def apply(self, raw: Array) -> Array:
-        values = (self.unscaled(raw) - self.mean) / self.deviation
-        return np.clip(values, -LARGEST_DENSE_OUTPUT, LARGEST_DENSE_OUTPUT).astype(np.float32)
+        values = self.unscaled(raw)
+        values -= self.mean
+        values /= self.deviation
+        np.clip(values, -LARGEST_DENSE_OUTPUT, LARGEST_DENSE_OUTPUT, out=values)
+        return values.astype(np.float32)
 
 
 @dataclass(frozen=True)

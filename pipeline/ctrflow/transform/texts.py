@@ -12,8 +12,8 @@ Array = NDArray[Any]
 
 HASH_NAME = "splitmix-words-v1"
 WORD = 8
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(WORD + 1)], np.uint64)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(WORD + 1)], np.uint64)
 
 
 def mix(values: Array) -> Array:
@@ -69,9 +69,9 @@ class Texts:
     def hashes(self) -> Array:
         """h = (length + 1) * golden, then h = mix(h ^ word) for each little-endian word."""
         starts, lengths = self.offsets[:-1], self.lengths
-        hashes = (lengths + 1).astype(np.uint64) * _GOLDEN
+        hashes = (lengths + 1).astype(np.uint64) * GOLDEN
         for rows, at, mask in _word_steps(lengths):
-            hashes[rows] = mix(hashes[rows] ^ (self._words[starts[rows] + at] & mask))
+            hashes[rows] = mix(hashes[rows] ^ (self.words[starts[rows] + at] & mask))
         return hashes
 
     def equal(self, indices: Array, other: "Texts", other_indices: Array) -> Array:
@@ -80,20 +80,25 @@ class Texts:
         lengths = self.offsets[indices + 1] - starts
         same: Array = lengths == other.offsets[other_indices + 1] - other_starts
         for rows, at, mask in _word_steps(lengths * same):
-            difference = self._words[starts[rows] + at] ^ other._words[other_starts[rows] + at]
+            difference = self.words[starts[rows] + at] ^ other.words[other_starts[rows] + at]
             same[rows] &= (difference & mask) == 0
         return same
 
     @property
-    def _words(self) -> Array:
-        return np.ndarray((len(self.data) - WORD + 1,), "<u8", self.data.data, strides=(1,))
+    def words(self) -> Array:
+        return words_of(self.data)
+
+
+def words_of(data: Array) -> Array:
+    """The eight bytes that start at each offset."""
+    return np.ndarray((len(data) - WORD + 1,), "<u8", data.data, strides=(1,))
 
 
 def _word_steps(lengths: Array) -> Iterator[tuple[Any, int, Array]]:
     """For each word position: the strings that reach it, and the mask of their bytes in it."""
-    yield slice(None), 0, _FIRST_BYTES[np.minimum(lengths, WORD)]
+    yield slice(None), 0, FIRST_BYTES[np.minimum(lengths, WORD)]
     at, rows = WORD, np.flatnonzero(lengths > WORD)
     while len(rows):
         left = lengths[rows] - at
-        yield rows, at, _FIRST_BYTES[np.minimum(left, WORD)]
+        yield rows, at, FIRST_BYTES[np.minimum(left, WORD)]
         at, rows = at + WORD, rows[left > WORD]

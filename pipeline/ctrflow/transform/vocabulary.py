@@ -1,5 +1,6 @@
 """A set of strings that finds each one's position in constant time, straight from disk."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +48,18 @@ class Vocabulary:
             same = texts.equal(rows, self.values, candidates)
             found[rows[same]] = candidates[same]
             rows, at = rows[~same], (at[~same] + 1) & (len(self.slots) - 1)
+        return found
+
+    def find_few(self, texts: Iterable[bytes], hashes: Iterable[int]) -> list[int]:
+        """As `find`, whose many NumPy calls cost more than a request's texts do in Python."""
+        slots, offsets, data = self.slots.data, self.values.offsets.data, self.values.data.data
+        found, mask = [], len(slots) - 1
+        for text, slot in zip(texts, hashes, strict=False):
+            at = slots[slot & mask]
+            while at != _EMPTY and data[offsets[at] : offsets[at + 1]].tobytes() != text:
+                slot += 1
+                at = slots[slot & mask]
+            found.append(at)
         return found
 
 

@@ -1,9 +1,10 @@
 """Parsing a block of delimited text.
 
-Arrow reads a regular block directly. Any other block is first tidied record by record, which also
-finds the line of each bad row.
+A kernel splits a large block without quotes, and Arrow reads any other regular one. The rest are
+first tidied record by record, which also finds the line of each bad row.
 """
 
+import codecs
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from ctrflow.data import kernels
+from ctrflow.data.arrays import with_dictionary
 from ctrflow.data.blocks import BadRow, Block, bad_row, convert_cells, make_block
 from ctrflow.data.cells import Cells
 from ctrflow.data.layout import MAX_LINE_BYTES, Layout, Wanted
@@ -42,7 +45,8 @@ class TextParser:
         has_quotes = self.dialect.quoting and b'"' in data
         if (not has_quotes or self._quotes_are_simple(data)) and not self._may_repeat_header(data):
             with suppress(pa.ArrowInvalid):
-                cells = self._read(data, quotes=has_quotes, typed=True)
+                cells = None if has_quotes else self._split(data)
+                cells = cells or self._read(data, quotes=has_quotes, typed=True)
                 if not cells.problems:
                     return Block(cells.good_rows(), [], cells.non_clicks, cells.warnings), b""
         tidy = self._tidy(data, is_last)
@@ -63,6 +67,31 @@ class TextParser:
         if self.wanted.label or self.wanted.numbers:
             return False
         return self.dialect.separator.join(name.encode() for name in self.layout.header) in data
+
+    def _split(self, data: bytes) -> Cells | None:
+        if not kernels.are_worth_loading(len(data)):
+            return None
+        # Arrow drops a byte order mark and blank lines, which the kernel would take for cells.
+        if self.width == 1 or data.startswith(codecs.BOM_UTF8):
+            return None
+        from ctrflow.data.kernels.cells import split_lines
+
+        positions = self.layout.positions
+        columns = split_lines(data, self.dialect.separator, self.width, [*positions.values()])
+        if not columns:
+            return None
+        raw = dict(zip(positions, columns, strict=True))
+        raw |= {name: self._as_numbers(raw[name]) for name in self.wanted.numbers if name in raw}
+        return convert_cells(raw, len(columns[0]), self.wanted, self.layout, as_encoded=True)
+
+    def _as_numbers(self, column: pa.DictionaryArray) -> pa.DictionaryArray:
+        """It stays text unless all its values are plain numbers."""
+        if self.layout.decimal == ".":
+            markers = pa.array(["", *self.wanted.options.missing], pa.binary())
+            present = pc.if_else(pc.is_in(column.dictionary, markers), None, column.dictionary)
+            with suppress(pa.ArrowInvalid):
+                return with_dictionary(column, present.cast(pa.float64()))
+        return column
 
     def _read(self, data: bytes, *, quotes: bool, typed: bool) -> Cells:
         numbers = self.wanted.numbers if typed else []

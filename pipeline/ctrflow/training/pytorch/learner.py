@@ -14,12 +14,17 @@ from ctrflow.data.batch import Batch
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import Tables
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
+from ctrflow.models import dot_kernel
+from ctrflow.models.autofm import AutoFM
 from ctrflow.models.chunks import Shard
 from ctrflow.models.networks import load_weights, new_network, weights_of
 from ctrflow.training.job import USUAL_UNREAD_STEPS, Job
 from ctrflow.training.pytorch.model import TorchModel
+from ctrflow.training.pytorch.penalty import prepare_penalty
 from ctrflow.training.pytorch.team import TorchTeam
 from ctrflow.transform.texts import Array
+
+_QUICK_PACE = 8
 
 
 class TorchLearner:
@@ -28,12 +33,16 @@ class TorchLearner:
     def __init__(self, job: Job, tables: Tables, device: Device, label_mean: float) -> None:
         self._job, self._tables, self._device, self._rank = job, tables, device, 0
         self._is_binary = job.spec.features.task == "binary"
-        self._network = new_network(job.spec, job.seed, label_mean).to(device.where)
+        self._network = new_network(job.spec, job.seed, label_mean)
+        self._penalty = prepare_penalty(job, self._network, device)
+        self._network.to(device.where)
         self._forward = self._network
         self._model = TorchModel(job.spec, self._network, tables, device)
         self._optimizer = _dense_optimizer(self._network, job.settings.optimizer, device.where)
         self._autocasts_on = "cuda" if device.where.type == "cuda" else "cpu"
         self._draws_numbers = bool(job.config.dropout) or job.config.is_plugin
+        if job.spec.architecture.interaction == "dot" and device.where.type == "cpu":
+            dot_kernel.load()
 
     def step(self, batch: Batch, step: int) -> Tensor:
         settings, put = self._job.settings, self._device.put
@@ -48,9 +57,13 @@ class TorchLearner:
         with _matrix_precision(settings.precision):
             with torch.autocast(self._autocasts_on, torch.bfloat16, settings.precision == "bf16"):
                 outputs = self._forward(put(batch.dense), vectors)
-            loss = self._loss(outputs.float().reshape(-1), batch)
-            loss.backward()
-        self._optimizer.param_groups[0]["lr"] = settings.learning_rate * factor
+            loss = self._mean(self._losses(outputs.float().reshape(-1), batch), batch)
+            if self._penalty:
+                (loss + self._mean(self._penalty(batch, vectors), batch)).backward()
+            else:
+                loss.backward()
+        for group, pace in zip(self._optimizer.param_groups, (1, _QUICK_PACE), strict=False):
+            group["lr"] = settings.learning_rate * factor * pace
         self._optimizer.step()
         self._tables.update()
         return loss.detach()
@@ -74,21 +87,26 @@ class TorchLearner:
 
     def load_dense(self, weights: Mapping[str, Array], state: Mapping[str, Array]) -> None:
         load_weights(self._network, weights)
-        places = {name: at for at, (name, _) in enumerate(self._network.named_parameters())}
+        names = {parameter: name for name, parameter in self._network.named_parameters()}
+        ordered = [own for group in self._optimizer.param_groups for own in group["params"]]
+        places = {names[parameter]: at for at, parameter in enumerate(ordered)}
         by_place: dict[int, dict[str, Tensor]] = {}
         for entry, values in state.items():
             name, _, key = entry.rpartition("/")
             by_place.setdefault(places[name], {})[key] = torch.tensor(values)
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": by_place})
 
-    def _loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def _losses(self, outputs: Tensor, batch: Batch) -> Tensor:
         spec, put = self._job.spec, self._device.put
         if self._is_binary:
-            measure, targets = functional.binary_cross_entropy_with_logits, batch.labels
-            losses = measure(outputs, put(targets), reduction="none")
-        else:
-            losses = (outputs - put((batch.labels - spec.output_offset) / spec.output_scale)) ** 2
-        return (losses if batch.weights is None else losses * put(batch.weights)).mean()
+            measure = functional.binary_cross_entropy_with_logits
+            return measure(outputs, put(batch.labels), reduction="none")
+        return (outputs - put((batch.labels - spec.output_offset) / spec.output_scale)).square()
+
+    def _mean(self, by_row: Tensor, batch: Batch) -> Tensor:
+        return (
+            by_row if batch.weights is None else by_row * self._device.put(batch.weights)
+        ).mean()
 
     def _seed(self, seed: int) -> None:
         if self._device.where.type == "cuda":
@@ -144,9 +162,11 @@ def _dense_optimizer(
     network: nn.Module, name: Optimizer, where: torch.device
 ) -> torch.optim.Optimizer:
     fused = where.type == "cpu" or None
+    quick = network.quick_parameters() if isinstance(network, AutoFM) else []
+    usual = [own for own in network.parameters() if own not in set(quick)]
+    groups = [{"params": parameters} for parameters in (usual, quick) if parameters]
     if name == "sgd":
-        return torch.optim.SGD(network.parameters(), fused=fused)
+        return torch.optim.SGD(groups, fused=fused)
     if name == "adam":
-        betas = (BETA1, BETA2)
-        return torch.optim.Adam(network.parameters(), betas=betas, eps=EPSILON, fused=fused)
-    return torch.optim.Adagrad(network.parameters(), eps=EPSILON, fused=fused)
+        return torch.optim.Adam(groups, betas=(BETA1, BETA2), eps=EPSILON, fused=fused)
+    return torch.optim.Adagrad(groups, eps=EPSILON, fused=fused)

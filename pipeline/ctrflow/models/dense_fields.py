@@ -1,0 +1,81 @@
+"""A vector for each dense column, as a categorical column has."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ctrflow.transform.texts import Array
+
+_RAMPS, _BINS = 16, 256  # the search needs a power of two of bins
+_RAMP_HEIGHT = 0.5
+_NEVER = float(np.finfo(np.float32).max)
+
+
+class DenseFields(nn.Module):
+    """A line and coarse ramps give each vector smoothly. Fine bins add to its last column.
+
+    The quantiles are buffers, so they are saved and exported with the weights.
+    """
+
+    starts: Tensor
+    slopes: Tensor
+    means: Tensor
+    edges: Tensor
+    shares: Tensor
+
+    def __init__(self, columns: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(columns, _RAMPS + 1, width))
+        self.bins = nn.Parameter(torch.zeros(columns, _BINS))
+        for name in ("starts", "slopes", "means"):
+            self.register_buffer(name, torch.zeros(columns, _RAMPS))
+        self.register_buffer("edges", torch.full((columns, _BINS), _NEVER))
+        self.register_buffer("shares", torch.zeros(columns, _BINS))  # of the rows, in each bin
+
+    @torch.no_grad()
+    def fit(self, sample: Array, random: np.random.Generator) -> None:
+        """Place the ramps and bins on some training rows, and draw the lines."""
+        lines = self.weight[:, -1, :-1]
+        lines.copy_(torch.from_numpy(random.uniform(-0.02, 0.02, lines.shape)))
+        for at, values in enumerate(sample.T):
+            coarse, fine = _knots(values, _RAMPS + 1), _knots(values, _BINS)
+            self.starts[at, : len(coarse) - 1] = torch.from_numpy(coarse[:-1])
+            self.slopes[at, : len(coarse) - 1] = torch.from_numpy(1 / np.diff(coarse).clip(1e-30))
+            self.edges[at, : len(fine) - 1] = torch.from_numpy((fine[:-1] + fine[1:]) / 2)
+            counts = np.bincount(np.searchsorted(self.edges[at].numpy(), values), minlength=_BINS)
+            self.shares[at] = torch.from_numpy(counts / len(values))
+            ramps = (values[:, None] - self.starts[at].numpy()) * self.slopes[at].numpy()
+            self.means[at] = torch.from_numpy(ramps.clip(0, 1).mean(0, np.float64))
+
+    def forward(self, dense: Tensor) -> Tensor:
+        """From [rows, columns] to [rows, columns, width]."""
+        values = dense.T.unsqueeze(2)
+        ramps = ((values - self.starts.unsqueeze(1)) * self.slopes.unsqueeze(1)).clamp(0, 1)
+        inputs = torch.cat([(ramps - self.means.unsqueeze(1)) * _RAMP_HEIGHT, values], dim=2)
+        smooth = torch.bmm(inputs, self.weight).transpose(0, 1)
+        steps = self.bins.flatten().index_select(0, self._bin_numbers(dense))
+        return smooth + nn.functional.pad(
+            steps.view_as(dense).unsqueeze(2), (smooth.shape[2] - 1, 0)
+        )
+
+    def _bin_numbers(self, dense: Tensor) -> Tensor:
+        """Over all columns. It is a binary search, since ONNX has no `searchsorted`."""
+        firsts = torch.arange(len(self.edges), device=dense.device) * _BINS
+        numbers, values, edges = (
+            firsts.expand_as(dense).flatten(),
+            dense.flatten(),
+            self.edges.flatten(),
+        )
+        for power in reversed(range(_BINS.bit_length() - 1)):
+            middles = edges[(1 << power) - 1 :].index_select(0, numbers)
+            numbers = numbers + (values > middles).long() * (1 << power)
+        return numbers
+
+
+def _knots(values: Array, most: int) -> Array:
+    """Quantiles, in which a frequent value counts little. It would leave the others no knot."""
+    distinct, counts = np.unique(values.astype(np.float64), return_counts=True)
+    if len(distinct) <= most:
+        return distinct
+    totals = np.cumsum(np.minimum(counts, len(values) / most / 4))
+    return np.unique(distinct[np.searchsorted(totals, np.linspace(0, totals[-1], most))])
