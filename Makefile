@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Side environments are slow to build, so they live outside the checkout.
 export CTRFLOW_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrflow
 
-.PHONY: setup demo up bench test test-integration check-install lint tensorflow horovod triton nvtabular kubernetes
+.PHONY: setup demo up bench test test-integration check-install lint tensorflow peers horovod triton nvtabular kubernetes
 
 setup: $(VENV)/.installed
 
@@ -26,13 +26,14 @@ CONFIGS ?= configs
 up: setup
 	@exec $(BIN)/ctrflow up "$(CONFIGS)"
 
-bench: setup
-	$(BIN)/python benchmarks/etl.py
+# For example: make bench BENCH="training --device cuda"
+bench: peers
+	$(BIN)/python -m benchmarks $(BENCH)
 
 test: tensorflow
 	$(BIN)/python -m pytest -m "not integration" --numprocesses 2 --dist loadfile
 
-test-integration: tensorflow horovod triton nvtabular kubernetes
+test-integration: peers horovod kubernetes
 	$(BIN)/python -m pytest -m integration --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 check-install: setup
@@ -48,6 +49,12 @@ tensorflow: $(VENV)/.tensorflow
 
 $(VENV)/.tensorflow: $(VENV)/.installed
 	scripts/install-tensorflow.sh $(BIN)/python
+	@touch $@
+
+peers: $(VENV)/.peers triton nvtabular
+
+$(VENV)/.peers: $(VENV)/.tensorflow
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt deepctr-torch lightgbm
 	@touch $@
 
 horovod:

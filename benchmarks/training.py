@@ -1,0 +1,117 @@
+"""Rows a second in training. ctrflow's rate counts its loader; a peer's batches are in memory."""
+
+import json
+import re
+import shutil
+import statistics
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import CRITEO, PEERS, Bench, Finished, print_header, print_row
+
+Model = dict[str, Any]
+
+ROWS = 2_000_000
+_KEYS = ("embedding_dim", "bottom_mlp", "top_mlp", "batch_size", "steps")
+SHAPES = {
+    "Small": dict(zip(_KEYS, (4, [8, 4], [128, 64], 1024, 800), strict=True)),
+    "Medium": dict(zip(_KEYS, (16, [64, 16], [256, 128], 4096, 120), strict=True)),
+    "Large": dict(
+        zip(_KEYS, (128, [512, 256, 128], [1024, 1024, 512, 256], 4096, 16), strict=True)
+    ),
+}
+
+
+def against_torchrec(bench: Bench) -> None:
+    print_header("Model", "ctrflow", "TorchRec", "Ratio", "The MLPs alone")
+    for name in SHAPES:
+        model = _model(bench, name)
+        peers = {own: partial(_peer, bench, own, model) for own in ("torchrec_dlrm", "mlps_alone")}
+        ours, theirs, limit = bench.medians({"ours": partial(_rate, bench, model), **peers})
+        print_row(name, _shown(ours), _shown(theirs), f"{ours / theirs:.2f}", _shown(limit))
+
+
+def sharded(bench: Bench) -> None:
+    print_header("Model", "Two ranks", "One", "Ratio")
+    for name in ("Medium", "Large"):
+        model = _model(bench, name)
+        _compare(bench, name, model | {"workers": 2}, partial(_rate, bench, model))
+
+
+def offloaded(bench: Bench) -> None:
+    print_header("Model", "ctrflow", "Table by table", "Ratio")
+    for name in ("Small", "Medium"):
+        model = _model(bench, name)
+        peer = partial(_peer, bench, "copied_tables", model)
+        _compare(bench, name, model | {"offload": "host"}, peer)
+
+
+def against_keras(bench: Bench) -> None:
+    print_header("Model", "ctrflow", "Keras", "Ratio")
+    for name in ("Small", "Medium"):
+        model = _model(bench, name) | {"optimizer": "adagrad"}  # Keras has no row-wise one
+        peer = partial(_peer, bench, "keras_dlrm", model | {"steps": -(-model["steps"] // 2)})
+        _compare(bench, name, model | {"backend": "tensorflow"}, peer)
+
+
+def checkpoints(bench: Bench) -> None:
+    print_header("Model", "A checkpoint", "Stall", "Share of training, at one in ten minutes")
+    for name in ("Medium", "Large"):
+        model = _model(bench, name) | {"steps": bench.repeats, "checkpoint_every_steps": 1}
+        stalls = re.findall(r"checkpoint at step \S+ took (\S+) s", _train(bench, model).log)
+        stall = statistics.median(map(float, stalls))
+        newest = max((_folder(bench) / "train/main/checkpoints").glob("step-*"))
+        size = sum(path.stat().st_size for path in newest.rglob("*.safetensors"))
+        print_row(name, f"{size / 1e6:.0f} MB", f"{stall:.2f} s", f"{stall / 600:.2%}")
+
+
+def default_model(bench: Bench) -> None:
+    model = {"steps": bench.scaled(60, 2), "eval_every_steps": 10**9, "device": bench.device}
+    (rate,) = bench.medians({"ours": partial(_rate, bench, model)})
+    print_header("Model", "Rows a second")
+    print_row("The default", _shown(rate))
+
+
+def _compare(bench: Bench, name: str, model: Model, peer: Any) -> None:
+    ours, theirs = bench.medians({"ours": partial(_rate, bench, model), "peer": peer})
+    print_row(name, _shown(ours), _shown(theirs), f"{ours / theirs:.2f}")
+
+
+def _model(bench: Bench, name: str) -> Model:
+    steps = bench.scaled(SHAPES[name]["steps"] * (20 if bench.device == "cuda" else 1), 2)
+    rule = {"optimizer": "rowwise_adagrad", "learning_rate": 0.01, "device": bench.device}
+    return SHAPES[name] | rule | {"steps": steps, "eval_every_steps": steps}
+
+
+def _config(bench: Bench, model: Model) -> Path:
+    logs = bench.logs(bench.scaled(ROWS, 10_000))
+    data = CRITEO | {"train": logs, "valid": bench.logs(2000, seed=1)}
+    etl = {"min_count": 1, "max_size": 200_000}
+    return bench.config("training", data=data, etl=etl, models={"main": model})
+
+
+def _folder(bench: Bench) -> Path:
+    if not (folder := bench.scratch / "training").exists():
+        bench.ctrflow("etl", _config(bench, {}), "--out", folder)
+    return folder
+
+
+def _train(bench: Bench, model: Model) -> Finished:
+    shutil.rmtree((folder := _folder(bench)) / "train", ignore_errors=True)
+    return bench.ctrflow("train", _config(bench, model), "--out", folder)
+
+
+def _rate(bench: Bench, model: Model) -> float:
+    _train(bench, model)
+    return json.loads((_folder(bench) / "train/main/summary.json").read_text())["rows_per_second"]
+
+
+def _peer(bench: Bench, script: str, model: Model) -> float:
+    job = json.dumps(model | {"encoded": str(_folder(bench) / "etl")})
+    return bench.run(sys.executable, PEERS / f"{script}.py", job).result["rows_per_second"]
+
+
+def _shown(rate: float) -> str:
+    return f"{float(f'{rate:.3g}'):,.0f}"
