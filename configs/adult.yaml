@@ -15,5 +15,3 @@ data:
   dense: [age, fnlwgt, education_num, capital_gain, capital_loss, hours_per_week]
   categorical: [workclass, education, marital_status, occupation, relationship, race, sex,
                 native_country]
-etl:
-  dense: {bins: 32}

@@ -117,15 +117,15 @@ class ModelConfig(Section):
     decay_start: Steps | None = Field(None, description="The last step at the full rates.")
     decay_steps: Count | None = Field(None, description="Over these, the rates fall to zero.")
     batch_size: Count | None = Field(
-        None, description="Over all workers. By default about 1/200 of the rows, from 32 to 4,096."
+        None, description="Over all workers. By default it follows from the rows, up to 4,096."
     )
     epochs: Count | None = Field(
-        None, description="Without `steps`, by default as many as fit in a million rows, 1 to 4."
+        None, description="Without `steps`, by default it follows from the rows, from 1 to 12."
     )
     steps: Count | None = Field(None, description="The most steps. The data repeats as needed.")
     drop_last: bool = Field(False, description="Leave out each epoch's short last batch.")
     eval_every_steps: Count | None = Field(
-        None, description="Steps between validations. By default there are four an epoch."
+        None, description="Steps between validations. By default up to four an epoch."
     )
     eval_batches: Count | None = Field(
         None, description="The batches that a validation scores. By default, all."

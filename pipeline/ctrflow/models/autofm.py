@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ctrflow.models.dense_fields import DenseFields
 from ctrflow.models.layers import hidden_layers, side_by_side
@@ -13,6 +14,7 @@ from ctrflow.models.spec import Architecture
 # first two are multiplied by the number of columns.
 _WIDE, _FACTORS = 1.0, 2.5
 _RAMPS_WIDE, _RAMPS_FACTORS, _LAYERS = 10.0, 200.0, 10.0
+_VANISHING = 1e-12
 
 
 class Evidence(NamedTuple):
@@ -37,13 +39,28 @@ class AutoFM(nn.Module):
         self.strictness = nn.Parameter(torch.zeros(len(widths) + dense))
 
     def forward(self, dense: Tensor, vectors: Tensor) -> Tensor:
+        # Whole vectors are summed and multiplied, and the small results cut: slices are slow.
         parts = [torch.unflatten(vectors, 1, (self.features, -1))] if self.features else []
         parts += [self.dense_fields(dense)] if self.dense_fields else []
         fields = side_by_side(*parts)
-        factors, wide = fields[:, :, :-1], fields[:, :, -1]
-        pairs = (factors.sum(1).square() - factors.square().sum(1)) / 2
-        logits: Tensor = self.output(self.top(side_by_side(factors.flatten(1), dense)))
-        return logits + wide.sum(1, keepdim=True) + pairs.sum(1, keepdim=True)
+        sums, squares = fields.sum(1), (fields * fields).sum(1)
+        terms = torch.cat([(sums * sums - squares)[:, :-1] / 2, sums[:, -1:]], dim=1)
+        logits: Tensor = self._deep(dense, fields) + terms.sum(1, keepdim=True)
+        return logits
+
+    def _deep(self, dense: Tensor, fields: Tensor) -> Tensor:
+        """The MLP over the factors and the dense values. It has zeros for the wide weights."""
+        first, *others = *self.top, self.output
+        assert isinstance(first, nn.Linear)
+        factors = len(self.strictness) * (self.width - 1)
+        of_factors = torch.unflatten(first.weight[:, :factors], 1, (-1, self.width - 1))
+        weight = functional.pad(of_factors, (0, 1)).flatten(1)
+        hidden = functional.linear(fields.flatten(1), weight, first.bias)
+        if self.dense_fields:
+            hidden = torch.addmm(hidden, dense, first.weight[:, factors:].T)
+        for layer in others:
+            hidden = layer(hidden)
+        return hidden
 
     def penalty(self, vectors: Tensor, evidence: Evidence) -> Tensor:
         """Each row's share of the penalties. Over an epoch, each weight pays its own once.
@@ -55,8 +72,9 @@ class AutoFM(nn.Module):
         columns, counts = len(self.strictness), evidence.counts
         wide = _WIDE * columns * self.strictness.exp()
         of_ids, of_bins = wide[: self.features], wide[self.features :]
-        squares = vectors.square().reshape(len(vectors), self.features, self.width)
-        own = _FACTORS * columns * squares[:, :, :-1].sum(2) + of_ids * squares[:, :, -1]
+        squares = (vectors * vectors).reshape(len(vectors), self.features, self.width)
+        of_factors = of_ids.new_full((self.features, self.width - 1), _FACTORS * columns)
+        own = (squares * torch.cat([of_factors, of_ids[:, None]], dim=1)).sum(2)
         own = own + torch.log1p(evidence.curvature * counts / of_ids)
 
         layers = [layer for layer in (*self.top, self.output) if isinstance(layer, nn.Linear)]
@@ -73,6 +91,13 @@ class AutoFM(nn.Module):
                 + torch.log1p(in_bins / of_bins[:, None]).sum()
             )
         return ((own / counts).sum(1) + shared / evidence.rows) / 2
+
+    @torch.no_grad()
+    def zero_vanishing_weights(self) -> None:
+        """The penalty shrinks a dead unit's weights to subnormal numbers, which slow a CPU."""
+        for parameter in self.top.parameters():
+            parameter.copy_(functional.hardshrink(parameter, _VANISHING))
+        self.output.weight.copy_(functional.hardshrink(self.output.weight, _VANISHING))
 
     def quick_parameters(self) -> list[nn.Parameter]:
         """Those that have as far to go as a table's rows."""

@@ -65,6 +65,8 @@ class TorchLearner:
         for group, pace in zip(self._optimizer.param_groups, (1, _QUICK_PACE), strict=False):
             group["lr"] = settings.learning_rate * factor * pace
         self._optimizer.step()
+        if isinstance(self._network, AutoFM):
+            self._network.zero_vanishing_weights()
         self._tables.update()
         return loss.detach()
 

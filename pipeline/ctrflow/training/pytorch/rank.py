@@ -60,7 +60,8 @@ def _run(
     team, settings, device = ranks or Alone(), job.settings, Device(where)
     training = Dataset.load(storage.locate(job.encoded)).splits["train"]
     steps = f"{settings.steps:,} steps of {settings.batch_size:,} rows"
-    emit("say", f"{steps}, on {where.type}" + (f", with {team.size} workers" if ranks else ""))
+    workers = f", with {team.size} workers" if ranks else ""
+    emit("say", f"{job.spec.architecture.name}, {steps}, on {where.type}{workers}")
     if settings.precision == "tf32" and where.type != "cuda":
         emit("warn", f"models.{job.name}.precision: tf32 has no effect on a CPU.")
     if not ranks and job.config.sharding.changed_keys():

@@ -49,18 +49,31 @@ class Network:
         if spec.architecture.interaction == "sum":
             return tf.reduce_sum(tf.reshape(vectors, [-1, len(spec.vector_widths), width]), 1)
         stacked = tf.reshape(side_by_side([bottom, vectors]), [-1, count, width])
-        products = tf.reshape(self._multiply(stacked, stacked), [-1, count * count])
         rows, columns = np.tril_indices(count, -1)
-        return tf.gather(products, rows * count + columns, axis=1)
+
+        def pairs(stacked: tf.Tensor) -> tf.Tensor:
+            products = tf.reshape(self._multiply(stacked, stacked), [-1, count * count])
+            return tf.gather(products, rows * count + columns, axis=1)
+
+        def gradient(by_pair: tf.Tensor) -> tf.Tensor:
+            """One gather and one product, where TensorFlow's own has a scatter and two."""
+            places = np.full((count, count), len(rows))
+            places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+            symmetric = tf.gather(tf.pad(by_pair, [[0, 0], [0, 1]]), places, axis=1)
+            return self._multiply(symmetric, stacked, transpose=False)
+
+        if not self.training:
+            return pairs(stacked)
+        return tf.custom_gradient(lambda own: (pairs(own), gradient))(stacked)
 
     def _linear(self, layer: Linear, inputs: tf.Tensor) -> tf.Tensor:
         products = self._multiply(inputs, self.weights[f"{layer.name}.weight"])
         return tf.nn.bias_add(products, self.weights[f"{layer.name}.bias"])
 
-    def _multiply(self, left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    def _multiply(self, left: tf.Tensor, right: tf.Tensor, *, transpose: bool = True) -> tf.Tensor:
         if self.training and self.training.in_bfloat16:
             left, right = tf.cast(left, tf.bfloat16), tf.cast(right, tf.bfloat16)
-        return tf.cast(tf.matmul(left, right, transpose_b=True), tf.float32)
+        return tf.cast(tf.matmul(left, right, transpose_b=transpose), tf.float32)
 
     def _normalise(self, name: str | None, inputs: tf.Tensor) -> tf.Tensor:
         if name is None:
