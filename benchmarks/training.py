@@ -68,7 +68,7 @@ def checkpoints(bench: Bench) -> None:
 
 
 def default_model(bench: Bench) -> None:
-    model = {"steps": bench.scaled(60, 2), "eval_every_steps": 10**9, "device": bench.device}
+    model = {"steps": bench.scaled(200, 2), "eval_every_steps": 10**9, "device": bench.device}
     (rate,) = bench.medians({"ours": partial(_rate, bench, model)})
     print_header("Model", "Rows a second")
     print_row("The default", _shown(rate))

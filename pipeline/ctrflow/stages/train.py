@@ -37,7 +37,7 @@ def train(run: Run, name: str) -> Manifest:
         refuse_stopped_data(run)
     spec, rows, parent = _spec(run, name, dataset), dataset.splits["train"].rows, run.plan.parent
     if earlier := run.plan.parent_of(name):
-        settings = Settings.going_on(config, rows, earlier.steps)
+        settings = Settings.going_on(config, rows, earlier.spec.lineage.rows, earlier.steps)
     else:
         settings = Settings.resolve(config, rows)
     tracked = run.tracked.child(name)

@@ -25,6 +25,19 @@ class _Defaults:
     most_epochs: int = 4
     decay_share: float = 0.75
     most_validations: int = 400
+    # From 100,000 rows on, smaller steps and more of them. Most ids of large logs are rare, and
+    # Adagrad's first step on a row is as large as the rate, whatever the gradient.
+    is_finer_when_large: bool = False
+
+    def batch_size(self, rows: int) -> int:
+        near = rows / self.steps_per_epoch
+        if self.is_finer_when_large:
+            near = min(near, max(1024, rows / 2000))
+        return min(max(1 << round(math.log2(max(near, 1))), self.least_batch), 4096)
+
+    def table_rate(self, optimizer: Optimizer, rows: int) -> float:
+        share = min(max(math.sqrt(100_000 / rows), 0.25), 1) if self.is_finer_when_large else 1
+        return round(self.table_rates[optimizer] * share, 4)
 
 
 _USUAL = _Defaults(_RATES, _RATES)
@@ -41,6 +54,7 @@ _BY_ARCHITECTURE = {
         most_epochs=12,
         decay_share=0.3,
         most_validations=6,
+        is_finer_when_large=True,
     ),
 }
 _VALIDATIONS_PER_EPOCH = 4
@@ -65,24 +79,29 @@ class Settings(BaseModel, frozen=True):
     earlier_steps: int = 0  # that the optimizer's state has seen
 
     @classmethod
-    def going_on(cls, config: ModelConfig, rows: int, earlier_steps: int) -> "Settings":
+    def going_on(
+        cls, config: ModelConfig, rows: int, earlier_rows: int, earlier_steps: int
+    ) -> "Settings":
         """From a trained model: every new row is used, by default once."""
         whole = {"steps": None, "patience": None, "drop_last": False, "epochs": config.epochs or 1}
-        settings = cls.resolve(config.model_copy(update=whole | {"warmup_steps": 0}), rows)
+        settings = cls.resolve(
+            config.model_copy(update=whole | {"warmup_steps": 0}), rows, earlier_rows
+        )
         return settings.model_copy(update={"keeps_last": True, "earlier_steps": earlier_steps})
 
     @classmethod
-    def resolve(cls, config: ModelConfig, rows: int) -> "Settings":
+    def resolve(cls, config: ModelConfig, rows: int, earlier_rows: int = 0) -> "Settings":
         usual = _BY_ARCHITECTURE.get(config.architecture, _USUAL)
-        near_batch = 2 ** round(math.log2(max(rows / usual.steps_per_epoch, 1)))
-        batch_size = config.batch_size or min(max(near_batch, usual.least_batch), 4096)
+        batch_size = config.batch_size or usual.batch_size(rows)
         per_epoch = batches_per_epoch(rows, batch_size, drop_last=config.drop_last)
         limits = [config.steps, config.epochs and config.epochs * per_epoch]
         automatic = min(max(usual.rows_to_see // rows, 1), usual.most_epochs) * per_epoch
         steps = min(filter(None, limits), default=automatic)
         for_tables, rate = config.optimizer_of_tables, config.learning_rate
         is_alike = _RATES[for_tables] == _RATES[config.optimizer]
-        table_rate = rate if rate and is_alike else usual.table_rates[for_tables]
+        table_rate = (
+            rate if rate and is_alike else usual.table_rate(for_tables, earlier_rows + rows)
+        )
         decay_start, decay_steps = _decay(config, steps, usual.decay_share)
         # Where the user gives the length, the gap must not follow it, or a longer run would differ.
         most = _USUAL.most_validations if any(limits) else usual.most_validations
