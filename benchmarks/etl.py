@@ -55,4 +55,4 @@ def growth(bench: Bench) -> None:
 
 def _warm_up(bench: Bench) -> None:
     """An installation's first run also creates MLflow's store, and compiles the kernels."""
-    ours(bench, bench.logs(20_000))
+    ours(bench, bench.logs(40_000, seed=1))

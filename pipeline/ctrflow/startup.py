@@ -28,3 +28,4 @@ def _reuse_memory() -> None:
     set_option(_MMAP_THRESHOLD, 128 << 20) or set_option(_MMAP_THRESHOLD, 32 << 20)
     set_option(_TRIM_THRESHOLD, 512 << 20)
     set_option(_ARENA_MAX, 1)  # a thread's own arena cannot keep a block of more than 64 MB
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that it shares that memory

@@ -15,6 +15,7 @@ from ctrflow import storage
 from support import wait_until
 
 LONGEST = {
+    "test_benchmarks",
     "test_daily_airflow",
     "test_horovod",
     "test_large_tables",

@@ -46,8 +46,8 @@ def test_a_gigabyte_of_logs_under_512_megabytes(cli):
     cli("synth", "--rows", 4_000_000, "-o", "logs.tsv")
     settings = ["--set=data.train=logs.tsv", "--set=etl.memory_limit=512MB"]
     assert peak_megabytes("etl", "criteo-kaggle", "--out", "out", *settings) < 512
-    settings[1] = "--set=etl.memory_limit=700MB"  # enough for the kernels
-    assert peak_megabytes("etl", "criteo-kaggle", "--out", "fast", *settings) < 700
+    settings[1] = "--set=etl.memory_limit=900MB"  # enough for the kernels
+    assert peak_megabytes("etl", "criteo-kaggle", "--out", "fast", *settings) < 900
     for part in ("dataset.json", "transform/transform.json"):
         plain, fast = (Encoded(f"{out}/etl").json(part) for out in ("out", "fast"))
         assert plain | {"splits": None} == fast | {"splits": None}

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from ctrflow import progress
 from ctrflow.config import EtlConfig
+from ctrflow.data import kernels
 from ctrflow.errors import UserError
 
 _Item = TypeVar("_Item")
@@ -24,8 +25,10 @@ _Result = TypeVar("_Result")
 _IDLE_PROCESS_BYTES = 280 << 20  # Python, with Arrow, Dask and MLflow imported
 _LEAST_THREAD_BYTES = 128 << 20
 _VOCABULARY_BYTES = 128 << 20  # left free for the pages of mapped vocabularies
+_ROOMY_BYTES = 2 << 30  # from here on, a task reuses the pages of the one before
 _PEAK_PER_INPUT_BYTE = 24  # with a margin; short cells take the most
 _SMALLEST_PARTITION = 2 << 20
+_LARGEST_WITHOUT_KERNELS = 5 << 20
 _LARGEST_PARTITION = 64 << 20
 # Results are looked at between waves, so that an error in one stops the run early.
 _WAVE_PER_THREAD = 16
@@ -41,10 +44,9 @@ class Executor:
         if (config.workers or 0) > affordable:
             progress.warn(f"etl.memory_limit has room for {affordable} of the etl.workers.")
         self._client = client
+        self._is_tight = bool(client) or config.memory_limit < _ROOMY_BYTES
         self._threads = 1 if client else min(config.workers or CPU_COUNT, affordable)
-        size = (usable - _VOCABULARY_BYTES) // self._threads // _PEAK_PER_INPUT_BYTE
-        size = min(max(size, _SMALLEST_PARTITION), _LARGEST_PARTITION)
-        self.partition_size = config.partition_size or size
+        self.partition_size = config.partition_size or _partition_size(usable, self._threads)
 
     def map(
         self, label: str, task: Callable[[_Item], _Result], items: Sequence[_Item]
@@ -55,12 +57,13 @@ class Executor:
         self, label: str, task: Callable[[_Item], _Result], items: Sequence[_Item]
     ) -> Generator[_Result, None, None]:
         """The results, in the items' order."""
-        calls = [partial(_run, task, item) for item in items]
+        calls = [partial(_run, task, item, frees_memory=self._is_tight) for item in items]
         with progress.track(f"etl: {label}", len(calls)) as advance:
             if self._client:
                 yield from self._on_cluster(calls, advance)
             else:
                 yield from _on_threads(calls, self._threads, advance)
+        pa.default_memory_pool().release_unused()
 
     def _on_cluster(self, calls: list[Any], advance: progress.Advance) -> Iterator[Any]:
         from dask.delayed import delayed
@@ -72,6 +75,15 @@ class Executor:
                 advance()
         finally:
             self._client.cancel(futures)
+
+
+def _partition_size(usable: int, threads: int) -> int:
+    def fitting(reserved: int) -> int:
+        return (usable - _VOCABULARY_BYTES - reserved) // threads // _PEAK_PER_INPUT_BYTE
+
+    if kernels.are_worth_loading(size := fitting(kernels.MEMORY_BYTES)):
+        return min(size, _LARGEST_PARTITION)
+    return min(max(fitting(0), _SMALLEST_PARTITION), _LARGEST_WITHOUT_KERNELS)
 
 
 def _on_threads(calls: list[Any], threads: int, advance: progress.Advance) -> Iterator[Any]:
@@ -88,11 +100,12 @@ def _on_threads(calls: list[Any], threads: int, advance: progress.Advance) -> It
             )
 
 
-def _run(task: Callable[[_Item], _Result], item: _Item) -> _Result:
+def _run(task: Callable[[_Item], _Result], item: _Item, *, frees_memory: bool) -> _Result:
     try:
         return task(item)
     finally:
-        pa.default_memory_pool().release_unused()
+        if frees_memory:
+            pa.default_memory_pool().release_unused()
 
 
 @contextmanager

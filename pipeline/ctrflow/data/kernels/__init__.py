@@ -1,8 +1,9 @@
 """Numba kernels for large blocks of text. Each has a plain counterpart, which it must equal."""
 
-_LEAST_BYTES = 3 << 20
+MEMORY_BYTES = 128 << 20  # that Numba takes
+_LEAST_BYTES = 6 << 20
 
 
 def are_worth_loading(block_bytes: int) -> bool:
-    """Numba takes a second and 120 MB, which neither a small file nor a small limit repays."""
+    """Loading Numba takes a second, which a small file does not repay."""
     return block_bytes >= _LEAST_BYTES
