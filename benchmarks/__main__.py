@@ -7,6 +7,8 @@ import re
 import tempfile
 from pathlib import Path
 
+from threadpoolctl import threadpool_info
+
 from benchmarks import accuracy, etl, serving, training
 from benchmarks.harness import Bench
 
@@ -39,7 +41,9 @@ def main() -> None:
         parser.error(f"{min(unknown)} is not a suite. They are {', '.join(SUITES)}.")
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{len(os.sched_getaffinity(0))} cores of {name[1] if name else platform.machine()}"
-    print(f"{machine}; Python {platform.python_version()}; training on {options.device}")
+    blas = next((own["architecture"] for own in threadpool_info() if "architecture" in own), "?")
+    software = f"Python {platform.python_version()}; OpenBLAS's kernels for {blas}"
+    print(f"{machine}; {software}; training on {options.device}")
     with tempfile.TemporaryDirectory(prefix="ctrflow-bench-") as scratch:
         settings = options.repeats, options.scale, options.device, options.data.absolute()
         bench = Bench(Path(scratch), *settings)

@@ -13,6 +13,9 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
+from ctrflow.config import ModelConfig
+from ctrflow.config.schema import Schema, SparseFeature
+from ctrflow.models.spec import Architecture, Lineage, ModelSpec
 from support import shop_logs, stage, wait_until, write_config
 
 COMMAND = [sys.executable, "-m", "ctrflow"]
@@ -109,3 +112,13 @@ def running(*arguments, until, inside=()):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def spec_of(tables, sparse, dense=(), task="binary", **model):
+    features = [SparseFeature(name=n, table=t, multi_valued=n == "bag") for n, t in sparse.items()]
+    schema = Schema(
+        label="y", task=task, dense=list(dense), sparse=features, tables=tables, transform=""
+    )
+    architecture = Architecture.resolve(ModelConfig(**model), schema)
+    lineage = Lineage(data_digest="", files=[], rows=1)
+    return ModelSpec(architecture=architecture, features=schema, lineage=lineage)

@@ -1,4 +1,4 @@
-"""DLRM's two MLPs without tables or an interaction: what no DLRM in plain torch can pass."""
+"""DLRM's two MLPs without tables or an interaction: the limit of a DLRM on torch's layers."""
 
 import torch
 from batches import read_job, report_rate

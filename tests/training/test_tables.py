@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from ctrflow.config import ModelConfig
-from ctrflow.config.schema import Schema, SparseFeature
 from ctrflow.data.batch import Bags, Batch
 from ctrflow.embeddings import numba_update, torch_update
 from ctrflow.embeddings.device import Device
@@ -15,25 +14,14 @@ from ctrflow.embeddings.initial import initialise
 from ctrflow.embeddings.joint import JointTables
 from ctrflow.embeddings.rules import state_width
 from ctrflow.models.dlrm import DLRM
-from ctrflow.models.spec import Architecture, Lineage, ModelSpec
 from ctrflow.training.job import Job
 from ctrflow.training.pytorch.learner import TorchLearner
 from ctrflow.training.settings import Settings
-from training_support import NEEDS_GPU
+from training_support import NEEDS_GPU, spec_of
 
 OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "adam"]
 CPU = Device(torch.device("cpu"))
 COLUMNS = {"a": "s", "b": "t", "c": "s", "bag": "t"}
-
-
-def spec_of(tables, sparse, dense=(), **model):
-    features = [SparseFeature(name=n, table=t, multi_valued=n == "bag") for n, t in sparse.items()]
-    schema = Schema(
-        label="y", task="binary", dense=list(dense), sparse=features, tables=tables, transform=""
-    )
-    architecture = Architecture.resolve(ModelConfig(**model), schema)
-    lineage = Lineage(data_digest="", files=[], rows=1)
-    return ModelSpec(architecture=architecture, features=schema, lineage=lineage)
 
 
 def random_batch(random):
@@ -109,6 +97,22 @@ def test_the_cpu_kernel_equals_the_torch_version_and_touches_only_the_batch(opti
         assert rows[200:].equal(first[200:])
         results.append([rows, state])
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_threads_gather_and_update_as_one_does(optimizer, monkeypatch):
+    random, results = np.random.default_rng(0), []
+    ids = torch.tensor(random.integers(5000, size=40_000))
+    first, gradients = (
+        torch.tensor(random.normal(size=(rows, 8)), dtype=torch.float32) for rows in (5000, 40_000)
+    )
+    for threads in (1, 3):
+        monkeypatch.setattr(numba_update, "get_num_threads", lambda count=threads: count)
+        rows, state = first.clone(), torch.zeros(5000, state_width(optimizer, 8))
+        assert numba_update.gather_rows(rows, ids).equal(first[ids])
+        numba_update.update_rows(rows, state, ids, gradients, optimizer, 0.05, 1)
+        results.append([rows, state])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

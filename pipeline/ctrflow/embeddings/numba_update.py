@@ -1,15 +1,20 @@
 """The gather and the sparse update as CPU kernels, with no sort and no table-sized temporary."""
 
+from functools import partial
+
 import numpy as np
 from numba import njit
-from torch import Tensor, from_numpy
+from torch import Tensor, from_numpy, get_num_threads
 
 from ctrflow.config.model import Optimizer
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
+from ctrflow.models.kernels.threads import run_all, run_on_rows
 from ctrflow.transform.texts import Array
 
 _SGD, _ADAGRAD, _ROWWISE_ADAGRAD, _ADAM = range(4)
 _RULES = {"sgd": _SGD, "adagrad": _ADAGRAD, "rowwise_adagrad": _ROWWISE_ADAGRAD, "adam": _ADAM}
+_NUMBERS_PER_THREAD = 200_000
+_NUMBERS_PER_MISS = 8  # what fetching a row costs, apart from its width
 
 
 def load() -> None:
@@ -21,7 +26,9 @@ def load() -> None:
 
 
 def gather_rows(table: Tensor, ids: Tensor) -> Tensor:
-    return from_numpy(_gather(table.detach().numpy(), ids.numpy()))
+    rows = np.empty((len(ids), table.shape[1]), np.float32)
+    run_on_rows(partial(_gather, table.detach().numpy()), (ids.numpy(), rows), _threads(rows))
+    return from_numpy(rows)
 
 
 def put_rows(table: Tensor, ids: Tensor, rows: Tensor) -> None:
@@ -39,7 +46,14 @@ def update_rows(
 ) -> None:
     """Sum each distinct id's gradients, then update its row once."""
     arrays = (weight.numpy(), state.numpy(), ids.numpy(), gradients.contiguous().numpy())
-    _update(*arrays, _RULES[optimizer], np.float32(rate), step)
+    update = partial(_update, *arrays, _RULES[optimizer], np.float32(rate), step)
+    threads = _threads(arrays[-1])
+    run_all([partial(update, share, threads) for share in range(threads)], threads)
+
+
+def _threads(rows: Array) -> int:
+    work = rows.size + _NUMBERS_PER_MISS * len(rows)
+    return min(1 + work // _NUMBERS_PER_THREAD, get_num_threads())
 
 
 # The kernels index with unsigned numbers, which spares Numba its check for negative ones.
@@ -65,12 +79,10 @@ def distinct(ids: Array) -> tuple[Array, Array]:
 
 
 @njit(cache=True, nogil=True)
-def _gather(table: Array, ids: Array) -> Array:
-    rows = np.empty((len(ids), table.shape[1]), np.float32)
+def _gather(table: Array, ids: Array, rows: Array) -> None:
     for at in range(len(ids)):
         for i in range(table.shape[1]):
             rows[at, i] = table[np.uint64(ids[at]), i]
-    return rows
 
 
 @njit(cache=True, nogil=True)
@@ -81,12 +93,18 @@ def _put(table: Array, ids: Array, rows: Array) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _sum_repeats(ids: Array, gradients: Array) -> tuple[Array, Array]:
-    found, places = distinct(ids)
-    sums = np.zeros((len(found), gradients.shape[1]), np.float32)
+def _sum_repeats(ids: Array, gradients: Array, share: int, shares: int) -> tuple[Array, Array]:
+    """Of one share of the ids. Neighbours go together, since they have a cache line in common."""
+    own, sources, count = np.empty_like(ids), np.empty(len(ids), np.uint64), np.uint64(0)
     for at in range(len(ids)):
+        own[count], sources[count] = ids[at], at
+        count += np.uint64(((ids[at] >> 4) * 0x9E3779B1 & 0xFFFFFFFF) * shares >> 32 == share)
+    found, places = distinct(own[:count])
+    sums = np.zeros((len(found), gradients.shape[1]), np.float32)
+    for at in range(len(places)):
+        place, source = np.uint64(places[at]), sources[at]
         for i in range(gradients.shape[1]):
-            sums[np.uint64(places[at]), i] += gradients[at, i]
+            sums[place, i] += gradients[source, i]
     return found, sums
 
 
@@ -99,10 +117,12 @@ def _update(
     rule: int,
     rate: np.float32,
     step: int,
+    share: int,
+    shares: int,
 ) -> None:
     width, epsilon = weight.shape[1], np.float32(EPSILON)
     first_scale, second_scale = np.float32(1 / (1 - BETA1**step)), np.float32(1 / (1 - BETA2**step))
-    rows, sums = _sum_repeats(ids, gradients)
+    rows, sums = _sum_repeats(ids, gradients, share, shares)
     for at in range(len(rows)):
         row = np.uint64(rows[at])
         if rule == _ADAGRAD:

@@ -37,7 +37,7 @@ class DLRM(nn.Module):
         return side_by_side(vectors, bottom)
 
     def _fused(self, bottom: Tensor, vectors: Tensor) -> Tensor:
-        from ctrflow.models.dot_kernel import interact
+        from ctrflow.models.fused_dots import interact
 
         first, *others = *self.top, self.output
         assert isinstance(first, nn.Linear)

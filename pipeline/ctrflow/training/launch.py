@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ctrflow.errors import StageError, UserError
+from ctrflow.models.kernels.threads import usable_cores
 from ctrflow.startup import tune_process
 from ctrflow.storage import Json, read_json, write_json
 from ctrflow.training.interpreter import Interpreter, end_with_parent, last_words
@@ -119,8 +120,7 @@ class _Supervisor:
 
     def _start(self, rank: int) -> "subprocess.Popen[bytes]":
         workers = self._job.config.workers
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        threads = os.environ.get("OMP_NUM_THREADS", str(max(cores // workers, 1)))
+        threads = os.environ.get("OMP_NUM_THREADS", str(max(usable_cores() // workers, 1)))
         environment = {"OMP_NUM_THREADS": threads, "LOCAL_WORLD_SIZE": str(workers)}
         environment |= {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
         reading, writing = os.pipe()

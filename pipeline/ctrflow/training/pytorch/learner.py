@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,9 +15,10 @@ from ctrflow.data.batch import Batch
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import Tables
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
-from ctrflow.models import dot_kernel
 from ctrflow.models.autofm import AutoFM
 from ctrflow.models.chunks import Shard
+from ctrflow.models.kernels import dots
+from ctrflow.models.kernels.passes import Passes
 from ctrflow.models.networks import load_weights, new_network, weights_of
 from ctrflow.training.job import USUAL_UNREAD_STEPS, Job
 from ctrflow.training.pytorch.model import TorchModel
@@ -41,11 +43,12 @@ class TorchLearner:
         self._optimizer = _dense_optimizer(self._network, job.settings.optimizer, device.where)
         self._autocasts_on = "cuda" if device.where.type == "cuda" else "cpu"
         self._draws_numbers = bool(job.config.dropout) or job.config.is_plugin
+        self._passes = Passes(job.spec, torch.get_num_threads()) if self._suits_kernel() else None
         if job.spec.architecture.interaction == "dot" and device.where.type == "cpu":
-            dot_kernel.load()
+            dots.load()
 
     def step(self, batch: Batch, step: int) -> Tensor:
-        settings, put = self._job.settings, self._device.put
+        settings = self._job.settings
         if not self._network.training:
             self._network.train()
         if self._draws_numbers:
@@ -53,18 +56,14 @@ class TorchLearner:
         factor = settings.rate_factor(step)
         table_rate = settings.table_learning_rate * factor
         vectors = self._tables.lookup_to_train(batch, table_rate, settings.earlier_steps + step)
-        self._optimizer.zero_grad()
-        with _matrix_precision(settings.precision):
-            with torch.autocast(self._autocasts_on, torch.bfloat16, settings.precision == "bf16"):
-                outputs = self._forward(put(batch.dense), vectors)
-            loss = self._mean(self._losses(outputs.float().reshape(-1), batch), batch)
-            if self._penalty:
-                (loss + self._mean(self._penalty(batch, vectors), batch)).backward()
-            else:
-                loss.backward()
         for group, pace in zip(self._optimizer.param_groups, (1, _QUICK_PACE), strict=False):
             group["lr"] = settings.learning_rate * factor * pace
-        self._optimizer.step()
+        with self._passes.without_pools() if self._passes else nullcontext():
+            if self._passes:
+                loss = self._run_kernel(self._passes, batch, vectors)
+            else:
+                loss = self._backpropagate(batch, vectors)
+            self._optimizer.step()
         if isinstance(self._network, AutoFM):
             self._network.zero_vanishing_weights()
         self._tables.update()
@@ -98,12 +97,50 @@ class TorchLearner:
             by_place.setdefault(places[name], {})[key] = torch.tensor(values)
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": by_place})
 
-    def _losses(self, outputs: Tensor, batch: Batch) -> Tensor:
-        spec, put = self._job.spec, self._device.put
-        if self._is_binary:
-            measure = functional.binary_cross_entropy_with_logits
-            return measure(outputs, put(batch.labels), reduction="none")
-        return (outputs - put((batch.labels - spec.output_offset) / spec.output_scale)).square()
+    def _suits_kernel(self, ranks: int = 1) -> bool:
+        settings = self._job.settings
+        return (
+            self._device.where.type == "cpu"
+            and settings.precision != "bf16"
+            and Passes.suit(self._job.spec, settings.batch_size // ranks, torch.get_num_threads())
+        )
+
+    def _run_kernel(self, passes: Passes, batch: Batch, vectors: Tensor) -> Tensor:
+        """Leaves the gradients where autograd would."""
+        parameters = list(self._network.parameters())
+        values = np.concatenate([own.detach().numpy().ravel() for own in parameters])
+        inputs = batch.dense, vectors.detach().numpy(), self._targets(batch), batch.weights
+        loss, by_parameters, by_vectors = passes.run(values, *inputs)
+        vectors.backward(torch.from_numpy(by_vectors))
+        gradients = self._over_ranks(torch.from_numpy(by_parameters))
+        parts = gradients.split([own.numel() for own in parameters])
+        for own, gradient in zip(parameters, parts, strict=True):
+            own.grad = gradient.view_as(own)
+        return torch.tensor(loss)
+
+    def _over_ranks(self, gradients: Tensor) -> Tensor:
+        return gradients
+
+    def _backpropagate(self, batch: Batch, vectors: Tensor) -> Tensor:
+        precision, put = self._job.settings.precision, self._device.put
+        measure = (
+            functional.binary_cross_entropy_with_logits if self._is_binary else functional.mse_loss
+        )
+        self._optimizer.zero_grad()
+        with _matrix_precision(precision):
+            with torch.autocast(self._autocasts_on, torch.bfloat16, precision == "bf16"):
+                outputs = self._forward(put(batch.dense), vectors)
+            outputs, targets = outputs.float().reshape(-1), put(self._targets(batch))
+            loss = self._mean(measure(outputs, targets, reduction="none"), batch)
+            if self._penalty:
+                (loss + self._mean(self._penalty(batch, vectors), batch)).backward()
+            else:
+                loss.backward()
+        return loss
+
+    def _targets(self, batch: Batch) -> Array:
+        spec, labels = self._job.spec, batch.labels
+        return labels if self._is_binary else (labels - spec.output_offset) / spec.output_scale
 
     def _mean(self, by_row: Tensor, batch: Batch) -> Tensor:
         return (
@@ -122,14 +159,16 @@ class RankLearner(TorchLearner):
     def __init__(
         self, job: Job, tables: Tables, device: Device, label_mean: float, team: TorchTeam
     ) -> None:
+        self._team = team
         super().__init__(job, tables, device, label_mean)
-        self._team, self._rank = team, team.rank
-        self._forward = nn.parallel.DistributedDataParallel(
-            self._network,
-            process_group=team.tensors,
-            broadcast_buffers=False,
-            find_unused_parameters=job.config.is_plugin,
-        )
+        self._rank = team.rank
+        if not self._passes:
+            self._forward = nn.parallel.DistributedDataParallel(
+                self._network,
+                process_group=team.tensors,
+                broadcast_buffers=False,
+                find_unused_parameters=job.config.is_plugin,
+            )
 
     def step(self, batch: Batch, step: int) -> Tensor:
         return super().step(self._share(batch), step)
@@ -138,6 +177,13 @@ class RankLearner(TorchLearner):
         if self._network.training:  # batch norm's statistics differ, and rank 0's are saved
             self._team.copy_from_first(self._network.buffers())
         return self._team.concatenate(super().score(self._share(batch)))[: len(batch)]
+
+    def _suits_kernel(self, ranks: int = 1) -> bool:
+        """All must agree, since the two ways exchange gradients differently."""
+        return all(self._team.gather(super()._suits_kernel(self._team.size)))
+
+    def _over_ranks(self, gradients: Tensor) -> Tensor:
+        return self._team.average(gradients)
 
     def _share(self, batch: Batch) -> Batch:
         """TorchRec needs equal shares, so a short one is filled up with rows that weigh nothing."""

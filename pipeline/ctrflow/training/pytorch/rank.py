@@ -12,6 +12,7 @@ from ctrflow.data.encoded import Dataset
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import Tables
 from ctrflow.embeddings.joint import JointTables
+from ctrflow.models.kernels.threads import threads_worth
 from ctrflow.models.networks import count_parameters
 from ctrflow.training.job import Alone, Emit, Job
 from ctrflow.training.loop import TrainingLoop
@@ -21,8 +22,6 @@ from ctrflow.training.pytorch.learner import RankLearner, TorchLearner
 from ctrflow.training.pytorch.model import choose_device
 from ctrflow.training.pytorch.team import TorchTeam, explaining_lost_workers
 from ctrflow.training.stopping import StopRequest
-
-_MULTIPLICATIONS_PER_THREAD = 20_000_000  # of the layers, in one forward pass
 
 
 def run_alone(job: Job, emit: Emit, stop: StopRequest) -> storage.Json:
@@ -72,20 +71,19 @@ def _run(
     batch_rows = min(settings.batch_size, training.rows)
     plan = MemoryPlan.announce(job, count_parameters(job.spec), batch_rows, machines, emit)
     tables = _tables(job, plan, device, ranks)
-    if ranks:
-        learner: TorchLearner = RankLearner(job, tables, device, training.label_mean, ranks)
-    else:
-        learner = TorchLearner(job, tables, device, training.label_mean)
     with _threads_for(plan.parameters * batch_rows // team.size):
+        if ranks:
+            learner: TorchLearner = RankLearner(job, tables, device, training.label_mean, ranks)
+        else:
+            learner = TorchLearner(job, tables, device, training.label_mean)
         summary = TrainingLoop(job, learner, team, emit, stop).run()
     return summary | {"device": where.type, "workers": team.size, "placement": plan.as_json()}
 
 
 @contextmanager
 def _threads_for(multiplications: int) -> Iterator[None]:
-    """Threads that share a small step mostly wait for each other, and long if a core is busy."""
     earlier = torch.get_num_threads()
-    torch.set_num_threads(min(max(multiplications // _MULTIPLICATIONS_PER_THREAD, 1), earlier))
+    torch.set_num_threads(threads_worth(multiplications, earlier))
     try:
         yield
     finally:

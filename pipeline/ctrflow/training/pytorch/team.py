@@ -47,6 +47,11 @@ class TorchTeam:
         """Every rank's array, where all are equally long."""
         return torch.cat(self._all(torch.from_numpy(values).contiguous())).numpy()
 
+    def average(self, values: Tensor) -> Tensor:
+        """In place."""
+        dist.all_reduce(values, group=self.tensors)
+        return values.div_(self.size)
+
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
             dist.broadcast(tensor, src=0, group=self.tensors)

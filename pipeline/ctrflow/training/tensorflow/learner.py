@@ -12,6 +12,7 @@ from ctrflow.data.batch import Batch
 from ctrflow.models.chunks import Shard
 from ctrflow.training.job import USUAL_UNREAD_STEPS, Job
 from ctrflow.training.memory_plan import MemoryPlan
+from ctrflow.training.tensorflow.kernel import layers_kernel
 from ctrflow.training.tensorflow.lookups import Group, Lookup, groups_held
 from ctrflow.training.tensorflow.model import Feed, Model, Peers, Rows
 from ctrflow.training.tensorflow.stores import Rate
@@ -29,7 +30,10 @@ class TensorFlowLearner:
     def __init__(self, job: Job, plan: MemoryPlan, label_mean: float) -> None:
         self.job, self.plan, self._xla = job, plan, job.config.xla or job.config.engine == "tpu"
         self.groups: list[Group] = groups_held(job.spec, plan.tables, self.holders)
-        self.model = Model(job, self.groups, self.peers(), self.devices, xla=self._xla)
+        kernel = layers_kernel(job, plan)
+        self.model = Model(
+            job, self.groups, self.peers(), self.devices, xla=self._xla, kernel=kernel
+        )
         self.load_dense(self.model.layers.layout.first_weights(job.seed, label_mean), {})
         self._train, self._score = map(self.graph, (self.model.train, self.model.score))
         self._scored_rows = 0

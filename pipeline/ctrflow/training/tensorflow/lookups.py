@@ -64,7 +64,7 @@ class Group:
 
     def lookups(self, batch: Batch, replicas: int = 1, *, pad: bool = False) -> list[Lookup]:
         """One for each equal part of the batch. All gather the whole batch's distinct rows."""
-        singles = self._joint(batch.ids[:, self.singles], self.singles)
+        singles = self._joint(batch.ids.take(self.singles, 1), self.singles)
         items, bags, shares = self._items(batch)
         distinct, places = self._distinct(np.concatenate([singles.ravel(), items]))
         singles, items = places[: singles.size].reshape(singles.shape), places[singles.size :]

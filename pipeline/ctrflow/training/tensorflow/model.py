@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from ctrflow.training.job import Job
+from ctrflow.training.tensorflow.kernel import Kernel
 from ctrflow.training.tensorflow.layers import Layers
 from ctrflow.training.tensorflow.layout import Layout
 from ctrflow.training.tensorflow.lookups import Group, Lookup, Piece
@@ -54,7 +55,14 @@ class Peers:
 
 class Model:
     def __init__(
-        self, job: Job, groups: Sequence[Group], peers: Peers, devices: Sequence[str], *, xla: bool
+        self,
+        job: Job,
+        groups: Sequence[Group],
+        peers: Peers,
+        devices: Sequence[str],
+        *,
+        xla: bool,
+        kernel: Kernel | None,
     ) -> None:
         """XLA gets all but the exchanges and the variables' reads and writes."""
 
@@ -64,6 +72,7 @@ class Model:
         self._settings, self._peers, self._layout = job.settings, peers, Layout(job.spec)
         self.layers = Layers(self._layout, job.settings.optimizer, devices, compiled)
         self.tables = [Tables(g, job.settings.table_optimizer, devices, compiled) for g in groups]
+        self._kernel = kernel
         self._backward, self._forward = compiled(self._gradients), compiled(self._scores)
 
     def train(self, feed: Feed) -> tuple[tf.Tensor, tf.Tensor]:
@@ -93,6 +102,11 @@ class Model:
     def _gradients(
         self, values: tf.Tensor, vectors: tf.Tensor, rows: Rows
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        if self._kernel:
+            inputs = values[0], rows.dense, vectors, rows.targets, rows.weights
+            loss, by_values, by_vectors = self._kernel(*inputs)
+            by_vectors.set_shape(vectors.shape)
+            return loss, tf.reshape(by_values, values.shape), by_vectors
         training = Training(rows.present, rows.seed, self._settings.precision == "bf16")
         weights = self.layers.named(values)
         sources = [vectors, *(weights[name] for name in self._layout.parameters)]

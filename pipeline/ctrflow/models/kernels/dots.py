@@ -1,65 +1,45 @@
-"""DLRM's dot interaction as one CPU kernel each way. `PairwiseDots` is its plain version.
+"""DLRM's dot interaction as one kernel each way. `PairwiseDots` is its plain version.
 
 A row's matrices are too small for BLAS, and picking their triangle out afterwards costs more than
 the products. Here a row is read once, and its pairs go straight to where the top MLP wants them.
 """
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
-
 import numpy as np
-import torch
 from numba import njit
-from torch import Tensor
 
-from ctrflow.models.intrinsics import LANES, combine, move
+from ctrflow.models.kernels.intrinsics import LANES, combine, move
+from ctrflow.models.kernels.threads import run_on_rows
 from ctrflow.transform.texts import Array
 
-_ALIGNMENT = 16  # MKL multiplies up to twice as fast where a row is a multiple of this
-_NUMBERS_PER_THREAD = 4_000_000
+_NUMBERS_PER_THREAD = 500_000
 
 
-class _DotInteraction(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, bottom: Tensor, vectors: Tensor) -> Tensor:
-        bottom, vectors = bottom.contiguous(), vectors.contiguous()
-        ctx.save_for_backward(bottom, vectors)
-        count = 1 + vectors.shape[1] // bottom.shape[1]
-        used = count * (count - 1) // 2 + bottom.shape[1]
-        result = bottom.new_empty(len(bottom), used + -used % _ALIGNMENT)
-        _run(_forward, bottom, vectors, result)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        by_bottom, by_vectors = map(torch.empty_like, ctx.saved_tensors)
-        _run(_backward, *ctx.saved_tensors, gradient.contiguous(), by_bottom, by_vectors)
-        return by_bottom, by_vectors
-
-
-def interact(bottom: Tensor, vectors: Tensor) -> Tensor:
-    """From [rows, width] and [rows, columns * width] to the pairs' products, `bottom` and zeros."""
-    function: Any = _DotInteraction
-    result: Tensor = function.apply(bottom, vectors)
+def interact(bottom: Array, vectors: Array, columns: int, threads: int) -> Array:
+    """From [rows, width] and [rows, n * width] to the pairs' products, `bottom`, then zeros."""
+    result = np.empty((len(bottom), columns), np.float32)
+    run_on_rows(forward, (bottom, vectors, result), _worth(threads, vectors))
     return result
+
+
+def gradients(bottom: Array, vectors: Array, gradient: Array, threads: int) -> list[Array]:
+    results = [np.empty_like(bottom), np.empty_like(vectors)]
+    run_on_rows(backward, (bottom, vectors, gradient, *results), _worth(threads, vectors))
+    return results
+
+
+def used_columns(width: int, vector_columns: int) -> int:
+    count = 1 + vector_columns // width
+    return count * (count - 1) // 2 + width
 
 
 def load() -> None:
     """Now, so that the first step's time is a step's."""
-    empty = torch.empty(0, 1, dtype=torch.float32, device="cpu")
-    _run(_forward, *[empty] * 3)
-    _run(_backward, *[empty] * 5)
+    empty = np.empty((0, 1), np.float32)
+    gradients(empty, empty, interact(empty, empty, 2, 1), 1)
 
 
-def _run(kernel: Callable[..., None], *tensors: Tensor) -> None:
-    arrays = [tensor.detach().numpy() for tensor in tensors]
-    threads = min(max(a.size for a in arrays) // _NUMBERS_PER_THREAD, torch.get_num_threads())
-    if threads < 2:
-        kernel(*arrays)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(kernel, *(np.array_split(array, threads) for array in arrays)))
+def _worth(threads: int, vectors: Array) -> int:
+    return min(1 + vectors.size // _NUMBERS_PER_THREAD, threads)
 
 
 @njit(inline="always")
@@ -70,7 +50,7 @@ def _copy(target: Array, at: int, gap: int, source: Array, start: int, step: int
 
 
 @njit(cache=True, nogil=True)
-def _forward(bottom: Array, vectors: Array, result: Array) -> None:
+def forward(bottom: Array, vectors: Array, result: Array) -> None:
     width, columns, length = bottom.shape[1], vectors.shape[1], result.shape[1]
     count = 1 + columns // width
     padded, pairs = -(-count // LANES) * LANES, count * (count - 1) // 2
@@ -93,7 +73,7 @@ def _forward(bottom: Array, vectors: Array, result: Array) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _backward(
+def backward(
     bottom: Array, vectors: Array, gradient: Array, by_bottom: Array, by_vectors: Array
 ) -> None:
     width, columns = bottom.shape[1], vectors.shape[1]

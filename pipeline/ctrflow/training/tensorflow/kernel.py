@@ -1,0 +1,31 @@
+"""The CPU kernel of a plain DLRM's layers, as one operation of a step's graph."""
+
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
+
+import tensorflow as tf
+
+from ctrflow.models.kernels.threads import threads_worth, usable_cores
+from ctrflow.training.job import Job
+from ctrflow.training.memory_plan import MemoryPlan
+
+Kernel = Callable[..., list[tf.Tensor]]
+
+
+def layers_kernel(job: Job, plan: MemoryPlan) -> Kernel | None:
+    """With the arguments and results of `Passes.run`. It cannot leave this process."""
+    config = job.config
+    if config.engine != "single" or config.xla or job.settings.precision == "bf16":
+        return None
+    is_installed = all(map(find_spec, ("numba", "scipy", "threadpoolctl")))
+    if tf.config.get_visible_devices("GPU") or not is_installed:
+        return None
+    from ctrflow.models.kernels.passes import Passes
+
+    cores = int(os.environ.get("OMP_NUM_THREADS", 0)) or usable_cores()
+    threads = threads_worth(plan.parameters * plan.batch_rows, cores)
+    if not Passes.suit(job.spec, plan.batch_rows, threads):
+        return None
+    run = Passes(job.spec, threads).run
+    return lambda *inputs: tf.numpy_function(run, inputs, [tf.float32] * 3)
