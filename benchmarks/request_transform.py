@@ -31,7 +31,7 @@ def main(folder: str, logs: str, *sizes: str) -> None:
     transform, result = RequestTransform(Path(folder)), {}
     for size in map(int, sizes):
         seconds = []
-        for request in list(read_requests(logs, size, REQUESTS)):
+        for request in read_requests(logs, size, REQUESTS):
             started = time.perf_counter()
             transform(request)
             seconds.append(time.perf_counter() - started)

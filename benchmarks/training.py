@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from benchmarks.harness import CRITEO, PEERS, Bench, Finished, print_header, print_row
 
 Model = dict[str, Any]
@@ -34,10 +36,14 @@ def against_torchrec(bench: Bench) -> None:
 
 
 def sharded(bench: Bench) -> None:
-    print_header("Model", "Two ranks", "One", "Ratio")
+    print_header("Model", "Two ranks", "One", "Ratio", "Sent between the ranks, for a row")
     for name in ("Medium", "Large"):
         model = _model(bench, name)
-        _compare(bench, name, model | {"workers": 2}, partial(_rate, bench, model))
+        rates = {f"{n} ranks": partial(_rate, bench, model | {"workers": n}) for n in (2, 1)}
+        before = _loopback_bytes()
+        two, one = bench.medians(rates)
+        sent = (_loopback_bytes() - before) / (bench.repeats * model["steps"] * model["batch_size"])
+        print_row(name, _shown(two), _shown(one), f"{two / one:.2f}", f"{sent / 1e3:.1f} KB")
 
 
 def offloaded(bench: Bench) -> None:
@@ -111,6 +117,10 @@ def _rate(bench: Bench, model: Model) -> float:
 def _peer(bench: Bench, script: str, model: Model) -> float:
     job = json.dumps(model | {"encoded": str(_folder(bench) / "etl")})
     return bench.run(sys.executable, PEERS / f"{script}.py", job).result["rows_per_second"]
+
+
+def _loopback_bytes() -> int:
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 def _shown(rate: float) -> str:

@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 import warnings
+from collections.abc import Iterator
 
 warnings.simplefilter("ignore")
 
@@ -21,7 +22,7 @@ from nvtabular_etl import CATEGORICAL, DENSE, TYPES  # noqa: E402
 REQUESTS = 30
 
 
-def median_seconds(transform, requests: list) -> float:
+def median_seconds(transform, requests: Iterator) -> float:
     seconds = []
     for request in requests:
         started = time.perf_counter()
@@ -47,22 +48,26 @@ def compiled(workflow: nvtabular.Workflow):
     return transform
 
 
+def read_frames(logs: str, rows: int) -> Iterator[pd.DataFrame]:
+    """Each is parsed when it is asked for, so it is in the CPU's cache as a server's request is."""
+    options = {"sep": "\t", "names": list(TYPES), "dtype": TYPES, "nrows": rows * REQUESTS}
+    return (frame.reset_index(drop=True) for frame in pd.read_csv(logs, chunksize=rows, **options))
+
+
+def as_arrays(frame: pd.DataFrame) -> dict:
+    return {
+        name: (own.fillna("") if name in CATEGORICAL else own).to_numpy(copy=True)
+        for name, own in frame.items()
+    }
+
+
 def main(folder: str, logs: str, *sizes: str) -> None:
     workflow, result = nvtabular.Workflow.load(folder), {}
     with_cpp = compiled(workflow)
     for size in map(int, sizes):
-        rows = pd.read_csv(logs, sep="\t", names=list(TYPES), dtype=TYPES, nrows=size * REQUESTS)
-        frames = [rows[at : at + size].reset_index(drop=True) for at in range(0, len(rows), size)]
-        arrays = [
-            {
-                name: (own.fillna("") if name in CATEGORICAL else own).to_numpy(copy=True)
-                for name, own in frame.items()
-            }
-            for frame in frames
-        ]
         result[size] = {
-            "workflow": median_seconds(workflow.transform, frames),
-            "cpp": median_seconds(with_cpp, arrays),
+            "workflow": median_seconds(workflow.transform, read_frames(logs, size)),
+            "cpp": median_seconds(with_cpp, map(as_arrays, read_frames(logs, size))),
         }
     print(json.dumps(result))
 

@@ -227,6 +227,24 @@ def test_the_registered_model_takes_raw_rows_without_ctrflow_or_torch(
     assert examples == 8
 
 
+@pytest.mark.parametrize("rows", [1, 100, 3000])
+def test_a_request_of_any_size_gets_the_ids_of_the_vocabulary(rows):
+    from ctrflow.transform.request import RequestTransform
+
+    names = [f"{'é' * (number % 9)}{number}" for number in range(6000)]
+    known = {"few": sorted(names[:1000]), "many": sorted(names[1000:])}
+    pd.DataFrame({"y": 0, "few": known["few"] * 5, "many": known["many"]}).to_csv(
+        "train.csv", index=False
+    )
+    encoded = run_etl(categorical=list(known), valid="train.csv")
+    asked = np.random.default_rng(rows).choice([*names, *[""] * 100], (rows, 2))
+    request = {name: np.char.encode(asked[:, [at]]).astype(object) for at, name in enumerate(known)}
+    ids = RequestTransform(encoded.folder / "transform")(request)["ids"]
+    for at, values in enumerate(known.values()):
+        expected = {"": 1} | {value: 3 + place for place, value in enumerate(values)}
+        assert ids[:, at].tolist() == [expected.get(value, 2) for value in asked[:, at]]
+
+
 def test_a_million_values_are_mapped_once_and_cost_a_request_no_memory(tmp_path):
     from ctrflow.transform.request import RequestTransform
 

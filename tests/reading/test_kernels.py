@@ -41,14 +41,14 @@ def test_strings_are_numbered_as_arrow_does(values, start):
     assert cells.dictionary_encode(strings).equals(strings.dictionary_encode())
 
 
-@given(st.lists(CELLS, unique=True), st.lists(CELLS))
-def test_every_lookup_finds_the_same_places(known, asked):
+@given(st.lists(CELLS, unique=True), st.lists(CELLS), st.sampled_from([1, 7, 60]))
+def test_every_lookup_finds_the_same_places(known, asked, copies):
+    asked = (asked + known) * copies  # few texts are found one by one
     vocabulary, texts = Vocabulary.of(Texts.of(known)), Texts.of(asked)
     expected, hashes = [known.index(t) if t in known else -1 for t in asked], texts.hashes()
     assert lookups.hashes(texts).tolist() == hashes.tolist()
     assert lookups.find(vocabulary, texts, hashes).tolist() == expected
     assert vocabulary.find(texts, hashes).tolist() == expected
-    assert vocabulary.find_few(asked, hashes.tolist()) == expected
 
 
 def test_numbers_mean_the_same_to_both_parsers(monkeypatch):

@@ -1,7 +1,8 @@
 """Raw columns to the model's inputs, for a request of a few rows."""
 
 from collections.abc import Mapping
-from itertools import chain
+from itertools import accumulate, chain, pairwise, repeat
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from .saved import SavedTransform, ids_of
 from .spec import CROSS_SEPARATOR, PADDING_ID, Sparse, Table, TransformError
 from .texts import Array, Texts
 from .values import canonical_integer, parse_time, time_feature
+
+_SMALL_VOCABULARY = 2048  # values. A dict finds them faster, but takes 100 bytes for each
 
 
 def model_inputs(dense: list[Array], ids: list[Array], bags: list[Array]) -> dict[str, Array]:
@@ -28,6 +31,14 @@ def padded(ids: Array, lengths: Array) -> Array:
 
 
 class RequestTransform(SavedTransform):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._small_vocabularies = {
+            name: {own.values[place]: place for place in range(len(own.values))}
+            for name, own in self.vocabularies.items()
+            if len(own.values) <= _SMALL_VOCABULARY
+        }
+
     def __call__(self, request: Mapping[str, Array]) -> dict[str, Array]:
         """A column is float32 or UTF-8 bytes. A missing value is NaN or b""."""
         columns = self._read(request)
@@ -89,22 +100,21 @@ class RequestTransform(SavedTransform):
             ]
 
     def _look_up(self, columns: dict[str, Any]) -> dict[str, Array]:
-        """The ids of the columns that have a vocabulary. All their distinct texts hash at once."""
+        """The ids of the columns that have a vocabulary. All their texts hash at once."""
         features = [own for own in self.spec.sparse if own.table in self.vocabularies]
-        distinct = [list(dict.fromkeys(columns[feature.name])) for feature in features]
-        texts = Texts.of(list(chain.from_iterable(distinct)))
-        hashes = texts.hashes()
-        found, each_hash = [], iter(hashes.tolist())
-        for feature, own in zip(features, distinct, strict=True):
-            found += self.vocabularies[feature.table].find_few(own, each_hash)
+        cells = [columns[feature.name] for feature in features]
+        texts, counts = Texts.of(list(chain.from_iterable(cells))), list(map(len, cells))
+        spans = list(pairwise(accumulate(counts, initial=0)))
+        hashes, found = texts.hashes(), np.empty(len(texts), np.int64)
+        for feature, own, (start, end) in zip(features, cells, spans, strict=True):
+            if (places := self._small_vocabularies.get(feature.table)) is not None:
+                found[start:end] = np.fromiter(map(places.get, own, repeat(-1)), np.int64, len(own))
+            else:
+                column = Texts(texts.offsets[start : end + 1], texts.data)
+                found[start:end] = self.vocabularies[feature.table].find(column, hashes[start:end])
         buckets = np.array([self.tables[feature.table].buckets for feature in features], np.int64)
-        buckets = buckets.repeat([len(own) for own in distinct])
-        each_id = iter(ids_of(texts, hashes, np.array(found, np.int64), buckets).tolist())
-        result = {}
-        for feature, own in zip(features, distinct, strict=True):
-            id_of, cells = dict(zip(own, each_id, strict=False)), columns[feature.name]
-            result[feature.name] = np.fromiter(map(id_of.get, cells), np.int64, len(cells))
-        return result
+        ids = ids_of(texts, hashes, found, buckets.repeat(counts))
+        return {own.name: ids[start:end] for own, (start, end) in zip(features, spans, strict=True)}
 
     def _numbered(self, feature: Sparse, columns: dict[str, Any]) -> Array:
         if bins := self.spec.bins.get(feature.name):

@@ -9,6 +9,7 @@ import numpy as np
 from .texts import Array, Texts, load_array
 
 _EMPTY = -1
+_FEW = 48  # texts, which Python finds in the time of one round of NumPy calls
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,21 @@ class Vocabulary:
         """The position of each text, or -1."""
         found = np.full(len(texts), _EMPTY, np.int64)
         rows, at = np.arange(len(texts)), _first_slots(hashes, len(self.slots))
-        while len(rows):
+        while len(rows) > _FEW:
             candidates = self.slots[at]
             taken = candidates != _EMPTY
             rows, at, candidates = rows[taken], at[taken], candidates[taken]
             same = texts.equal(rows, self.values, candidates)
             found[rows[same]] = candidates[same]
             rows, at = rows[~same], (at[~same] + 1) & (len(self.slots) - 1)
+        found[rows] = self._find_few(map(texts.__getitem__, rows.tolist()), at.tolist())
         return found
 
-    def find_few(self, texts: Iterable[bytes], hashes: Iterable[int]) -> list[int]:
-        """As `find`, whose many NumPy calls cost more than a request's texts do in Python."""
+    def _find_few(self, texts: Iterable[bytes], starts: Iterable[int]) -> list[int]:
+        """As `find`, one text at a time, each from its slot in `starts`."""
         slots, offsets, data = self.slots.data, self.values.offsets.data, self.values.data.data
         found, mask = [], len(slots) - 1
-        for text, slot in zip(texts, hashes, strict=False):
+        for text, slot in zip(texts, starts, strict=True):
             at = slots[slot & mask]
             while at != _EMPTY and data[offsets[at] : offsets[at + 1]].tobytes() != text:
                 slot += 1
