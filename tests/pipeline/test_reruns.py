@@ -129,7 +129,7 @@ def test_sigterm_marks_the_run_killed_and_keeps_the_finished_stages(cli, mlflow_
     with subprocess.Popen(
         [sys.executable, "-m", "ctrflow", *endless], stderr=subprocess.PIPE
     ) as run:
-        assert any(re.match(rb"train a: [\d,]+ steps of", line) for line in run.stderr)
+        assert any(re.match(rb"train a: dlrm, [\d,]+ steps of", line) for line in run.stderr)
         run.send_signal(signal.SIGTERM)
         assert b"Traceback" not in run.stderr.read()
     assert run.returncode == 143
