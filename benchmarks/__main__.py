@@ -4,12 +4,13 @@ import argparse
 import os
 import platform
 import re
+import signal
 import tempfile
 from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from benchmarks import accuracy, etl, serving, training
+from benchmarks import accuracy, data_sets, etl, serving, training
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -30,26 +31,47 @@ SUITES = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
-    parser.add_argument("--repeats", type=int, default=3, help="also the accuracy's seeds")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for training")
-    parser.add_argument("--scale", type=float, default=1, help="of the rows and steps")
-    parser.add_argument("--data", type=Path, default="data", help="where `ctrflow fetch` writes")
-    options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
-        parser.error(f"{min(unknown)} is not a suite. They are {', '.join(SUITES)}.")
+    options = _options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the scratch folder goes
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{len(os.sched_getaffinity(0))} cores of {name[1] if name else platform.machine()}"
     blas = next((own["architecture"] for own in threadpool_info() if "architecture" in own), "?")
     software = f"Python {platform.python_version()}; OpenBLAS's kernels for {blas}"
     print(f"{machine}; {software}; training on {options.device}")
+    print(f"Repeats: {options.repeats}; scale: {options.scale:g}")
     with tempfile.TemporaryDirectory(prefix="ctrflow-bench-") as scratch:
         settings = options.repeats, options.scale, options.device, options.data.absolute()
         bench = Bench(Path(scratch), *settings)
-        for suite in options.suites or SUITES:
+        for suite in options.suites:
             print(f"\n## {suite}\n", flush=True)
             SUITES[suite](bench)
+
+
+def _options() -> argparse.Namespace:
+    """What a late suite needs is checked here, and not an hour on."""
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help=f"by default all: {', '.join(SUITES)}")
+    add("--repeats", type=int, default=3, help="runs of each contestant, or seeds (default: 3)")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="where to train (default: cpu)")
+    add("--scale", type=float, default=1, help="a factor on the rows and steps (default: 1)")
+    add("--data", type=Path, default="data", help="where `ctrflow fetch` wrote (default: data)")
+    options = parser.parse_args()
+    options.suites = options.suites or list(SUITES)
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"{min(unknown)} is not a suite. They are {', '.join(SUITES)}.")
+    if not (options.repeats > 0 and options.scale > 0):
+        parser.error("--repeats and --scale must be above zero.")
+    missing = [name for name in data_sets.FETCHED if not (options.data / name).is_dir()]
+    if missing and "accuracy" in options.suites:
+        commands = " && ".join(f"ctrflow fetch {name}" for name in missing)
+        parser.error(f"{options.data} lacks the accuracy's data. Give --data, or run: {commands}")
+    if options.device == "cuda":
+        import torch
+
+        if not torch.cuda.device_count():
+            parser.error("torch finds no GPU. Install a CUDA build of it, or leave out --device.")
+    return options
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import sys
 import zipfile
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ import pandas as pd
 from benchmarks.harness import Bench
 from ctrflow.data import synthetic
 
+FETCHED = ("ml-latest-small", "adult")
 _ADULT = (
     "age workclass fnlwgt education education_num marital_status occupation relationship race sex "
     "capital_gain capital_loss hours_per_week native_country income"
@@ -27,13 +27,13 @@ class DataSet:
 
 
 def ml_latest_small(bench: Bench) -> DataSet:
-    folder = _fetched(bench, "ml-latest-small")
+    folder = bench.data / "ml-latest-small"
     rows = pd.read_csv(folder / "ratings.csv").merge(pd.read_csv(folder / "movies.csv"), "left")
     return DataSet(*_liked_with_test_rows(rows), [], ["userId", "movieId"], {"genres": "|"})
 
 
 def adult(bench: Bench) -> DataSet:
-    folder, names = _fetched(bench, "adult"), _ADULT.split()
+    folder, names = bench.data / "adult", _ADULT.split()
     train, test = (
         pd.read_csv(
             folder / file, names=names, skipinitialspace=True, na_values="?", skiprows=junk_lines
@@ -68,12 +68,6 @@ def synthetic_logs(bench: Bench) -> DataSet:
         for seed, rows in enumerate((2_000_000, 400_000))
     )
     return DataSet(train, test, synthetic.DENSE, synthetic.CATEGORICAL)
-
-
-def _fetched(bench: Bench, name: str) -> Path:
-    if not (folder := bench.data / name).is_dir():
-        sys.exit(f"{folder} is missing. Run `ctrflow fetch {name}`, or give --data.")
-    return folder
 
 
 def _liked_with_test_rows(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

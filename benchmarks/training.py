@@ -27,7 +27,7 @@ SHAPES = {
 
 
 def against_torchrec(bench: Bench) -> None:
-    print_header("Model", "ctrflow", "TorchRec", "Ratio", "The MLPs alone")
+    print_header("Model", "ctrflow, rows/s", "TorchRec", "Ratio", "The MLPs alone")
     for name in SHAPES:
         model = _model(bench, name)
         peers = {own: partial(_peer, bench, own, model) for own in ("torchrec_dlrm", "mlps_alone")}
@@ -36,7 +36,7 @@ def against_torchrec(bench: Bench) -> None:
 
 
 def sharded(bench: Bench) -> None:
-    print_header("Model", "Two ranks", "One", "Ratio", "Sent between the ranks, for a row")
+    print_header("Model", "Two ranks, rows/s", "One", "Ratio", "Sent between the ranks, for a row")
     for name in ("Medium", "Large"):
         model = _model(bench, name)
         rates = {f"{n} ranks": partial(_rate, bench, model | {"workers": n}) for n in (2, 1)}
@@ -47,7 +47,7 @@ def sharded(bench: Bench) -> None:
 
 
 def offloaded(bench: Bench) -> None:
-    print_header("Model", "ctrflow", "Table by table", "Ratio")
+    print_header("Model", "ctrflow, rows/s", "Table by table", "Ratio")
     for name in ("Small", "Medium"):
         model = _model(bench, name)
         peer = partial(_peer, bench, "copied_tables", model)
@@ -55,7 +55,7 @@ def offloaded(bench: Bench) -> None:
 
 
 def against_keras(bench: Bench) -> None:
-    print_header("Model", "ctrflow", "Keras", "Ratio")
+    print_header("Model", "ctrflow, rows/s", "Keras", "Ratio")
     for name in ("Small", "Medium"):
         model = _model(bench, name) | {"optimizer": "adagrad"}  # Keras has no row-wise one
         peer = partial(_peer, bench, "keras_dlrm", model | {"steps": -(-model["steps"] // 2)})

@@ -24,3 +24,14 @@ def test_the_speed_benchmarks_print_their_tables(side_environment):
     printed = tables("--scale=0.004", *rows)
     assert {suite: len(table) for suite, table in printed.items()} == rows
     assert all(re.match(r"\d", c) for t in printed.values() for row in t for c in row[1:])
+
+
+@pytest.mark.parametrize(
+    ("argument", "remedy"),
+    [("--scale=0", "above zero"), ("--data=nowhere", "ml-latest-small && ctrflow fetch adult")],
+)
+def test_a_mistake_is_named_before_any_suite_runs(argument, remedy):
+    command = [sys.executable, "-m", "benchmarks", argument]
+    refused = subprocess.run(command, cwd=ROOT, text=True, capture_output=True, check=False)
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert remedy in refused.stderr

@@ -78,6 +78,15 @@ def test_a_large_file_that_is_sorted_by_label(cli):
     assert init(cli, "logs.csv")[0]["label"] == "y"
 
 
+@pytest.mark.parametrize(("step", "is_doubted"), [(1, True), (0.5, False)])
+def test_whole_numbers_among_the_dense_columns_are_doubted(cli, step, is_doubted):
+    logs = shop_logs(2000).drop(columns="p")
+    logs.assign(slot=logs.index % 97 * step).to_csv("logs.csv", index=False)
+    data, text = init(cli, "logs.csv")
+    assert "slot" in data["dense"]
+    assert ("if those are ids, move them to categorical" in text) == is_doubted
+
+
 def test_odd_names_stay_text(cli):
     names = ["a: b", "#x", "no", "null", "it's", "new\nline", "[z]", "2024"]
     random = np.random.default_rng(0)

@@ -51,7 +51,7 @@ def propose(data: str, label: str | None, folder: Path | None) -> str:
         "decimal": (_decimal_setting(used, labels), "check this: the mark could group thousands"),
         "missing": (sorted({m for column in used for m in column.markers}), "besides empty cells"),
         "label": (guess.setting, guess.why),
-        **_feature_settings(roles),
+        **_feature_settings(roles, columns),
     }
     if bad_rows := sample.bad_rows + int(np.isnan(guess.target).sum()):
         share = bad_rows / (sample.bad_rows + len(guess.target))
@@ -98,13 +98,15 @@ def _decimal_setting(used: list[Column], labels: Column) -> str | None:
     return "," if labels.decimal == "," else None
 
 
-def _feature_settings(roles: dict[str, Role]) -> dict[str, Setting]:
+def _feature_settings(roles: dict[str, Role], columns: dict[str, Column]) -> dict[str, Setting]:
     def of(*kinds: str) -> dict[str, str]:
         return {name: role.detail for name, role in roles.items() if role.kind in kinds}
 
     time = next(({"column": name, "format": pattern} for name, pattern in of("time").items()), None)
+    may_be_codes = any(columns[name].is_whole for name in of("dense"))
+    doubt = "some hold whole numbers: if those are ids, move them to categorical"
     return {
-        "dense": (list(of("dense")), ""),
+        "dense": (list(of("dense")), doubt if may_be_codes else ""),
         "categorical": (list(of("categorical", "integer")), ""),
         "integer": (list(of("integer")), "in these, 260.0 means 260"),
         "multi_valued": (of("multi_valued"), ""),
