@@ -6,7 +6,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.preprocessing import OneHotEncoder
 
 import ctrflow
 from support import SHOP, shop_logs, write_config
@@ -58,6 +60,35 @@ def test_it_finds_a_single_price_shrinks_noise_and_is_served_by_its_formula():
     served = ctrflow.load_model("out").predict(pd.read_parquet("out/etl/raw/valid"))
     np.testing.assert_allclose(served, 1 / (1 + np.exp(-logits)), atol=1e-5)
     assert served[held_out["price"] == 6].mean() < 0.1
+
+
+def test_on_many_columns_and_few_clicks_it_starts_calmly_and_nears_logistic_regression(cli):
+    """The signal is additive, so logistic regression is the true model."""
+    random, rows = np.random.default_rng(0), 24_000
+    sizes = {f"s{at}": size for at, size in enumerate(np.geomspace(3, 30_000, 26).astype(int))}
+    logs = pd.DataFrame({name: random.zipf(1.2, rows) % size for name, size in sizes.items()})
+    effects = sum(random.normal(0, 0.4, sizes[name])[logs[name]] for name in list(sizes)[::4])
+    logs["y"] = (random.random(rows) < 1 / (1 + np.exp(3.3 + effects.mean() - effects))) * 1
+    splits = {"train": logs[:7200], "valid": logs[7200:8000], "test": logs[8000:]}
+    for name, own in splits.items():
+        own.to_csv(f"{name}.csv", index=False)
+    files = {name: f"{name}.csv" for name in splits}
+    write_config(data=files | {"label": "y", "categorical": [*sizes]})
+    for stage in ("etl", "train", "evaluate"):
+        cli(stage, "config.yaml", "--out", "out")
+
+    points, clicks = read("out/train/default/history.json")["points"], splits["train"]["y"]
+    assert points[0]["train_loss"] < 1.2 * log_loss(clicks, np.full(len(clicks), clicks.mean()))
+    assert [point for point in points if "valid_auc" in point] == points[-1:]
+
+    hot = OneHotEncoder().fit_transform(logs[[*sizes]])
+    scores = (
+        LogisticRegression(C=c).fit(hot[:7200], clicks).decision_function(hot)
+        for c in (0.01, 0.03, 0.1, 0.3)
+    )
+    chosen = max(scores, key=lambda own: roc_auc_score(splits["valid"]["y"], own[7200:8000]))
+    peer = roc_auc_score(splits["test"]["y"], chosen[8000:])
+    assert read("out/evaluate/default/metrics.json")["test"]["auc"] > peer - 0.005
 
 
 def test_it_shards_offloads_and_resumes_like_any_other(cli):

@@ -15,6 +15,23 @@ def test_the_published_schedule():
     assert [24 * settings.rate_factor(step) for step in steps] == [12, 24, 24, 6, 0, 0]
 
 
+@pytest.mark.parametrize(
+    ("entry", "columns", "expected"),
+    [
+        ({}, 3, 0),
+        ({}, 17, 34),
+        ({}, 39, 100),
+        ({"steps": 50}, 39, 25),
+        ({"warmup_steps": 0}, 39, 0),
+        ({"learning_rate": 0.1}, 39, 0),
+        ({"decay_start": 5}, 39, 0),
+        ({"architecture": "dlrm"}, 39, 0),
+    ],
+)
+def test_the_default_warm_up(entry, columns, expected):
+    assert Settings.resolve(ModelConfig(**entry), 50_000, columns=columns).warmup_steps == expected
+
+
 def test_the_size_rule():
     config = ModelConfig(embedding_dim="auto")
     assert [config.width_of("t", rows) for rows in (3, 1000, 10_000, 10**8)] == [16, 77, 278, 512]

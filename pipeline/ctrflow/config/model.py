@@ -113,7 +113,9 @@ class ModelConfig(Section):
     table_learning_rate: Positive | None = Field(
         None, description="By default `learning_rate`, or another optimizer's own default."
     )
-    warmup_steps: Steps = Field(0, description="Over these, the rates rise from zero.")
+    warmup_steps: Steps | None = Field(
+        None, description="Over these, the rates rise from zero. By default only `autofm` has any."
+    )
     decay_start: Steps | None = Field(None, description="The last step at the full rates.")
     decay_steps: Count | None = Field(None, description="Over these, the rates fall to zero.")
     batch_size: Count | None = Field(

@@ -24,7 +24,7 @@ def problems(
             hint = nearest(name, tables) or f" The tables are {listed(tables)}."
             yield f"{key}.{setting} names {name}, which is not a table.{hint}"
     yield from _of_shape(key, model, sparse, has_dense=has_dense)
-    if model.decay_start is not None and model.decay_start < model.warmup_steps:
+    if model.decay_start is not None and model.decay_start < (model.warmup_steps or 0):
         yield f"{key}.decay_start is before the end of {key}.warmup_steps. Change one."
     if model.offload_folder and "://" in model.offload_folder:
         yield f"{key}.offload_folder must be on a local disk, since its file is memory-mapped."

@@ -1,5 +1,6 @@
 """Train one model, and keep the weights that did best on the validation rows."""
 
+import math
 from functools import partial
 
 from upath import UPath
@@ -39,7 +40,10 @@ def train(run: Run, name: str) -> Manifest:
     if earlier := run.plan.parent_of(name):
         settings = Settings.going_on(config, rows, earlier.spec.lineage.rows, earlier.steps)
     else:
-        settings = Settings.resolve(config, rows)
+        columns = len(spec.features.dense) + len(spec.features.sparse)
+        valid, is_binary = dataset.splits["valid"], spec.features.task == "binary"
+        clicks = valid.rows * valid.label_mean if is_binary else math.inf
+        settings = Settings.resolve(config, rows, columns=columns, held_out_clicks=clicks)
     tracked = run.tracked.child(name)
     parameters = _parameters(run, name, spec) | settings.model_dump()
 

@@ -13,6 +13,7 @@ _Rates = dict[Optimizer, float]
 _RATES: _Rates = {"sgd": 0.5, "adagrad": 0.02, "rowwise_adagrad": 0.02, "adam": 0.002}
 # For weights that are the logit's own terms, and so have much further to go.
 _FAR_RATES: _Rates = {"sgd": 2.0, "adagrad": 0.2, "rowwise_adagrad": 0.2, "adam": 0.02}
+_LONGEST_WARMUP = 100  # steps, unless the user asks for more
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,12 @@ class _Defaults:
     most_epochs: int = 4
     decay_share: float = 0.75
     most_validations: int = 400
+    least_clicks_to_choose: int = 0  # held out; with fewer, only the last weights are validated
     # From 100,000 rows on, smaller steps and more of them. Most ids of large logs are rare, and
     # Adagrad's first step on a row is as large as the rate, whatever the gradient.
     is_finer_when_large: bool = False
+    # Those first steps also move every pair's dot product at once, which throws a wide model off.
+    warmup_per_pair: float = 0.0
 
     def batch_size(self, rows: int) -> int:
         near = rows / self.steps_per_epoch
@@ -38,6 +42,13 @@ class _Defaults:
     def table_rate(self, optimizer: Optimizer, rows: int) -> float:
         share = min(max(math.sqrt(100_000 / rows), 0.25), 1) if self.is_finer_when_large else 1
         return round(self.table_rates[optimizer] * share, 4)
+
+    def warmup_steps(self, config: ModelConfig, columns: int, steps: int) -> int:
+        if config.warmup_steps is not None:
+            return config.warmup_steps
+        if config.learning_rate or config.decay_start is not None:  # the user's own schedule
+            return 0
+        return min(int(math.comb(columns, 2) * self.warmup_per_pair), _LONGEST_WARMUP, steps // 2)
 
 
 _USUAL = _Defaults(_RATES, _RATES)
@@ -54,7 +65,9 @@ _BY_ARCHITECTURE = {
         most_epochs=12,
         decay_share=0.3,
         most_validations=6,
+        least_clicks_to_choose=150,
         is_finer_when_large=True,
+        warmup_per_pair=0.25,
     ),
 }
 _VALIDATIONS_PER_EPOCH = 4
@@ -85,12 +98,20 @@ class Settings(BaseModel, frozen=True):
         """From a trained model: every new row is used, by default once."""
         whole = {"steps": None, "patience": None, "drop_last": False, "epochs": config.epochs or 1}
         settings = cls.resolve(
-            config.model_copy(update=whole | {"warmup_steps": 0}), rows, earlier_rows
+            config.model_copy(update=whole | {"warmup_steps": 0}), rows, earlier_rows=earlier_rows
         )
         return settings.model_copy(update={"keeps_last": True, "earlier_steps": earlier_steps})
 
     @classmethod
-    def resolve(cls, config: ModelConfig, rows: int, earlier_rows: int = 0) -> "Settings":
+    def resolve(
+        cls,
+        config: ModelConfig,
+        rows: int,
+        *,
+        columns: int = 0,
+        held_out_clicks: float = math.inf,
+        earlier_rows: int = 0,
+    ) -> "Settings":
         usual = _BY_ARCHITECTURE.get(config.architecture, _USUAL)
         batch_size = config.batch_size or usual.batch_size(rows)
         per_epoch = batches_per_epoch(rows, batch_size, drop_last=config.drop_last)
@@ -102,23 +123,25 @@ class Settings(BaseModel, frozen=True):
         table_rate = (
             rate if rate and is_alike else usual.table_rate(for_tables, earlier_rows + rows)
         )
-        decay_start, decay_steps = _decay(config, steps, usual.decay_share)
+        warmup_steps = usual.warmup_steps(config, columns, steps)
+        decay_start, decay_steps = _decay(config, steps, warmup_steps, usual.decay_share)
         # Where the user gives the length, the gap must not follow it, or a longer run would differ.
         most = _USUAL.most_validations if any(limits) else usual.most_validations
+        if held_out_clicks < usual.least_clicks_to_choose and not (any(limits) or config.patience):
+            most = 1
         usual_gap = max(math.ceil(per_epoch / _VALIDATIONS_PER_EPOCH), steps // most)
         return cls(
             learning_rate=rate or usual.layer_rates[config.optimizer],
             table_optimizer=for_tables,
             table_learning_rate=config.table_learning_rate or table_rate,
+            warmup_steps=warmup_steps,
             decay_start=decay_start,
             decay_steps=decay_steps,
             batch_size=batch_size,
             drop_last=config.drop_last,
             steps=steps,
             eval_every_steps=config.eval_every_steps or usual_gap,
-            **config.model_dump(
-                include={"optimizer", "warmup_steps", "eval_batches", "patience", "precision"}
-            ),
+            **config.model_dump(include={"optimizer", "eval_batches", "patience", "precision"}),
         )
 
     def rate_factor(self, step: int) -> float:
@@ -139,14 +162,16 @@ class Settings(BaseModel, frozen=True):
         return []
 
 
-def _decay(config: ModelConfig, steps: int, share: float) -> tuple[int | None, int | None]:
+def _decay(
+    config: ModelConfig, steps: int, warmup_steps: int, share: float
+) -> tuple[int | None, int | None]:
     """Where only one end is given, the rate reaches zero just after the last step."""
     start, length = config.decay_start, config.decay_steps
     if start is not None:
         return start, length or max(steps + 1 - start, 1)
     if length is None and config.learning_rate is None:
         # At a constant rate the last steps' noise stays in the model, and skews its mean score.
-        length = min(int(steps * share), steps - config.warmup_steps)
+        length = min(int(steps * share), steps - warmup_steps)
     if length is None or length < 1:
         return None, None
-    return max(steps + 1 - length, config.warmup_steps), length
+    return max(steps + 1 - length, warmup_steps), length
