@@ -127,6 +127,7 @@ services:
       - --model-control-mode=explicit
       - --load-model=*
       - --exit-on-error=false
+      - --strict-readiness=false
     shm_size: 1gb
     ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
     volumes:

@@ -1,5 +1,6 @@
 """The gate, the aliases and the live repository. `integration/test_publishing.py` adds Triton."""
 
+import errno
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import ctrflow
+from ctrflow import storage
 from ctrflow.stages import promote
 from support import SHOP, SMALL, shop_logs, write_config
 
@@ -200,3 +202,19 @@ def test_one_failed_candidate_does_not_stop_the_others(shop, cli):
     output = cli("run", "config.yaml", "--out=out", f"--set=models.wild={wild}")
     assert "model wild failed, and the others go on. The loss" in output
     assert shop.aliases() == {"champion": 1}
+
+
+def test_a_copy_that_fails_leaves_no_model_for_triton_to_stumble_on(shop, cli, monkeypatch):
+    copy_file = storage.copy_file
+
+    def copy_until_full(source, target):
+        if "live" in target.parts and target.name == "model.onnx":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        copy_file(source, target)
+
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(storage, "copy_file", copy_until_full)
+        assert "No space left" in cli("run", "config.yaml", "--out=run", status=1)
+    assert not [path for path in Path("live").iterdir() if path.is_dir()]
+    assert shop.run("run").outcome == "promoted"
+    assert_serves("run")

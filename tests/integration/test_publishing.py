@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 import requests
 
 import ctrflow
+from ctrflow import storage
 from support import SHOP, SMALL, shop_logs, wait_until, write_config
 
 ROWS = shop_logs(16, seed=9)
@@ -114,6 +116,38 @@ def test_no_request_fails_or_mixes_versions_through_promotions_and_rollbacks(liv
         path.name.removeprefix(shop.name) for path in Path("live").iterdir() if path.is_dir()
     }
     assert folders == {"", "_model", "_transform"}
+
+
+def test_a_polling_server_may_look_while_new_models_are_copied(live, cli, monkeypatch):
+    shop = live("slow_disk", "poll")
+    first, copy_tree = shop.prepare(1), storage.copy_tree
+
+    def copy_and_stall(source, target):
+        copy_tree(source, target)
+        if "live" in target.parts:
+            time.sleep(2)  # longer than Triton waits between two looks
+            assert requests.get(f"{shop.url}/v2/health/ready").ok
+
+    monkeypatch.setattr(storage, "copy_tree", copy_and_stall)
+    cli(*first)
+    assert (shop.champion(), shop.answer()) == (1, 1)
+
+
+def test_a_polling_server_takes_a_version_that_failed_before(live, cli, mlflow_client):
+    shop = live("mended", "poll")
+    first, second = shop.prepare(1), shop.prepare(2)
+    cli(*first)
+    source = mlflow_client.get_model_version("mended", 2).source
+    step = Path(source, "model_repository/mended_transform/1/model.py")
+    whole = step.read_text()
+    with shop.under_load() as answers:
+        step.write_text("import absent_package")
+        assert "absent_package" in cli(*second, status=1)
+        assert (shop.champion(), shop.answer()) == (1, 1)
+        step.write_text(whole)
+        cli(*second)
+        assert (shop.champion(), shop.answer()) == (2, 2)
+    assert set(answers) <= {1, 2}, Counter(answers)
 
 
 def test_a_failed_or_killed_publish_leaves_the_last_version_serving(live, cli, mlflow_client):

@@ -22,6 +22,9 @@ from ctrflow.serving.triton_server import TritonServer
 from ctrflow.storage import Json
 
 _FORMAT = storage.Format("published", 1)
+# A polling Triton makes up a config for a folder without one, and loads what it finds there. It
+# cannot parse this one, so it leaves the folder alone.
+_PLACEHOLDER_CONFIG = "still_being_copied: true\n"
 
 Fetch = Callable[[], AbstractContextManager[Path]]
 
@@ -72,8 +75,13 @@ class LiveRepository:
         return _Ledger()
 
     def _live_version(self) -> int | None:
-        config = self._root / self.name / CONFIG
-        return served_version(config.read_text()) if config.is_file() else None
+        return served_version(self._config(self.name))
+
+    def _config(self, model: str) -> str:
+        """Empty for a model that is not published yet."""
+        path = self._root / model / CONFIG
+        text = path.read_text() if path.is_file() else ""
+        return "" if text == _PLACEHOLDER_CONFIG else text
 
     def _models(self, variant: str) -> list[str]:
         return [*Ensemble.members(self.name, variant), self.name]
@@ -98,9 +106,17 @@ class LiveRepository:
         variant = ledger.variants[signature]
         ledger.versions.pop(version, None)
         self._save(ledger)
-        for model, role in zip(self._models(variant), ("_transform", "_model", ""), strict=True):
-            storage.remove_tree(target := self._root / model / str(version))
-            storage.copy_tree(UPath(source.folder(role)), target)
+        models = self._models(variant)
+        new = [model for model in models if not self._config(model)]
+        try:
+            for model in new:
+                self._write(storage.make_folder(self._root / model) / CONFIG, _PLACEHOLDER_CONFIG)
+            for model, role in zip(models, ("_transform", "_model", ""), strict=True):
+                storage.remove_tree(target := self._root / model / str(version))
+                storage.copy_tree(UPath(source.folder(role)), target)
+        except BaseException:
+            self._restore(dict.fromkeys(new, ""))
+            raise
         ledger.versions[version] = _Version(export=export, variant=variant)
         self._save(ledger)
 
@@ -110,13 +126,11 @@ class LiveRepository:
         beside = {v for v, own in ledger.versions.items() if v == live and own.variant == variant}
         configs = Ensemble.of(self.name, version, info, variant).configs(also_loaded=beside)
         *members, _ = self._models(variant)
-        earlier: dict[str, str] = {}
+        earlier = {model: self._config(model) for model in (*members, self.name)}
         try:
             for models in (members, [self.name]):
                 for model in models:
-                    path = self._root / model / CONFIG
-                    earlier[model] = path.read_text() if path.is_file() else ""
-                    self._write(path, configs[model])
+                    self._write(self._root / model / CONFIG, configs[model])
                 self._check(models, version, sample["inputs"], info.sample_scores)
         except BaseException:
             self._restore(earlier)
@@ -131,8 +145,8 @@ class LiveRepository:
         """Load the models, and pass the sample request through them."""
         if not self._server:
             return
+        self._server.load(models, version)
         for at, model in enumerate(models):
-            self._server.load(model, version)
             if at:  # the transform's outputs are the model's inputs, under reserved names
                 tensors = [tensor | {"name": tensor["name"][2:-2]} for tensor in tensors]
             tensors = self._server.infer(model, version, tensors)
@@ -148,12 +162,12 @@ class LiveRepository:
         """The ensemble first, since it must never name a version that a member has let go."""
         for model, text in reversed(earlier.items()):
             with suppress(Exception):  # the first failure is the one to report
-                if text:
+                if not text:
+                    self._remove(model)
+                elif text != self._config(model):
                     self._write(self._root / model / CONFIG, text)
                     if self._server:
                         self._server.reload(model)
-                else:
-                    self._remove(model)
 
     def _prune(self, ledger: _Ledger, kept: set[int | None]) -> None:
         """The registry has the others."""

@@ -26,18 +26,23 @@ class TritonServer:
     def is_ready(self, model: str, version: int) -> bool:
         return self._state(model, version).get("state") == "READY"
 
-    def load(self, model: str, version: int) -> None:
-        """Have the server read the model again. One that polls does so by itself."""
-        self._control(model, "load")
+    def load(self, models: list[str], version: int) -> None:
+        """Have the server read the models again. One that polls does so by itself."""
+        for model in models:
+            self._control(model, "load")
         deadline = time.monotonic() + self._timeout
-        while (state := self._state(model, version)).get("state") != "READY":
-            has_failed = state.get("state") == "UNAVAILABLE" and state.get("reason") != "unloaded"
-            if has_failed or time.monotonic() > deadline:
-                raise StageError(
-                    f"Triton at {self.address} did not load version {version} of {model}"
-                    f"{': ' + state['reason'] if has_failed else ''}. It must read "
-                    "promotion.repository, with --model-control-mode explicit or poll."
-                )
+        # Until its next poll, the server still reports the failure of an earlier attempt.
+        seen_without_failure: set[str] = set()
+        while waiting := [model for model in models if not self.is_ready(model, version)]:
+            for model in waiting:
+                if not (failure := self._failure(model, version)):
+                    seen_without_failure.add(model)
+                if (failure and model in seen_without_failure) or time.monotonic() > deadline:
+                    raise StageError(
+                        f"Triton at {self.address} did not load version {version} of {model}"
+                        f"{': ' + failure if failure else ''}. It must read "
+                        "promotion.repository, with --model-control-mode explicit or poll."
+                    )
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def reload(self, model: str) -> None:
@@ -57,6 +62,11 @@ class TritonServer:
         except _RefusedError as error:
             if "explicit model load / unload is not allowed" not in str(error):
                 raise
+
+    def _failure(self, model: str, version: int) -> str | None:
+        state = self._state(model, version)
+        has_failed = state.get("state") == "UNAVAILABLE" and state.get("reason") != "unloaded"
+        return state.get("reason") if has_failed else None
 
     def _state(self, model: str, version: int) -> Json:
         entries: list[Json] = self._ask("/repository/index", {})
