@@ -56,7 +56,9 @@ def test_a_worse_model_is_a_recorded_rejection_and_the_champion_stays(shop, cli,
     first = shop.run("first")
     assert (first.outcome, first.version, first.reasons) == ("promoted", 1, [])
     # It lacks a column that the champion needs, which the gate then reads from the input.
-    assert "version 2 is rejected" in cli("run", "config.yaml", "--set=data.categorical=[item]")
+    summary = cli("run", "config.yaml", "--set=data.categorical=[item]")
+    assert "version 2 is rejected" in summary
+    assert "tritonserver" not in summary
     weak = decision(f"runs/{shop.name}")
     assert [check["passed"] for check in weak["checks"]] == [True, True, True, False, False]
     assert weak["comparison"]["champion"]["auc"] == pytest.approx(first.metrics["valid"]["auc"])
@@ -216,5 +218,6 @@ def test_a_copy_that_fails_leaves_no_model_for_triton_to_stumble_on(shop, cli, m
         full_disk.setattr(storage, "copy_file", copy_until_full)
         assert "No space left" in cli("run", "config.yaml", "--out=run", status=1)
     assert not [path for path in Path("live").iterdir() if path.is_dir()]
-    assert shop.run("run").outcome == "promoted"
+    assert "tritonserver" in cli("run", "config.yaml", "--out=run")
+    assert shop.aliases() == {"champion": 1}
     assert_serves("run")

@@ -29,7 +29,9 @@ def serving(run: Run) -> str:
 def closing(run: Run, promotion: Manifest, *, show_reuse: bool) -> str:
     out, store = storage.shown(run.folder.root), run.tracked.store
     scoring = ["ctrflow", "predict", out, f"{out}/etl/raw/valid", "-o", "scores.csv"]
-    commands = {"Score": shlex.join(scoring), **_serving(run)}
+    commands = {"Score": shlex.join(scoring)}
+    if promotion.facts["outcome"] != "rejected":
+        commands |= _serving(run)
     if not run.tracked.url:
         commands["Browse"] = shlex.join(["mlflow", "ui", "--backend-store-uri", store.public_uri])
     if promotion.facts["outcome"] == "challenger":
