@@ -51,7 +51,8 @@ def test_every_feature_over_http_and_grpc_and_a_bad_request_fails_alone(triton, 
 
 def test_the_printed_query_works(triton, cli):
     shop_logs(2000).to_csv("train.csv", index=False)
-    config = write_config(data=SHOP, models={"m": SMALL}, export={"backend": "python"})
+    # Under the usual name, another test's champion could reject it, and no query would be printed.
+    config = write_config(name="own", data=SHOP, models={"m": SMALL}, export={"backend": "python"})
     query = shlex.split(re.search("Query +(.*)", cli("run", config, "--out", "out"))[1])
     query[1] = query[1].replace("http://localhost:8000", triton("out/export/model_repository").url)
     (scores,) = json.loads(subprocess.check_output(query))["outputs"]
