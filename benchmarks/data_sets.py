@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Bench
-from ctrflow.data import synthetic
 
 FETCHED = ("ml-latest-small", "adult")
 _ADULT = (
@@ -60,14 +59,17 @@ def ml_100k(bench: Bench) -> DataSet:
 
 
 def synthetic_logs(bench: Bench) -> DataSet:
-    types = dict.fromkeys(synthetic.CATEGORICAL, "string")
+    types = dict.fromkeys(synthetic_logs.CATEGORICAL, "string")
     train, test = (
         pd.read_csv(
-            bench.logs(bench.scaled(rows), seed), sep="\t", names=synthetic.COLUMNS, dtype=types
+            bench.logs(bench.scaled(rows), seed),
+            sep="\t",
+            names=synthetic_logs.COLUMNS,
+            dtype=types,
         )
         for seed, rows in enumerate((2_000_000, 400_000))
     )
-    return DataSet(train, test, synthetic.DENSE, synthetic.CATEGORICAL)
+    return DataSet(train, test, synthetic_logs.DENSE, synthetic_logs.CATEGORICAL)
 
 
 def _liked_with_test_rows(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

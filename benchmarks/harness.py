@@ -16,14 +16,14 @@ from typing import Any
 
 import psutil
 
-from ctrflow.data import synthetic
+from ctrflow.onboarding import synthetic_logs
 
 PEERS = Path(__file__).with_name("peers")
 CRITEO = {
-    "columns": synthetic.COLUMNS,
-    "label": synthetic.LABEL,
-    "dense": synthetic.DENSE,
-    "categorical": synthetic.CATEGORICAL,
+    "columns": synthetic_logs.COLUMNS,
+    "label": synthetic_logs.LABEL,
+    "dense": synthetic_logs.DENSE,
+    "categorical": synthetic_logs.CATEGORICAL,
 }
 _SECONDS_BETWEEN_LOOKS = 0.2
 

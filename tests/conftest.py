@@ -43,7 +43,7 @@ def in_own_folder(tmp_path, monkeypatch):
 def either_parser(request, monkeypatch):
     """Small files take the way of large ones too."""
     if request.param == "kernels":
-        monkeypatch.setattr("ctrflow.data.kernels._LEAST_BYTES", 0)
+        monkeypatch.setattr("ctrflow.readers.kernels._LEAST_BYTES", 0)
 
 
 @pytest.fixture(scope="session")

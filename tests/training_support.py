@@ -14,8 +14,9 @@ import torch
 from safetensors.numpy import load_file
 
 from ctrflow.config import ModelConfig
-from ctrflow.config.schema import Schema, SparseFeature
-from ctrflow.models.spec import Architecture, Lineage, ModelSpec
+from ctrflow.models.spec import ArchitectureSpec, ModelSpec
+from ctrflow.schema.features import Schema, SparseFeature
+from ctrflow.schema.lineage import Lineage
 from support import shop_logs, stage, wait_until, write_config
 
 COMMAND = [sys.executable, "-m", "ctrflow"]
@@ -119,6 +120,6 @@ def spec_of(tables, sparse, dense=(), task="binary", **model):
     schema = Schema(
         label="y", task=task, dense=list(dense), sparse=features, tables=tables, transform=""
     )
-    architecture = Architecture.resolve(ModelConfig(**model), schema)
+    architecture = ArchitectureSpec.resolve(ModelConfig(**model), schema)
     lineage = Lineage(data_digest="", files=[], rows=1)
     return ModelSpec(architecture=architecture, features=schema, lineage=lineage)

@@ -47,19 +47,19 @@ class Model:
 
 def run(config: ConfigSource, out: PathLike | None = None, overrides: Overrides = ()) -> RunResult:
     """Run every stage that is not current. `out` defaults to `runs/NAME`, or `runs/NAME/DATE`."""
-    from ctrflow.stages.model_setup import check_machine
+    from ctrflow.planning.requirements import check_machine
     from ctrflow.stages.plan import plan
 
     config = load_config(config, overrides)
     folder = run_folder(config, None if out is None else location(out, "out"))
     check_machine(config, "run", list(config.models))
     if config.data.frames:
-        from ctrflow.stages.frames import store_frames
+        from ctrflow.planning.frames import store_frames
 
         config = store_frames(config, folder)
     planned = plan(config, folder)
 
-    from ctrflow.stages.pipeline import run_all
+    from ctrflow.pipeline import run_all
 
     facts = run_all(planned).facts
     model = planned.selected().facts["model"]
@@ -79,7 +79,7 @@ def run_folder(config: Config, out: PathLike | None) -> UPath:
 
 
 def open_predictor(model: PathLike) -> "Predictor":
-    from ctrflow.models.damage import RESTORE, reporting
+    from ctrflow.artifacts.damage import RESTORE, reporting
     from ctrflow.serving.predictor import Predictor
 
     if os.fspath(model).startswith("models:"):

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import ctrflow
-from ctrflow.data.provenance import ReadFile, trained_on
+from ctrflow.readers.provenance import trained_on
+from ctrflow.schema.lineage import ReadFile
 from support import SHOP, SMALL, run_etl, shop_logs, write_config
 
 PADDING = {f"an_unused_column_with_a_long_name_{number}": "" for number in range(500)}

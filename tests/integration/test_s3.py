@@ -3,7 +3,7 @@
 import pytest
 
 from ctrflow import storage
-from ctrflow.runs.lease import HeldError, lease
+from ctrflow.artifacts.lease import HeldError, lease
 from support import DAILY, day, write_config
 
 
@@ -30,7 +30,7 @@ def test_the_sensor_waits_for_more_than_a_folders_marker(s3):
 
 
 def test_a_lease_is_refused_while_it_beats_and_is_free_after(s3, monkeypatch):
-    monkeypatch.setattr("ctrflow.runs.lease._SECONDS_BETWEEN_BEATS", 0.5)
+    monkeypatch.setattr("ctrflow.artifacts.lease._SECONDS_BETWEEN_BEATS", 0.5)
     path = storage.locate("s3://bucket/publishing.lock")
     for _ in range(2):
         with lease(path), pytest.raises(HeldError), lease(path):

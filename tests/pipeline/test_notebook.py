@@ -49,7 +49,7 @@ def from_files(tmp_path_factory):
 @pytest.fixture
 def etl_alone(monkeypatch):
     """`run`, for the tests that need no model."""
-    from ctrflow.stages import pipeline
+    from ctrflow import pipeline
 
     class Stop(Exception):
         pass

@@ -6,7 +6,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctrflow.data.kernels import cells, lookups
+from ctrflow.etl import lookup_kernels
+from ctrflow.readers.kernels import cells
 from ctrflow.transform.texts import Texts
 from ctrflow.transform.vocabulary import Vocabulary
 from support import run_etl
@@ -46,8 +47,8 @@ def test_every_lookup_finds_the_same_places(known, asked, copies):
     asked = (asked + known) * copies  # few texts are found one by one
     vocabulary, texts = Vocabulary.of(Texts.of(known)), Texts.of(asked)
     expected, hashes = [known.index(t) if t in known else -1 for t in asked], texts.hashes()
-    assert lookups.hashes(texts).tolist() == hashes.tolist()
-    assert lookups.find(vocabulary, texts, hashes).tolist() == expected
+    assert lookup_kernels.hashes(texts).tolist() == hashes.tolist()
+    assert lookup_kernels.find(vocabulary, texts, hashes).tolist() == expected
     assert vocabulary.find(texts, hashes).tolist() == expected
 
 
@@ -59,7 +60,7 @@ def test_numbers_mean_the_same_to_both_parsers(monkeypatch):
         Path("train.csv").write_text("y,x\n" + "".join(lines))
         results = []
         for least_bytes in (1 << 30, 0):
-            monkeypatch.setattr("ctrflow.data.kernels._LEAST_BYTES", least_bytes)
+            monkeypatch.setattr("ctrflow.readers.kernels._LEAST_BYTES", least_bytes)
             results.append(run_etl(dense=["x"], missing="-999", bad_rows="skip"))
         assert results[0].json("profile.json") == results[1].json("profile.json"), cell
         assert results[0].table("train").equals(results[1].table("train")), cell

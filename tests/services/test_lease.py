@@ -11,9 +11,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 from upath import UPath
 
 from ctrflow import storage
+from ctrflow.artifacts.lease import HeldError, lease
+from ctrflow.artifacts.run_folder import RunFolder
 from ctrflow.errors import StageError, UserError
-from ctrflow.runs.folder import RunFolder
-from ctrflow.runs.lease import HeldError, lease
 
 WRITES = ("pipe_file", "rm_file")
 
@@ -53,8 +53,8 @@ def clock(monkeypatch):
         clock.meanwhile()
 
     clock.sleep, clock.time, clock.monotonic = sleep, lambda: clock.now, lambda: clock.now
-    monkeypatch.setattr("ctrflow.runs.lease.time", clock)
-    monkeypatch.setattr("ctrflow.runs.lease._SECONDS_BETWEEN_BEATS", 3000.0)
+    monkeypatch.setattr("ctrflow.artifacts.lease.time", clock)
+    monkeypatch.setattr("ctrflow.artifacts.lease._SECONDS_BETWEEN_BEATS", 3000.0)
     return clock
 
 

@@ -17,12 +17,12 @@ import ctrflow
 from ctrflow.errors import StageError, UserError
 from ctrflow.tracking.registry import Registry, resolve
 from ctrflow.tracking.runs import TrackedRun
-from ctrflow.tracking.store import Store
+from ctrflow.tracking.store import TrackingStore
 from support import SHOP, SMALL, shop_logs, write_config
 
 
 def run_with_artifacts_in(location, name):
-    store = Store(None)
+    store = TrackingStore(None)
     store.client.create_experiment(name, location)
     Path("export").mkdir()
     Path("export/model.onnx").write_text("weights")
@@ -66,23 +66,29 @@ def test_a_registrys_database_lies_beside_the_config(tmp_path):
 )
 def test_which_registry_goes_with_a_store(tracking, given, model, registry, monkeypatch):
     monkeypatch.setenv("MLFLOW_REGISTRY_URI", given or "")
-    assert Store(tracking, model=model).public_registry_uri == registry
+    assert TrackingStore(tracking, model=model).public_registry_uri == registry
 
 
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: Store("databricks-uc"), "Set tracking.uri to databricks"),
-        (lambda: Store(None, "uc:http://127.0.0.1:1"), "no aliases or tags"),
-        (lambda: Store(None, "models"), "is a folder.* Set tracking.registry_uri"),
-        (lambda: Store(None, "ftp://127.0.0.1"), "of no kind"),
-        (lambda: Registry(Store(None, "databricks-uc"), "shop"), "CATALOG.SCHEMA.MODEL"),
-        (lambda: Registry(Store("databricks"), "shop").set_alias("champion", 1), "has no aliases"),
-        (lambda: Store("databricks").experiment("shop"), "tracking.experiment .* /Shared/shop"),
+        (lambda: TrackingStore("databricks-uc"), "Set tracking.uri to databricks"),
+        (lambda: TrackingStore(None, "uc:http://127.0.0.1:1"), "no aliases or tags"),
+        (lambda: TrackingStore(None, "models"), "is a folder.* Set tracking.registry_uri"),
+        (lambda: TrackingStore(None, "ftp://127.0.0.1"), "of no kind"),
+        (lambda: Registry(TrackingStore(None, "databricks-uc"), "shop"), "CATALOG.SCHEMA.MODEL"),
+        (
+            lambda: Registry(TrackingStore("databricks"), "shop").set_alias("champion", 1),
+            "has no aliases",
+        ),
+        (
+            lambda: TrackingStore("databricks").experiment("shop"),
+            "tracking.experiment .* /Shared/shop",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused_before_connecting(attempt, message, monkeypatch):
-    monkeypatch.setattr(Store, "client", property(lambda _: pytest.fail("it connected")))
+    monkeypatch.setattr(TrackingStore, "client", property(lambda _: pytest.fail("it connected")))
     with pytest.raises(UserError, match=message):
         attempt()
 
@@ -122,7 +128,7 @@ def unity_catalog(home, monkeypatch):
 
 
 def test_versions_tags_and_the_hold_keep_to_unity_catalogs_rules(mlflow_client, unity_catalog):
-    store = Store(None)
+    store = TrackingStore(None)
     registry, run = Registry(store, "main.ads.shop"), TrackedRun.create(store, "catalog", "run")
     assert [registry.register(run, "export", own).number for own in "abcba"] == [1, 2, 3, 2, 1]
     registry.tag(2, verdict="long " * 999)

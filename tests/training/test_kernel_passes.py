@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from ctrflow.models.dlrm import DLRM
-from ctrflow.models.kernels.passes import Passes
+from ctrflow.models.kernels.fused_dlrm import FusedDlrm
 from training_support import spec_of
 
 
@@ -35,7 +35,7 @@ def test_the_loss_and_gradients_are_autograds(rows, threads, columns, dense, bot
     targets, weights = torch.rand(rows), torch.rand(rows) if rows % 2 else None
     flat = torch.nn.utils.parameters_to_vector(network.parameters()).detach()
     inputs = (flat, values, vectors, targets, weights)
-    ours = Passes(spec, threads).run(*(None if own is None else own.numpy() for own in inputs))
+    ours = FusedDlrm(spec, threads).run(*(None if own is None else own.numpy() for own in inputs))
 
     logits = network(values, vectors.requires_grad_())[:, 0]
     measure = {"binary": functional.binary_cross_entropy_with_logits}.get(task, functional.mse_loss)
@@ -63,4 +63,4 @@ def test_the_loss_and_gradients_are_autograds(rows, threads, columns, dense, bot
     ],
 )
 def test_the_kernel_takes_only_what_it_computes_and_is_quick_at(change, rows, threads, expected):
-    assert Passes.suit(dlrm(**change), rows, threads) is expected
+    assert FusedDlrm.suit(dlrm(**change), rows, threads) is expected

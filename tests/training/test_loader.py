@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from upath import UPath
 
-from ctrflow.data.encoded import Dataset
-from ctrflow.data.loader import shuffled
+from ctrflow.dataset.encoded import Dataset
+from ctrflow.dataset.loader import shuffled
 from support import run_etl
 
 ROWS = 150_000

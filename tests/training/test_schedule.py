@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ctrflow.config import ModelConfig
-from ctrflow.training.settings import Settings
+from ctrflow.training.hyperparameters import Hyperparameters
 from support import SHOP, shop_logs, write_config
 from training_support import assert_same_model, checkpoints, prepare, read, train, weights
 
@@ -13,7 +13,7 @@ def test_the_published_schedule():
     config = ModelConfig(
         learning_rate=24, warmup_steps=8000, decay_start=48_000, decay_steps=24_000, steps=99_000
     )
-    settings = Settings.resolve(config, rows=1000)
+    settings = Hyperparameters.resolve(config, rows=1000)
     steps = [4000, 8000, 48_000, 60_000, 72_000, 96_000]
     assert [24 * settings.rate_factor(step) for step in steps] == [12, 24, 24, 6, 0, 0]
 
@@ -32,7 +32,10 @@ def test_the_published_schedule():
     ],
 )
 def test_the_default_warm_up(entry, columns, expected):
-    assert Settings.resolve(ModelConfig(**entry), 50_000, columns=columns).warmup_steps == expected
+    assert (
+        Hyperparameters.resolve(ModelConfig(**entry), 50_000, columns=columns).warmup_steps
+        == expected
+    )
 
 
 RESTATED = [
@@ -47,7 +50,7 @@ def test_restating_any_default_changes_nothing(architecture):
 
         def resolved(rows=rows, clicks=clicks, **entry):
             config = ModelConfig(architecture=architecture, **entry)
-            return Settings.resolve(config, rows, columns=20, held_out_clicks=clicks)
+            return Hyperparameters.resolve(config, rows, columns=20, held_out_clicks=clicks)
 
         usual = resolved()
         stated = usual.model_dump(include=set(RESTATED))
@@ -62,7 +65,7 @@ def test_restating_any_default_changes_nothing(architecture):
 )
 def test_a_key_of_the_default_model_changes_only_itself(entry):
     usual, changed = (
-        Settings.resolve(ModelConfig(**own), 50_000, columns=20) for own in ({}, entry)
+        Hyperparameters.resolve(ModelConfig(**own), 50_000, columns=20) for own in ({}, entry)
     )
     assert changed.model_dump() == usual.model_dump() | entry
 

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from ctrflow.config import ModelConfig
-from ctrflow.data.batch import Bags, Batch
 from ctrflow.embeddings import numba_update, torch_update
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.groups import groups_of
@@ -14,9 +13,10 @@ from ctrflow.embeddings.initial import initialise
 from ctrflow.embeddings.joint import JointTables
 from ctrflow.embeddings.rules import state_width
 from ctrflow.models.dlrm import DLRM
-from ctrflow.training.job import Job
+from ctrflow.schema.batch import Bags, Batch
+from ctrflow.training.hyperparameters import Hyperparameters
+from ctrflow.training.job import TrainingJob
 from ctrflow.training.pytorch.learner import TorchLearner
-from ctrflow.training.settings import Settings
 from training_support import NEEDS_GPU, spec_of
 
 OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "adam"]
@@ -144,7 +144,9 @@ def test_a_step_reads_nothing_back_from_the_device(optimizer, device):
     model = {"optimizer": optimizer, "batch_norm": True, "dropout": 0.1, "interaction": "dot"}
     spec, config = spec_of({"s": 7, "t": 50}, COLUMNS, **model), ModelConfig(**model)
     folders = dict.fromkeys(["name", "course", "encoded", "checkpoints", "model"], "")
-    job = Job(config=config, spec=spec, settings=Settings.resolve(config, 99), seed=0, **folders)
+    job = TrainingJob(
+        config=config, spec=spec, settings=Hyperparameters.resolve(config, 99), seed=0, **folders
+    )
     where = Device(torch.device(device))
     learner = TorchLearner(job, JointTables(spec, where, optimizer), where, label_mean=0.5)
     forbid = torch.cuda.set_sync_debug_mode if device == "cuda" else lambda mode: None

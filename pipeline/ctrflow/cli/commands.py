@@ -93,7 +93,7 @@ def recipes(arguments: Namespace) -> None:
 def synth(arguments: Namespace) -> None:
     import pyarrow as pa
 
-    from ctrflow.stages import synthesize
+    from ctrflow.onboarding import synthesize
 
     output = storage.locate(arguments.output)
     if output.suffix.lower() in (".parquet", ".csv", ".jsonl", ".zip", ".zst"):

@@ -15,8 +15,8 @@ from ctrflow.full_disk import naming_full_disk
 from ctrflow.notes import add_notes
 
 if TYPE_CHECKING:
-    from ctrflow.stages.releases import Releases
-    from ctrflow.stages.run import Run
+    from ctrflow.release.aliases import Releases
+    from ctrflow.runs.run import Run
 
 
 def stage(arguments: Namespace) -> None:
@@ -45,14 +45,14 @@ def retire(arguments: Namespace) -> None:
 
 
 def tidy(arguments: Namespace) -> None:
-    from ctrflow.stages.tidy import tidy
+    from ctrflow.daily.retention import tidy
 
     config = _config(arguments, default_date="today")
     add_notes(alert=" ".join(tidy(config, api.run_folder(config, arguments.out))))
 
 
 def doctor(arguments: Namespace) -> None:
-    from ctrflow.stages.doctor import examine, examine_interpreter
+    from ctrflow.planning.doctor import examine, examine_interpreter
 
     config = _config(arguments, default_date="today")
     if arguments.only is not None:
@@ -74,10 +74,10 @@ def doctor(arguments: Namespace) -> None:
 def _releases(arguments: Namespace) -> "Releases":
     config = load_config(arguments.config, arguments.set)
 
-    from ctrflow.stages.releases import Releases
-    from ctrflow.tracking.store import Store
+    from ctrflow.release.aliases import Releases
+    from ctrflow.tracking.store import TrackingStore
 
-    return Releases(config, Store.of(config))
+    return Releases(config, TrackingStore.of(config))
 
 
 def _config(arguments: Namespace, default_date: str | None = None) -> Config:
@@ -100,8 +100,8 @@ def _stage(arguments: Namespace) -> None:
         config = with_models(config, models)
     out = api.run_folder(config, arguments.out)
 
-    from ctrflow.runs.plan import FROZEN_CONFIG
-    from ctrflow.stages.model_setup import check_machine
+    from ctrflow.artifacts.plan import FROZEN_CONFIG
+    from ctrflow.planning.requirements import check_machine
     from ctrflow.stages.plan import plan, reopen
     from ctrflow.training.tensorflow.start import serve_cluster
 
@@ -119,8 +119,9 @@ def _stage(arguments: Namespace) -> None:
 
 
 def _work(run: "Run", command: str, models: list[str]) -> None:
+    from ctrflow import pipeline
     from ctrflow.cli import summary
-    from ctrflow.stages import links, pipeline
+    from ctrflow.runs import links
 
     links.exchange(run, command, models[0] if command in pipeline.FOR_EACH_MODEL else None)
     if command in ("run", "promote"):

@@ -4,16 +4,16 @@ import shlex
 from collections.abc import Collection
 
 from ctrflow import storage
+from ctrflow.artifacts.plan import FROZEN_CONFIG
+from ctrflow.artifacts.run_folder import REPORT, Manifest
 from ctrflow.config.data import Synthetic
-from ctrflow.evaluation.gate import brief_verdict
+from ctrflow.evaluation.gate_rules import brief_verdict
 from ctrflow.evaluation.metrics import headline
+from ctrflow.onboarding import synthesize
 from ctrflow.progress import duration
-from ctrflow.runs.folder import REPORT, Manifest
-from ctrflow.runs.plan import FROZEN_CONFIG
+from ctrflow.runs.run import Run
 from ctrflow.serving.repository import REPOSITORY
 from ctrflow.serving.sample import SAMPLE_REQUEST
-from ctrflow.stages import synthesize
-from ctrflow.stages.run import Run
 
 _ORDER = ["plan", "etl", "train", "evaluate", "select", "export", "promote"]
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ctrflow.config.base import Count, Section, Url, as_list
 from ctrflow.errors import UserError, quoted
+from ctrflow.settings import Count, Section, Url, as_list
 
 DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
 

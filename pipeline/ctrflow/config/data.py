@@ -14,7 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from ctrflow.config.base import (
+from ctrflow.config.daily import DATE_FIELD
+from ctrflow.config.files import FileOptions
+from ctrflow.errors import nearest
+from ctrflow.settings import (
     Column,
     Columns,
     Count,
@@ -26,9 +29,6 @@ from ctrflow.config.base import (
     as_list,
     repeated,
 )
-from ctrflow.config.daily import DATE_FIELD
-from ctrflow.config.files import FileOptions
-from ctrflow.errors import nearest
 
 Task = Literal["binary", "regression"]
 SPLITS = ("train", "valid", "test")
@@ -80,7 +80,7 @@ class Label(Section):
         return self.above is not None or self.task == "regression"
 
 
-class Time(Section):
+class TimeConfig(Section):
     column: Column
     format: str = Field(
         "iso", description="`iso`, `unix` (seconds), `unix_ms`, or a pattern such as `%y%m%d%H`."
@@ -101,13 +101,13 @@ class Time(Section):
         return {f"{self.column}_{feature}": feature for feature in self.features}
 
 
-class Join(FileOptions):
+class JoinConfig(FileOptions):
     path: Urls = Field(description="The side table's files.")
     key: Column = Field(description="The column that the logs and the side table share.")
     take: Columns = Field(min_length=1, description="The side table's columns to add.")
 
 
-class Split(Section):
+class SplitConfig(Section):
     by: Literal["random", "time"] = Field("random", description="`time` holds out the newest rows.")
     valid: float = Field(0.1, gt=0, lt=1, description="The share held out without `data.valid`.")
     test: float = Field(0.0, ge=0, lt=1, description="The share held out without `data.test`.")
@@ -136,15 +136,15 @@ class DataConfig(FileOptions):
         {}, description="Columns of several categories, each with the separator between them."
     )
     integer: Columns = Field([], description="Categorical columns in which `260.0` means 260.")
-    time: Time | None = Field(None, description="A column of times.")
+    time: TimeConfig | None = Field(None, description="A column of times.")
     crosses: dict[Column, Annotated[Columns, Field(min_length=2)]] = Field(
         {}, description="New categorical columns, each from the columns that it combines."
     )
-    joins: list[Join] = Field([], description="Side tables, left-joined to the logs.")
+    joins: list[JoinConfig] = Field([], description="Side tables, left-joined to the logs.")
     model_size: Url | None = Field(
         None, description="A `model_size.json`, for files that hold ids and final dense values."
     )
-    split: Split = Field(Split(), description="How rows are held out of `train`.")
+    split: SplitConfig = Field(SplitConfig(), description="How rows are held out of `train`.")
     downsample: Downsample | None = Field(None, description="Train on a share of the non-clicks.")
     bad_rows: Literal["stop", "skip"] = Field("stop", description="`skip` sets them aside.")
     max_bad_share: float = Field(0.01, ge=0, le=1, description="The most that `skip` may drop.")
@@ -222,7 +222,7 @@ class DataConfig(FileOptions):
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
         for name in ("valid", "test"):
-            if getattr(self, name) and getattr(self.split, name) != getattr(Split(), name):
+            if getattr(self, name) and getattr(self.split, name) != getattr(SplitConfig(), name):
                 raise ValueError(f"split.{name} has no effect beside data.{name}. Remove one.")
         if sum(self.held_out_shares.values()) >= 1:
             raise ValueError("split.valid and split.test leave no rows to train on.")

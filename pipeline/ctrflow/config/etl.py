@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ctrflow.config.base import Column, Columns, Count, Section, Size, Url, as_list
+from ctrflow.settings import Column, Columns, Count, Section, Size, Url, as_list
 
 PADDING_AND_MISSING_IDS = 2
 

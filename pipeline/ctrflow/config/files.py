@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from ctrflow.config.base import Section, Texts, repeated
 from ctrflow.errors import quoted
+from ctrflow.settings import Section, Texts, repeated
 
 
 class FileOptions(Section):

@@ -14,7 +14,6 @@ from pydantic_core import ErrorDetails
 from upath import UPath
 
 from ctrflow import storage
-from ctrflow.config.base import as_list
 from ctrflow.config.data import SPLITS, Frame
 from ctrflow.config.pipeline import Config
 from ctrflow.config.recipes import recipes
@@ -22,6 +21,7 @@ from ctrflow.config.values import is_frame, location, plain
 from ctrflow.config.yaml_text import LimitError, format_yaml, parse_yaml
 from ctrflow.errors import UserError, listed, nearest, quoted
 from ctrflow.progress import warn
+from ctrflow.settings import as_list
 
 CONFIG_IN_ENVIRONMENT = "CTRFLOW_CONFIG_TEXT"  # for a process that cannot reach the file
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]

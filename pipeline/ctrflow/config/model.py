@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from ctrflow.config.base import Count, Name, Section, Size, Text, Url, check_url
 from ctrflow.errors import listed, nearest, quoted
+from ctrflow.settings import Count, Name, Section, Size, Text, Url, check_url
 
 Optimizer = Literal["sgd", "adagrad", "rowwise_adagrad", "adam"]
 Interaction = Literal["dot", "concat", "sum"]

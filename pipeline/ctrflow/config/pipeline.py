@@ -5,30 +5,18 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from ctrflow.config import model_checks
-from ctrflow.config.base import Name, Section, Url, added_field, repeated
 from ctrflow.config.daily import DATE_FIELD, ChecksConfig, DailyConfig
 from ctrflow.config.data import DataConfig
 from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions, DenseOptions, EtlConfig
+from ctrflow.config.evaluation import EvaluationConfig
 from ctrflow.config.exchange import check_exchange
+from ctrflow.config.export import ExportConfig
 from ctrflow.config.model import ModelConfig
+from ctrflow.config.promotion import PromotionConfig
 from ctrflow.config.scheduling import DEFAULT_POOL, USUAL_POOLS, AirflowConfig, Pool, Schedule
-from ctrflow.config.shipping import EvaluationConfig, ExportConfig, PromotionConfig
+from ctrflow.config.tracking import TrackingConfig
 from ctrflow.errors import nearest
-
-
-class TrackingConfig(Section):
-    uri: Url | None = Field(
-        None, description="Else `MLFLOW_TRACKING_URI`, else a SQLite store under `CTRFLOW_HOME`."
-    )
-    experiment: str | None = Field(None, min_length=1, description="By default, `name`.")
-    registry_uri: Url | None = added_field(
-        None, description="Else `MLFLOW_REGISTRY_URI`, else the tracking store's own registry."
-    )
-    registered_model: str | None = added_field(
-        None,
-        pattern=r"^[\w-]+(\.[\w-]+)*$",
-        description="By default, `name`. In Unity Catalog, `CATALOG.SCHEMA.MODEL`.",
-    )
+from ctrflow.settings import Name, Section, repeated
 
 
 class Config(Section):

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from ctrflow.config.base import Count, Section, Text, Texts, Url, added_field, as_list
 from ctrflow.errors import quoted
+from ctrflow.settings import Count, Section, Text, Texts, Url, added_field, as_list
 
 USUAL_POOLS = ("cpu", "gpu", "tpu")
 DEFAULT_POOL = "default"  # of the tasks that name none

@@ -5,13 +5,13 @@ from itertools import accumulate
 
 import numpy as np
 
-from ctrflow.data.batch import Batch
 from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
 
 @dataclass(frozen=True)
-class Group:
+class TableGroup:
     width: int
     tables: dict[str, range]  # where each table's rows lie
     singles: dict[int, int]  # from each column of `Batch.ids` that it serves to its table's offset
@@ -30,7 +30,7 @@ class Group:
         return np.concatenate([singles, *items]) if items else singles
 
 
-def groups_of(spec: ModelSpec) -> list[Group]:
+def groups_of(spec: ModelSpec) -> list[TableGroup]:
     groups, shapes, singles = [], spec.tables, len(spec.features.single_valued)
     for width in dict.fromkeys(shape.width for shape in shapes.values()):
         rows = {table: shape.rows for table, shape in shapes.items() if shape.width == width}
@@ -43,11 +43,11 @@ def groups_of(spec: ModelSpec) -> list[Group]:
         ]
         own_singles = {at: offset for at, offset in offsets if at < singles}
         own_bags = {at - singles: offset for at, offset in offsets if at >= singles}
-        groups.append(Group(width, tables, own_singles, own_bags))
+        groups.append(TableGroup(width, tables, own_singles, own_bags))
     return groups
 
 
-def feature_order(groups: list[Group]) -> list[int]:
+def feature_order(groups: list[TableGroup]) -> list[int]:
     """Each vector's place in the schema, when the groups' vectors stand side by side."""
     singles = sum(len(group.singles) for group in groups)
     return [at for group in groups for at in (*group.singles, *(singles + b for b in group.bags))]

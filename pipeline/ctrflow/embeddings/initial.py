@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ctrflow.data import keyed
-from ctrflow.models.chunks import Shard
+from ctrflow import keyed
+from ctrflow.artifacts.chunks import Shard
 from ctrflow.models.spec import ModelSpec
 
 _BLOCK_ROWS = 1 << 16

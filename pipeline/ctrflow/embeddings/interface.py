@@ -6,17 +6,17 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ctrflow.data.batch import Batch
-from ctrflow.models.chunks import Part, Region, Shard
+from ctrflow.artifacts.chunks import Part, Region, Shard
+from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
 
-class Lookup(Protocol):
+class Embeddings(Protocol):
     def lookup(self, batch: Batch) -> Tensor:
         """Each column's vector, side by side: [rows, sum of widths]."""
 
 
-class Tables(Lookup, Protocol):
+class TrainableEmbeddings(Embeddings, Protocol):
     def lookup_to_train(self, batch: Batch, rate: float, step: int) -> Tensor:
         """The rows change once the result has its gradient and `update` has been called."""
 

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctrflow.artifacts.chunks import Region, Shard
 from ctrflow.config.model import Optimizer
-from ctrflow.data.batch import Bags, Batch
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.groups import feature_order, groups_of
 from ctrflow.embeddings.interface import TensorShard
 from ctrflow.embeddings.rules import state_width
 from ctrflow.embeddings.stores import CopyingStore, CpuStore, allocate
-from ctrflow.models.chunks import Region, Shard
 from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.batch import Bags, Batch
 from ctrflow.transform.texts import Array
 
 Gather = Callable[[Array], Tensor]  # from a group's ids to their rows, on the device

@@ -13,15 +13,15 @@ from torchrec.distributed import sharding_plan
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.types import ShardingEnv
 
+from ctrflow.artifacts.chunks import Region, Shard
 from ctrflow.config.model import Optimizer
-from ctrflow.data.batch import Batch
 from ctrflow.embeddings import torch_update
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import TensorShard
 from ctrflow.embeddings.placement import PlacedTable
 from ctrflow.embeddings.rules import EPSILON, state_width
-from ctrflow.models.chunks import Region, Shard
 from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.batch import Batch
 
 _FUSED = {
     "sgd": EmbOptimType.EXACT_SGD,

@@ -3,22 +3,22 @@
 import numpy as np
 from torch import Tensor
 
+from ctrflow.artifacts.chunks import allow_open_chunks, open_chunk
+from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
-from ctrflow.embeddings.groups import Group, groups_of
+from ctrflow.embeddings.groups import TableGroup, groups_of
 from ctrflow.embeddings.joint import JointLookup
-from ctrflow.models.chunks import allow_open_chunks, open_chunk
-from ctrflow.models.files import SavedModel
 from ctrflow.transform.texts import Array
 
 
-def stored_tables(saved: SavedModel, device: Device) -> JointLookup:
+def stored_tables(saved: StoredModel, device: Device) -> JointLookup:
     allow_open_chunks(len(saved.chunks))
     gathers = [_MappedRows(saved, group, device) for group in groups_of(saved.spec)]
     return JointLookup(saved.spec, device, gathers)
 
 
 class _MappedRows:
-    def __init__(self, saved: SavedModel, group: Group, device: Device) -> None:
+    def __init__(self, saved: StoredModel, group: TableGroup, device: Device) -> None:
         chunks = [chunk for chunk in saved.chunks if chunk.table in group.tables]
         self._blocks = [(open_chunk(saved.folder, c), slice(*c.columns)) for c in chunks]
         self._spans = np.array([np.add(c.rows, group.tables[c.table].start) for c in chunks])

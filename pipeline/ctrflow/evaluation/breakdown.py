@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctrflow.arrays import to_numpy, to_texts
 from ctrflow.config.data import Task
-from ctrflow.data.arrays import to_numpy, to_texts
 from ctrflow.evaluation.ranking import Ranking, Scored
 from ctrflow.evaluation.sorting import SortedRecords
 from ctrflow.evaluation.sums import Metrics, Sums

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import pyarrow as pa
 from upath import UPath
 
+from ctrflow.arrays import to_numpy
 from ctrflow.config.data import Task
-from ctrflow.config.schema import ROW_ID
-from ctrflow.data.arrays import to_numpy
-from ctrflow.data.batch_stream import BatchStream, parquet_batches
-from ctrflow.data.stored_parquet import open_stored
 from ctrflow.errors import StageError
 from ctrflow.evaluation.breakdown import GroupedAuc, Slices, frequent_values
 from ctrflow.evaluation.ranking import Scored
 from ctrflow.evaluation.sums import Metrics
+from ctrflow.readers.batch_stream import BatchStream, parquet_batches
+from ctrflow.readers.stored_parquet import open_stored
+from ctrflow.schema.features import ROW_ID
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctrflow.config.schema import Schema
-from ctrflow.data.batch import Bags, Batch
 from ctrflow.evaluation.ranking import Ranking, Scored, auc
 from ctrflow.evaluation.sums import losses
+from ctrflow.schema.batch import Bags, Batch
+from ctrflow.schema.features import Schema
 from ctrflow.transform.texts import Array
 
 # The share of a binary label's entropy, or of the variance of a number's ranks, that is a leak.

@@ -8,16 +8,16 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from ctrflow.config.data import Task
-from ctrflow.config.schema import ROW_ID
-from ctrflow.data.batch import Batch
-from ctrflow.data.batch_stream import BLOCK_ROWS
-from ctrflow.data.encoded import Split
-from ctrflow.data.loader import in_order
+from ctrflow.dataset.encoded import Split
+from ctrflow.dataset.loader import in_order
 from ctrflow.errors import StageError
 from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.ranking import Scored
 from ctrflow.evaluation.sums import Metrics
 from ctrflow.progress import Advance
+from ctrflow.readers.batch_stream import BLOCK_ROWS
+from ctrflow.schema.batch import Batch
+from ctrflow.schema.features import ROW_ID
 from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 

@@ -1,1 +1,1 @@
-"""Architectures as plain torch modules, and the files that hold a trained model."""
+"""One architecture a file."""

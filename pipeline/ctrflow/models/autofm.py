@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ctrflow.models.dense_fields import DenseFields
 from ctrflow.models.layers import hidden_layers, side_by_side
-from ctrflow.models.spec import Architecture
+from ctrflow.models.spec import ArchitectureSpec
 
 # Precisions of the weights' priors. A logit adds up a term for each column and each pair, so the
 # first two are multiplied by the number of columns.
@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
 class AutoFM(nn.Module):
     """Each vector's last column is its wide weight, so one lookup serves all three parts."""
 
-    def __init__(self, architecture: Architecture, dense: int, widths: list[int]) -> None:
+    def __init__(self, architecture: ArchitectureSpec, dense: int, widths: list[int]) -> None:
         super().__init__()
         self.features, self.width = len(widths), widths[0] if widths else 16
         self.dense_fields = DenseFields(dense, self.width) if dense else None

@@ -3,11 +3,11 @@
 from torch import Tensor, nn
 
 from ctrflow.models.layers import Bottom, hidden_layers, side_by_side
-from ctrflow.models.spec import Architecture
+from ctrflow.models.spec import ArchitectureSpec
 
 
 class DCNv2(nn.Module):
-    def __init__(self, architecture: Architecture, dense: int, widths: list[int]) -> None:
+    def __init__(self, architecture: ArchitectureSpec, dense: int, widths: list[int]) -> None:
         super().__init__()
         self.bottom = Bottom(architecture, dense)
         width = self.bottom.width + sum(widths)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from ctrflow.models.layers import Bottom, hidden_layers, side_by_side
-from ctrflow.models.spec import Architecture
+from ctrflow.models.spec import ArchitectureSpec
 
 
 class DeepFM(nn.Module):
     """Each vector's last column is its first-order weight, so one lookup serves both parts."""
 
-    def __init__(self, architecture: Architecture, dense: int, widths: list[int]) -> None:
+    def __init__(self, architecture: ArchitectureSpec, dense: int, widths: list[int]) -> None:
         super().__init__()
         self.features = len(widths)
         self.bottom = Bottom(architecture, dense)

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ctrflow.models.layers import Bottom, PairwiseDots, hidden_layers, side_by_side
-from ctrflow.models.spec import Architecture
+from ctrflow.models.spec import ArchitectureSpec
 
 
 class DLRM(nn.Module):
-    def __init__(self, architecture: Architecture, dense: int, widths: list[int]) -> None:
+    def __init__(self, architecture: ArchitectureSpec, dense: int, widths: list[int]) -> None:
         super().__init__()
         self.interaction, self.features = architecture.interaction, len(widths)
         self.bottom = Bottom(architecture, dense)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from ctrflow.models.layers import Bottom, hidden_layers, side_by_side
-from ctrflow.models.spec import Architecture
+from ctrflow.models.spec import ArchitectureSpec
 
 
 class FinalMLP(nn.Module):
     """The gates have no context features, so each is a learnt vector."""
 
-    def __init__(self, architecture: Architecture, dense: int, widths: list[int]) -> None:
+    def __init__(self, architecture: ArchitectureSpec, dense: int, widths: list[int]) -> None:
         super().__init__()
         self.bottom = Bottom(architecture, dense)
         width, heads = self.bottom.width + sum(widths), architecture.heads

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ctrflow.data import keyed
+from ctrflow import keyed
 from ctrflow.models.spec import ModelSpec
 from ctrflow.transform.texts import Array
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctrflow.models.spec import Architecture
+from ctrflow.models.spec import ArchitectureSpec
 
 
 def mlp(widths: list[int], *, batch_norm: bool = False, dropout: float = 0.0) -> nn.Sequential:
@@ -19,14 +19,14 @@ def mlp(widths: list[int], *, batch_norm: bool = False, dropout: float = 0.0) ->
     return nn.Sequential(*layers)
 
 
-def hidden_layers(architecture: Architecture, widths: list[int]) -> nn.Sequential:
+def hidden_layers(architecture: ArchitectureSpec, widths: list[int]) -> nn.Sequential:
     return mlp(widths, batch_norm=architecture.batch_norm, dropout=architecture.dropout)
 
 
 class Bottom(nn.Sequential):
     """From the dense columns to one vector of `width`."""
 
-    def __init__(self, architecture: Architecture, dense: int) -> None:
+    def __init__(self, architecture: ArchitectureSpec, dense: int) -> None:
         widths = [dense, *architecture.bottom_mlp]
         normalising = [BatchNorm(dense)] if architecture.batch_norm_inputs and dense else []
         super().__init__(*normalising, *mlp(widths))

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from ctrflow.models.spec import Architecture
+from ctrflow.models.spec import ArchitectureSpec
 
 
 class Logistic(nn.Module):
-    def __init__(self, architecture: Architecture, dense: int, widths: list[int]) -> None:
+    def __init__(self, architecture: ArchitectureSpec, dense: int, widths: list[int]) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(dense)) if dense else None
         self.bias = nn.Parameter(torch.zeros(1))

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from ctrflow.data import keyed
+from ctrflow import keyed
+from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.models import first_weights
 from ctrflow.models.autofm import AutoFM
 from ctrflow.models.dcnv2 import DCNv2
 from ctrflow.models.deepfm import DeepFM
 from ctrflow.models.dlrm import DLRM
-from ctrflow.models.files import SavedModel
 from ctrflow.models.finalmlp import FinalMLP
 from ctrflow.models.logistic import Logistic
 from ctrflow.models.plugins import build_plugin
@@ -50,7 +50,7 @@ def new_network(spec: ModelSpec, seed: int, label_mean: float) -> nn.Module:
     return network
 
 
-def saved_network(model: SavedModel) -> nn.Module:
+def saved_network(model: StoredModel) -> nn.Module:
     network = _build(model.spec, seed=0)
     load_weights(network, model.dense_weights())
     return network.eval()

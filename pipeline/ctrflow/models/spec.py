@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import JsonValue
 
 from ctrflow.config import ModelConfig
 from ctrflow.config.model import Init, Interaction, Pooling
-from ctrflow.config.schema import Schema
-from ctrflow.data.provenance import ReadFile
+from ctrflow.schema.features import Schema
+from ctrflow.schema.lineage import Lineage
+from ctrflow.settings import Record
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Architecture(_Record):
+class ArchitectureSpec(Record):
     """The config's keys of the same names, with the automatic ones worked out."""
 
     name: str
@@ -34,7 +31,7 @@ class Architecture(_Record):
     options: dict[str, JsonValue]
 
     @classmethod
-    def resolve(cls, config: ModelConfig, schema: Schema) -> "Architecture":
+    def resolve(cls, config: ModelConfig, schema: Schema) -> "ArchitectureSpec":
         has_dense, bottom = bool(schema.dense), config.bottom_mlp
         if bottom is None:
             bottom = [64, 16 if config.embedding_dim == "auto" else config.embedding_dim]
@@ -47,33 +44,14 @@ class Architecture(_Record):
         )
 
 
-class Series(_Record):
-    """Of a model from dated logs: what it and its ancestors have trained on."""
-
-    days: list[str]
-    compatibility: str  # a digest of the settings that a successor must share
-    rebuilt_on: str  # the newest day at the last start from scratch
-    rebuilt_rows: dict[str, int]  # of each table, at that time
-    rebuild_lost_on: str | None = None  # the newest day of a later rebuild that the gate rejected
-    earlier_steps: int = 0  # the ancestors'
-
-
-class Lineage(_Record):
-    data_digest: str
-    files: list[ReadFile]  # what training rows were drawn from
-    rows: int  # that it and its ancestors trained on, each counted once
-    parent: str | None = None  # the digest of the model that training started from
-    series: Series | None = None
-
-
 @dataclass(frozen=True)
 class TableShape:
     rows: int
     width: int
 
 
-class ModelSpec(_Record):
-    architecture: Architecture
+class ModelSpec(Record):
+    architecture: ArchitectureSpec
     features: Schema
     lineage: Lineage
     # Scoring turns the network's output x into offset + scale * x. For a binary label, that undoes

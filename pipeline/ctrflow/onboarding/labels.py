@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctrflow.data.cells import CLICK_SPELLINGS
 from ctrflow.errors import UserError, listed, nearest, quoted
 from ctrflow.evaluation.ranking import auc
 from ctrflow.onboarding.roles import Column
+from ctrflow.readers.cells import CLICK_SPELLINGS
 from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 from ctrflow.transform.values import canonical_integer

@@ -12,12 +12,12 @@ from ctrflow import storage
 from ctrflow.config import Config
 from ctrflow.config.loading import validate
 from ctrflow.config.yaml_text import inline_yaml, parse_yaml
-from ctrflow.data.layout import Wanted
-from ctrflow.data.reader import inspect_files
 from ctrflow.errors import UserError, quoted
 from ctrflow.onboarding.labels import choose_label, describe_label, gives_away
 from ctrflow.onboarding.roles import Column, Role, guess_role
-from ctrflow.onboarding.sampling import Sample, take_sample
+from ctrflow.onboarding.sampling import FileSample, take_sample
+from ctrflow.readers.layout import ReadSpec
+from ctrflow.readers.reader import inspect_files
 
 Setting = tuple[object, str]  # a value and its comment
 
@@ -67,11 +67,11 @@ def propose(data: str, label: str | None, folder: Path | None) -> str:
     ]
     text = "\n".join(lines) + "\n"
     config = validate(Config, parse_yaml(text), "The proposed config")
-    inspect_files([location], Wanted.for_training(config.data), "DATA")
+    inspect_files([location], ReadSpec.for_training(config.data), "DATA")
     return text
 
 
-def _columns(sample: Sample) -> dict[str, Column]:
+def _columns(sample: FileSample) -> dict[str, Column]:
     """A file has one decimal mark: the one under which more of its columns are numbers."""
     points = {name: Column(name, texts) for name, texts in sample.columns.items()}
     fractions = {

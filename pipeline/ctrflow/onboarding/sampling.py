@@ -7,19 +7,26 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
+from ctrflow.arrays import spread, to_numpy
 from ctrflow.config.files import FileOptions
-from ctrflow.data import synthetic
-from ctrflow.data.arrays import spread, to_numpy
-from ctrflow.data.json_lines import parse_row
-from ctrflow.data.layout import InputFile, Layout, Wanted, folded
-from ctrflow.data.parquet import open_parquet
-from ctrflow.data.reader import CutInsideQuotes, Piece, cut, inspect_source, read_head, read_piece
-from ctrflow.data.sources import Source, find_sources
-from ctrflow.data.split_binary import is_split_binary
-from ctrflow.data.text.detect import SEPARATORS, first_full_line, likeliest_separator, read_lines
-from ctrflow.data.typed_values import is_list
+from ctrflow.dataset.split_binary import is_split_binary
 from ctrflow.errors import UserError
+from ctrflow.onboarding import synthetic_logs
 from ctrflow.onboarding.roles import MARKERS
+from ctrflow.readers.json_lines import parse_row
+from ctrflow.readers.layout import FileLayout, InputFile, ReadSpec, folded
+from ctrflow.readers.parquet import open_parquet
+from ctrflow.readers.reader import (
+    CutInsideQuotes,
+    FileRange,
+    cut,
+    inspect_source,
+    read_head,
+    read_range,
+)
+from ctrflow.readers.sources import Source, find_sources
+from ctrflow.readers.text.detect import SEPARATORS, first_full_line, likeliest_separator, read_lines
+from ctrflow.readers.typed_values import is_list
 from ctrflow.transform.texts import Array
 
 LIST_SEPARATOR = "|"
@@ -29,7 +36,7 @@ _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
-class Sample:
+class FileSample:
     columns: dict[str, Array]  # of str, with "" where a value is missing
     listed_columns: list[str] | None  # the names made up for a file without a header
     lists: set[str]
@@ -45,7 +52,7 @@ class _Header:
     nested: frozenset[str] = frozenset()
 
 
-def take_sample(data: str) -> Sample:
+def take_sample(data: str) -> FileSample:
     """Blocks from all over the files, since logs are often sorted."""
     if is_split_binary(data):
         raise UserError(f"{data} is split-binary data. See docs/nvidia.md for its config.")
@@ -63,7 +70,7 @@ def take_sample(data: str) -> Sample:
     ]
     listed_columns = header.names if header.made_up else None
     separators = dict.fromkeys(header.lists, LIST_SEPARATOR)
-    wanted = Wanted(dict.fromkeys(usable, "text"), FileOptions(columns=listed_columns))
+    wanted = ReadSpec(dict.fromkeys(usable, "text"), FileOptions(columns=listed_columns))
     wanted = replace(wanted, separators=separators)
     batches, bad_rows = [], 0
     for source in sources:
@@ -79,15 +86,15 @@ def take_sample(data: str) -> Sample:
     filled = np.logical_or.reduce([values != "" for values in columns.values()])
     columns = {name: values[filled] for name, values in columns.items()}
     unreadable = [name for name in dict.fromkeys(names) if name and name not in usable]
-    return Sample(columns, listed_columns, set(header.lists), unreadable, bad_rows)
+    return FileSample(columns, listed_columns, set(header.lists), unreadable, bad_rows)
 
 
-def _read_some(file: InputFile, wanted: Wanted, count: int) -> tuple[list[pa.RecordBatch], int]:
-    def read(pieces: list[Piece]) -> tuple[list[pa.RecordBatch], int]:
+def _read_some(file: InputFile, wanted: ReadSpec, count: int) -> tuple[list[pa.RecordBatch], int]:
+    def read(pieces: list[FileRange]) -> tuple[list[pa.RecordBatch], int]:
         blocks = [
             block
             for piece in pieces
-            for block in islice(read_piece(piece, wanted, _BLOCK_BYTES), count // len(pieces))
+            for block in islice(read_range(piece, wanted, _BLOCK_BYTES), count // len(pieces))
         ]
         return [block.rows for block in blocks], sum(len(block.bad_rows) for block in blocks)
 
@@ -101,12 +108,12 @@ def _read_some(file: InputFile, wanted: Wanted, count: int) -> tuple[list[pa.Rec
                 return rows, 0
         except CutInsideQuotes:
             pass
-    return read([Piece(file)])
+    return read([FileRange(file)])
 
 
 def _read_header(source: Source) -> _Header | None:
     head, layout = read_head(source, None)
-    if layout == Layout("parquet"):
+    if layout == FileLayout("parquet"):
         with open_parquet(source) as parquet:
             types = dict(zip(parquet.schema_arrow.names, parquet.schema_arrow.types, strict=True))
         lists = {name for name, kind in types.items() if is_list(kind)}
@@ -155,6 +162,6 @@ def _text_header(head: bytes) -> _Header | None:
     if heads_numbers or not (recurs or any(is_number[0])):
         return _Header(first.cells)
     width = len(first.cells)
-    is_criteo = width == len(synthetic.COLUMNS) and first.cells[0] in ("0", "1")
-    names = synthetic.COLUMNS if is_criteo else [f"column{at + 1}" for at in range(width)]
+    is_criteo = width == len(synthetic_logs.COLUMNS) and first.cells[0] in ("0", "1")
+    names = synthetic_logs.COLUMNS if is_criteo else [f"column{at + 1}" for at in range(width)]
     return _Header(names, made_up=True)

@@ -1,1 +1,1 @@
-"""The folder of a run: its plan, and the files that each step has committed."""
+"""A planned run: its steps, what each depends on, and whether its files are current."""

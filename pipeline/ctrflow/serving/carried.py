@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from ctrflow.data.arrays import plain_text
-from ctrflow.data.batch_stream import BLOCK_ROWS
-from ctrflow.data.layout import InputFile, Wanted, match_columns
-from ctrflow.data.parquet import open_parquet
-from ctrflow.data.reader import inspect_source, read_strictly
-from ctrflow.transform.spec import Kind
+from ctrflow.arrays import plain_text
+from ctrflow.readers.batch_stream import BLOCK_ROWS
+from ctrflow.readers.layout import InputFile, ReadSpec, match_columns
+from ctrflow.readers.parquet import open_parquet
+from ctrflow.readers.reader import inspect_source, read_strictly
+from ctrflow.transform.spec import ColumnType
 
 _BLOCK_BYTES = 8 << 20
 
 
 def read_carried(
-    files: list[InputFile], names: list[str], wanted: Wanted
+    files: list[InputFile], names: list[str], wanted: ReadSpec
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """In a pass of their own, since the model's reading changes numbers and missing markers."""
     options = wanted.options.model_copy(update={"missing": []})
-    columns: dict[str, Kind] = dict.fromkeys(names, "text")
-    as_text = Wanted(columns, options, separators=wanted.separators, unneeded=wanted.unneeded)
+    columns: dict[str, ColumnType] = dict.fromkeys(names, "text")
+    as_text = ReadSpec(columns, options, separators=wanted.separators, unneeded=wanted.unneeded)
     filled = [file for file in files if file.layout.format != "empty"]
     if schema := _shared_types(filled, as_text):
         return schema, _typed(filled, as_text, schema)
@@ -32,7 +32,7 @@ def read_carried(
     )
 
 
-def _shared_types(files: list[InputFile], wanted: Wanted) -> pa.Schema | None:
+def _shared_types(files: list[InputFile], wanted: ReadSpec) -> pa.Schema | None:
     """If all files are Parquet, and have the columns with the same types."""
     schemas = set()
     for file in files:
@@ -47,7 +47,7 @@ def _shared_types(files: list[InputFile], wanted: Wanted) -> pa.Schema | None:
     return schemas.pop() if len(schemas) == 1 else None
 
 
-def _typed(files: list[InputFile], wanted: Wanted, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _typed(files: list[InputFile], wanted: ReadSpec, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     for file in files:
         positions, _ = match_columns(file.layout.header, wanted, file.source)
         keys = [file.layout.header[at] for at in positions.values()]

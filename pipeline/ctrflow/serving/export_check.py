@@ -16,15 +16,15 @@ import pyarrow as pa
 import torch
 
 from ctrflow import storage
-from ctrflow.config.schema import ROW_ID, Schema
-from ctrflow.data.arrays import to_numpy
-from ctrflow.data.batch import Batch
+from ctrflow.arrays import to_numpy
+from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.stored import stored_tables
 from ctrflow.errors import StageError
-from ctrflow.models.files import SavedModel
 from ctrflow.models.networks import saved_network
 from ctrflow.resources import usable_cores
+from ctrflow.schema.batch import Batch
+from ctrflow.schema.features import ROW_ID, Schema
 from ctrflow.serving import sample
 from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo
 from ctrflow.serving.session import Session
@@ -43,7 +43,7 @@ _REMEDY = "so it was discarded. If the run's files were changed by hand, run aga
 def check_export(
     export: Export,
     info: ExportInfo,
-    saved: SavedModel,
+    saved: StoredModel,
     raw: pa.RecordBatch,
     encoded: Batch,
     expected: Array,
@@ -100,7 +100,7 @@ def _compare_inputs(served: Encoded, due: Batch, schema: Schema, dense_tolerance
 
 
 @torch.no_grad()
-def _tolerance(saved: SavedModel, batches: list[Batch], scale: float) -> float:
+def _tolerance(saved: StoredModel, batches: list[Batch], scale: float) -> float:
     """From how far float32 takes this model from float64, on these rows. The export has no say."""
     spec, tables = saved.spec, stored_tables(saved, Device(torch.device("cpu")))
     columns = len(spec.features.dense) + len(spec.features.sparse)

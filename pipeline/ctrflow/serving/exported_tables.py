@@ -2,13 +2,13 @@
 
 import mmap
 
+from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.groups import groups_of
-from ctrflow.models.files import SavedModel
 from ctrflow.serving.repository import Export
 from ctrflow.transform.checksums import DamagedFileError, blaming
 
 
-def verify_tables(export: Export, saved: SavedModel) -> None:
+def verify_tables(export: Export, saved: StoredModel) -> None:
     """A group's rows lie end to end, in the ONNX file or in a file of their own beside it."""
     for group in groups_of(saved.spec):
         path = export.onnx / f"tables_{group.width}.bin" if export.onnx.is_dir() else export.onnx

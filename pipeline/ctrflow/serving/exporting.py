@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from ctrflow import transform as runtime
+from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.errors import StageError
-from ctrflow.models.files import SavedModel
 from ctrflow.serving import triton_steps
 from ctrflow.serving.onnx_model import write_onnx
 from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo
@@ -13,7 +13,7 @@ from ctrflow.serving.triton_config import CONFIG, Ensemble
 from ctrflow.transform.spec import TransformSpec
 
 
-def write_export(export: Export, saved: SavedModel, info: ExportInfo) -> None:
+def write_export(export: Export, saved: StoredModel, info: ExportInfo) -> None:
     transform, schema = TransformSpec.load(saved.transform_folder), saved.spec.features
     if transform.fingerprint != schema.transform:
         raise StageError(

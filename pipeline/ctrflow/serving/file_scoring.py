@@ -11,11 +11,11 @@ from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.config.files import FileOptions
-from ctrflow.data.batch_stream import BatchStream
-from ctrflow.data.layout import InputFile, Wanted
-from ctrflow.data.reader import inspect_files, read_strictly
 from ctrflow.errors import UserError
-from ctrflow.features.profile import Tally
+from ctrflow.etl.profile import ColumnStats
+from ctrflow.readers.batch_stream import BatchStream
+from ctrflow.readers.layout import InputFile, ReadSpec
+from ctrflow.readers.reader import inspect_files, read_strictly
 from ctrflow.serving.carried import read_carried
 from ctrflow.serving.predictor import Predictor
 
@@ -35,7 +35,7 @@ def score_files(
     files, wanted = _inspect(predictor, storage.absolute(data), options)
     if any(_same_file(file.source.path, output) for file in files):
         raise UserError(f"-o {output} is one of the inputs. Choose another name.")
-    rows, seen, schema, carried = 0, Tally(), pa.schema([]), None
+    rows, seen, schema, carried = 0, ColumnStats(), pa.schema([]), None
     if keep:
         schema, kept = read_carried(files, keep, wanted)
         for field in schema if output.suffix.lower() == ".csv" else ():
@@ -70,7 +70,7 @@ def score_files(
 
 def _inspect(
     predictor: Predictor, data: str, options: FileOptions
-) -> tuple[list[InputFile], Wanted]:
+) -> tuple[list[InputFile], ReadSpec]:
     """Read the files as the training files were read, or else as they are detected."""
     wanted = predictor.wanted(options)
     try:

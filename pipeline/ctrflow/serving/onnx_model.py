@@ -15,8 +15,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from ctrflow.embeddings.groups import Group, feature_order, groups_of
-from ctrflow.models.files import SavedModel
+from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.embeddings.groups import TableGroup, feature_order, groups_of
 from ctrflow.models.networks import Scores, saved_network
 from ctrflow.models.spec import ModelSpec
 from ctrflow.serving.signature import ANY_LENGTH, SCORE, TensorSpec, model_inputs
@@ -30,7 +30,7 @@ LARGEST_INLINE_BYTES = 256 << 20
 _TYPES = {"FP32": TensorProto.FLOAT, "INT64": TensorProto.INT64}
 
 
-def write_onnx(saved: SavedModel, path: Path) -> None:
+def write_onnx(saved: StoredModel, path: Path) -> None:
     """Write the file `path`; or a folder of that name, which holds the model and its tables."""
     schema, groups, model = saved.spec.features, groups_of(saved.spec), _trace(saved)
     graph = model.graph
@@ -73,7 +73,7 @@ class _Traced(nn.Module):
         return scores
 
 
-def _trace(saved: SavedModel) -> onnx.ModelProto:
+def _trace(saved: StoredModel) -> onnx.ModelProto:
     widths = {"dense": len(saved.spec.features.dense), "vectors": sum(saved.spec.vector_widths)}
     examples = {name: torch.zeros(3, width) for name, width in widths.items() if width}
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -98,7 +98,7 @@ def _trace(saved: SavedModel) -> onnx.ModelProto:
 class _Lookups:
     """The nodes from `ids` and each `bag_N` to `vectors`."""
 
-    def __init__(self, graph: onnx.GraphProto, spec: ModelSpec, groups: list[Group]) -> None:
+    def __init__(self, graph: onnx.GraphProto, spec: ModelSpec, groups: list[TableGroup]) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self._graph, self._spec = graph, spec
         parts = []
@@ -112,13 +112,13 @@ class _Lookups:
             self._node("Gather", vectors, columns, axis=1)
         self.nodes[-1].output[0] = "vectors"
 
-    def _singles(self, group: Group) -> str:
+    def _singles(self, group: TableGroup) -> str:
         ids = "ids"
         if len(group.singles) < len(self._spec.features.single_valued):
             ids = self._node("Gather", ids, self._integers(list(group.singles)), axis=1)
         return self._node("Flatten", self._gather(group, ids, list(group.singles.values())))
 
-    def _pooled(self, group: Group, at: int) -> str:
+    def _pooled(self, group: TableGroup, at: int) -> str:
         """Each item's vector is added to the row that it belongs to; see `transform.bags`."""
         bag, first, flat = f"bag_{at}", self._integers([0]), self._integers([-1])
         unit, rows = self._integers([1 << ID_BITS]), self._node("Shape", bag, end=1)
@@ -149,7 +149,7 @@ class _Lookups:
     def _shape(self, values: str) -> str:
         return self._node("Shape", values)
 
-    def _gather(self, group: Group, ids: str, offsets: list[int]) -> str:
+    def _gather(self, group: TableGroup, ids: str, offsets: list[int]) -> str:
         rows = self._node("Add", ids, self._integers(offsets))
         return self._node("Gather", _table_name(group), rows)
 
@@ -167,7 +167,7 @@ class _Lookups:
         return name
 
 
-def _table_name(group: Group) -> str:
+def _table_name(group: TableGroup) -> str:
     return f"tables_{group.width}"
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ctrflow.arrays import to_numpy
 from ctrflow.config.files import FileOptions
-from ctrflow.data.arrays import to_numpy
-from ctrflow.data.encoded import to_bags
-from ctrflow.data.frames import read_frame
-from ctrflow.data.layout import Wanted
-from ctrflow.features.bulk import BulkTransform
-from ctrflow.features.profile import Tally
+from ctrflow.dataset.encoded import to_bags
+from ctrflow.etl.bulk import BulkTransform
+from ctrflow.etl.profile import ColumnStats
 from ctrflow.progress import warn
+from ctrflow.readers.frames import read_frame
+from ctrflow.readers.layout import ReadSpec
 from ctrflow.resources import usable_cores
 from ctrflow.serving.repository import Export
 from ctrflow.serving.session import Session
@@ -34,9 +34,9 @@ class Predictor:
         self._session = Session(export.onnx, usable_cores())
         self._keep_alive = keep_alive
 
-    def wanted(self, options: FileOptions) -> Wanted:
+    def wanted(self, options: FileOptions) -> ReadSpec:
         spec = self._transform.spec
-        return Wanted(
+        return ReadSpec(
             columns=spec.inputs,
             options=options,
             separators={
@@ -48,15 +48,15 @@ class Predictor:
         )
 
     def predict(self, frame: Any) -> Array:
-        seen = Tally()
+        seen = ColumnStats()
         scores = self.score_frame(frame, seen)
         self.warn_of_surprises(seen)
         return scores
 
-    def score_frame(self, frame: Any, seen: Tally) -> Array:
+    def score_frame(self, frame: Any, seen: ColumnStats) -> Array:
         return self.score(read_frame(frame, self.wanted(self.info.file_options)), seen)
 
-    def score(self, rows: pa.RecordBatch, seen: Tally) -> Array:
+    def score(self, rows: pa.RecordBatch, seen: ColumnStats) -> Array:
         spec, scores = self._transform.spec, np.empty(len(rows), np.float32)
         raw = self._transform.derive(rows)
         encoded = pa.record_batch(self._transform.encode(raw))
@@ -78,6 +78,6 @@ class Predictor:
             )
         return scores
 
-    def warn_of_surprises(self, seen: Tally) -> None:
+    def warn_of_surprises(self, seen: ColumnStats) -> None:
         for text in seen.surprises(self.info.missing_rates, self.info.unknown_rates, "validation"):
             warn(text)

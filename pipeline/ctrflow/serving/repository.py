@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from upath import UPath
 
 from ctrflow import storage
+from ctrflow.artifacts.damage import COPY_AGAIN, DamagedError, reporting
+from ctrflow.config.export import ExportConfig
 from ctrflow.config.files import FileOptions
-from ctrflow.config.shipping import ExportConfig
 from ctrflow.errors import UserError, listed
-from ctrflow.models.damage import COPY_AGAIN, DamagedError, reporting
 from ctrflow.models.spec import ModelSpec
 from ctrflow.serving.triton_config import CONFIG, PLACEHOLDER_CONFIG, served_version
 from ctrflow.serving.verification import (
@@ -26,7 +26,7 @@ from ctrflow.serving.verification import (
     verify_export,
 )
 from ctrflow.transform.checksums import blaming, checksums_of, sealed, sha256_of, verify_files
-from ctrflow.transform.spec import Kind
+from ctrflow.transform.spec import ColumnType
 
 REPOSITORY = "model_repository"
 RUNTIME_PACKAGE = "ctrflow_transform"
@@ -37,7 +37,7 @@ _FORMAT = storage.Format(INFO_FORMAT, INFO_VERSION)
 class ExportInfo(BaseModel):
     model: ModelSpec
     model_digest: str
-    inputs: dict[str, Kind]
+    inputs: dict[str, ColumnType]
     options: ExportConfig
     file_options: FileOptions  # how the training files were read
     training_only_columns: list[str]

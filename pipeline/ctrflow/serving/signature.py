@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ctrflow.config.schema import Schema
-from ctrflow.transform.spec import Kind
+from ctrflow.schema.features import Schema
+from ctrflow.transform.spec import ColumnType
 
 ANY_LENGTH = -1
 
@@ -18,7 +18,7 @@ class TensorSpec:
 SCORE = TensorSpec("score", "FP32", 1)
 
 
-def raw_inputs(inputs: dict[str, Kind]) -> list[TensorSpec]:
+def raw_inputs(inputs: dict[str, ColumnType]) -> list[TensorSpec]:
     return [
         TensorSpec(name, "FP32" if kind == "number" else "STRING", 1)
         for name, kind in inputs.items()

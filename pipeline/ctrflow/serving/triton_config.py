@@ -7,7 +7,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from ctrflow import storage
-from ctrflow.config.shipping import ExportConfig
+from ctrflow.config.export import ExportConfig
 from ctrflow.serving.signature import SCORE, TensorSpec, model_inputs, raw_inputs
 
 if TYPE_CHECKING:

@@ -3,11 +3,11 @@
 from upath import UPath
 
 from ctrflow import progress, storage
-from ctrflow.models.files import SavedModel
-from ctrflow.models.npz import write_tables
-from ctrflow.runs.folder import Outcome
+from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.artifacts.npz import write_tables
+from ctrflow.artifacts.run_folder import StepResult
+from ctrflow.runs.run import Run
 from ctrflow.serving.saved_model_copy import copy_saved_model
-from ctrflow.stages.run import Run
 from ctrflow.training.tensorflow.start import write_saved_model
 
 
@@ -18,15 +18,15 @@ def convert(run: Run, name: str) -> None:
         return
     trained = run.trained(name)
 
-    def make(work: UPath) -> Outcome:
+    def make(work: UPath) -> StepResult:
         with run.model(name) as model:
             if config.tables_npz:
-                write_tables(SavedModel(model), work / "tables.npz")
+                write_tables(StoredModel(model), work / "tables.npz")
             if config.saved_model:
                 with storage.local_draft(work / "saved_model") as draft:
                     write_saved_model(name, config, model, draft)
         written = (storage.shown(run.folder / step / form) for form in forms)
-        return Outcome(facts={"summary": ", ".join(written)})
+        return StepResult(facts={"summary": ", ".join(written)})
 
     run.step(step, storage.fingerprint(trained.digests, forms), make, lambda _manifest: None)
     if isinstance(config.saved_model, str):

@@ -3,23 +3,23 @@
 from upath import UPath
 
 from ctrflow import progress, storage
+from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.config import Config
-from ctrflow.data.encoded import Dataset
-from ctrflow.data.layout import Inputs
+from ctrflow.daily.data_check import check_data
+from ctrflow.daily.warm_start import holds_transform
+from ctrflow.dataset.encoded import Dataset
 from ctrflow.errors import UserError
-from ctrflow.features.job import Extension
-from ctrflow.features.profile import PROFILE
-from ctrflow.runs.folder import Manifest, Outcome
-from ctrflow.stages import fingerprints
-from ctrflow.stages.continuing import holds_transform
-from ctrflow.stages.data_check import check_data
-from ctrflow.stages.leak_check import leak_checks
-from ctrflow.stages.run import Run
+from ctrflow.etl.job import Extension
+from ctrflow.etl.profile import PROFILE
+from ctrflow.readers.layout import Inputs
+from ctrflow.runs import fingerprints
+from ctrflow.runs.checks import leak_checks
+from ctrflow.runs.run import Run
 
 
 def etl(run: Run) -> Manifest:
-    def make(work: UPath) -> Outcome:
-        from ctrflow.exchange.writers import WRITERS
+    def make(work: UPath) -> StepResult:
+        from ctrflow.dataset.nvidia_writers import WRITERS
 
         dataset = _encode(run.config, run.plan.inputs, work, _extension(run))
         dataset.save(work)
@@ -29,7 +29,7 @@ def etl(run: Run) -> Manifest:
             progress.warn("no row was held out, so no model can be trained. Add rows.")
         rows = ", ".join(f"{split.rows:,} {name}" for name, split in dataset.splits.items())
         summary = f"{rows} rows; {sum(dataset.features.tables.values()):,} table rows"
-        return Outcome(_digests(run.config, dataset), {"summary": summary})
+        return StepResult(_digests(run.config, dataset), {"summary": summary})
 
     def record(manifest: Manifest) -> None:
         folder = run.folder / "etl"
@@ -68,12 +68,12 @@ def _extension(run: Run) -> Extension | None:
 
 
 def _encode(config: Config, inputs: Inputs, work: UPath, parent: Extension | None) -> Dataset:
-    from ctrflow.exchange.binary_input import adopt_split_binary
-    from ctrflow.exchange.drawn_input import adopt_drawn
-    from ctrflow.features.etl import run_etl
+    from ctrflow.etl.passes import run_etl
+    from ctrflow.etl.pre_encoded.split_binary import adopt_split_binary
+    from ctrflow.etl.pre_encoded.synthetic_batches import adopt_synthetic
 
     if config.data.drawn_table_rows:
-        return adopt_drawn(config, work)
+        return adopt_synthetic(config, work)
     if inputs["train"][0].layout.format == "split_binary":
         return adopt_split_binary(config, inputs, work)
     return run_etl(config, inputs, work, parent)

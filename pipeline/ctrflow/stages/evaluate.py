@@ -5,14 +5,14 @@ from dataclasses import replace
 from upath import UPath
 
 from ctrflow import progress, storage
-from ctrflow.data.encoded import Dataset
+from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.artifacts.run_folder import REPORT, Manifest, StepResult
+from ctrflow.dataset.encoded import Dataset
 from ctrflow.evaluation.metrics import headline
 from ctrflow.evaluation.scoring import measure, saving, scored_blocks
 from ctrflow.evaluation.sums import Metrics
-from ctrflow.models.files import SavedModel
-from ctrflow.runs.folder import REPORT, Manifest, Outcome
-from ctrflow.stages import fingerprints, reports
-from ctrflow.stages.run import Run
+from ctrflow.runs import fingerprints, reports
+from ctrflow.runs.run import Run
 
 _FEW_ROWS = 20
 
@@ -21,7 +21,7 @@ def evaluate(run: Run, name: str) -> Manifest:
     fingerprint = fingerprints.of_evaluation(run.config, run.encoded(), run.trained(name))
     step, tracked = f"evaluate/{name}", run.tracked.child(name)
 
-    def make(work: UPath) -> Outcome:
+    def make(work: UPath) -> StepResult:
         from ctrflow.training.pytorch.model import TorchModel, choose_device
         from ctrflow.training.pytorch.threads import sharing_cores
 
@@ -30,7 +30,7 @@ def evaluate(run: Run, name: str) -> Manifest:
         is_tensorflows_gpu = config.backend == "tensorflow" and config.device == "cuda"
         device = choose_device("auto" if is_tensorflows_gpu else config.device)
         with run.model(name) as folder:
-            model = TorchModel.load(SavedModel(folder), device)  # its mappings outlive a download
+            model = TorchModel.load(StoredModel(folder), device)  # its mappings outlive a download
         for split in (split for split in dataset.splits if split != "train"):
             rows, scores = dataset.open(run.folder / "etl", split), work / f"{split}_scores.parquet"
             with sharing_cores(), progress.track(f"evaluate {name}: {split}", rows.rows) as advance:
@@ -45,7 +45,7 @@ def evaluate(run: Run, name: str) -> Manifest:
         storage.write_json(work / "curves.json", curves)
         reports.write_first(run, name, work)
         summary = "; ".join(f"{split} {headline(own)}" for split, own in metrics.items())
-        return Outcome(facts={"summary": summary, "metrics": metrics})
+        return StepResult(facts={"summary": summary, "metrics": metrics})
 
     def record(manifest: Manifest) -> None:
         tracked.log_metrics(manifest.facts["metrics"])

@@ -3,16 +3,16 @@
 from upath import UPath
 
 from ctrflow import storage
-from ctrflow.data.batch_stream import BLOCK_ROWS
-from ctrflow.data.encoded import Dataset
-from ctrflow.data.layout import Wanted, kinds
-from ctrflow.data.loader import in_order
-from ctrflow.features.profile import PROFILE
-from ctrflow.models.files import SavedModel
-from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.artifacts.run_folder import Manifest, StepResult
+from ctrflow.dataset.encoded import Dataset
+from ctrflow.dataset.loader import in_order
+from ctrflow.etl.profile import PROFILE
+from ctrflow.readers.batch_stream import BLOCK_ROWS
+from ctrflow.readers.layout import ReadSpec, column_types
+from ctrflow.runs import fingerprints
+from ctrflow.runs.run import Run
 from ctrflow.serving.repository import REPOSITORY, Export, ExportInfo
-from ctrflow.stages import fingerprints
-from ctrflow.stages.run import Run
 from ctrflow.tracking.pyfunc import upload
 
 _CHECKED_ROWS = 10_000
@@ -22,7 +22,7 @@ def export(run: Run) -> Manifest:
     selected = run.selected()
     name = selected.facts["model"]
 
-    def make(work: UPath) -> Outcome:
+    def make(work: UPath) -> StepResult:
         from ctrflow.serving.export_check import check_export
         from ctrflow.serving.exporting import write_export
 
@@ -32,12 +32,12 @@ def export(run: Run) -> Manifest:
         valid = Dataset.load(run.folder / "etl").open(run.folder / "etl", "valid")
         encoded = next(iter(in_order(valid, BLOCK_ROWS))).take(slice(len(raw)))
         with run.model(name) as model_folder, storage.local_draft(work / REPOSITORY) as repository:
-            saved, written = SavedModel(model_folder), Export(repository, run.config.name)
+            saved, written = StoredModel(model_folder), Export(repository, run.config.name)
             write_export(written, saved, info := _info(run, saved))
             engine = run.config.etl.engine
             difference = check_export(written, info, saved, raw, encoded, scores, engine)
         summary = f"{len(raw):,} raw rows score within {difference:.0e} of evaluation"
-        return Outcome(facts={"summary": summary, "largest_difference": difference})
+        return StepResult(facts={"summary": summary, "largest_difference": difference})
 
     def record(manifest: Manifest) -> None:
         repository = run.folder / "export" / REPOSITORY
@@ -46,17 +46,17 @@ def export(run: Run) -> Manifest:
     return run.step("export", fingerprints.of_export(run.config, selected), make, record)
 
 
-def _info(run: Run, saved: SavedModel) -> ExportInfo:
+def _info(run: Run, saved: StoredModel) -> ExportInfo:
     data = run.config.data
     columns = PROFILE.read(run.folder / "etl/profile.json")["splits"]["valid"]["columns"]
     return ExportInfo(
         model=saved.spec,
         model_digest=saved.digest,
-        inputs=kinds(data, data.inputs),
+        inputs=column_types(data, data.inputs),
         options=run.config.export,
         file_options=data.file_options(),
         training_only_columns=[
-            name for name in Wanted.for_training(data).names if name not in data.inputs
+            name for name in ReadSpec.for_training(data).names if name not in data.inputs
         ],
         unknown_rates={name: column.get("unknown_rate", 0) for name, column in columns.items()},
         missing_rates={name: column["missing_rate"] for name, column in columns.items()},

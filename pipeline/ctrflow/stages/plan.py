@@ -7,31 +7,31 @@ from typing import TYPE_CHECKING
 from upath import UPath
 
 from ctrflow import progress, storage
+from ctrflow.artifacts.plan import (
+    FROZEN_CONFIG,
+    Plan,
+    Reference,
+    TrainingDays,
+    frozen_digest,
+    read_plan,
+    write_plan,
+)
+from ctrflow.artifacts.run_folder import RunFolder
 from ctrflow.config import Config
 from ctrflow.config.loading import frozen_text, load_config
 from ctrflow.config.model_checks import implied_architecture
 from ctrflow.config.remote import pool_problems
 from ctrflow.errors import UserError
-from ctrflow.features.drift import comparable
-from ctrflow.features.profile import PROFILE
+from ctrflow.etl.drift import comparable
+from ctrflow.etl.profile import PROFILE
 from ctrflow.notes import is_scheduled
-from ctrflow.runs.folder import RunFolder
-from ctrflow.runs.plan import (
-    FROZEN_CONFIG,
-    Days,
-    Plan,
-    Reference,
-    frozen_digest,
-    read_plan,
-    write_plan,
-)
-from ctrflow.stages import fingerprints
-from ctrflow.stages.inputs import inspect_inputs
-from ctrflow.stages.model_setup import inspect_architectures
-from ctrflow.training.settings import DEFAULTS_VERSION
+from ctrflow.planning.inputs import inspect_inputs
+from ctrflow.planning.requirements import inspect_architectures
+from ctrflow.runs import fingerprints
+from ctrflow.training.hyperparameters import DEFAULTS_VERSION
 
 if TYPE_CHECKING:
-    from ctrflow.stages.run import Run
+    from ctrflow.runs.run import Run
     from ctrflow.tracking.registry import Registry
     from ctrflow.tracking.runs import TrackedRun
 
@@ -49,12 +49,12 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
     is_dated = config.data.is_dated
     inputs = kept.inputs if kept else None if is_dated else inspect_inputs(config, folder, None)
 
-    from ctrflow.stages.run import Run
+    from ctrflow.runs.run import Run
     from ctrflow.tracking.registry import Registry
     from ctrflow.tracking.runs import TrackedRun
-    from ctrflow.tracking.store import Store
+    from ctrflow.tracking.store import TrackingStore
 
-    store = Store.of(config)
+    store = TrackingStore.of(config)
     for problem in pool_problems(config, str(out), store.public_uri) if is_scheduled() else ():
         raise UserError(problem)
     registry = Registry(store, config.registered_model)
@@ -99,15 +99,15 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
 
 def reopen(config: Config, out: UPath) -> "Run":
     """The run as it was planned, without another look at its inputs."""
-    from ctrflow.stages.run import Run
+    from ctrflow.runs.run import Run
     from ctrflow.tracking.runs import TrackedRun
-    from ctrflow.tracking.store import Store
+    from ctrflow.tracking.store import TrackingStore
 
     folder = RunFolder(out)
     pinned = read_plan(folder)
     if pinned is None or not _is_of(config, pinned):
         return plan(config, out)
-    store = Store.of(config)
+    store = TrackingStore.of(config)
     tracked: TrackedRun | None = TrackedRun(store, pinned.mlflow_run_id)
     with store.unless_down():
         tracked = TrackedRun.find(store, pinned.mlflow_run_id)
@@ -130,9 +130,9 @@ def _days(
     registry: "Registry",
     architectures: dict[str, str],
     earlier: Plan | None,
-) -> Days:
+) -> TrainingDays:
     """A rerun keeps its start, though the champion may by now be its own model."""
-    from ctrflow.stages.continuing import choose_start
+    from ctrflow.daily.warm_start import choose_start
 
     chosen_by = fingerprints.of_days(config, architectures)
     if (

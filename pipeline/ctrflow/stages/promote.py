@@ -5,15 +5,15 @@ from dataclasses import asdict, replace
 from upath import UPath
 
 from ctrflow import progress, storage
-from ctrflow.runs.folder import Manifest, Outcome
+from ctrflow.artifacts.run_folder import Manifest, StepResult
+from ctrflow.release.aliases import Releases, now
+from ctrflow.release.gate import GateResult, run_gate
+from ctrflow.runs import reports
+from ctrflow.runs.run import Run
 from ctrflow.serving.repository import REPOSITORY
-from ctrflow.stages import reports
-from ctrflow.stages.judging import Judgement, judge
-from ctrflow.stages.releases import Releases, now
-from ctrflow.stages.run import Run
 from ctrflow.storage import Json
 from ctrflow.tracking.pyfunc import upload
-from ctrflow.tracking.registry import CHALLENGER, CHAMPION, Registry, Standing, Version
+from ctrflow.tracking.registry import CHALLENGER, CHAMPION, AliasState, Registry, Version
 
 _BRIEF = ("name", "version", "outcome", "summary", "reasons", "champion")
 
@@ -22,7 +22,7 @@ def promote(run: Run) -> Manifest:
     exported, releases = run.exported(), Releases(run.config, run.tracked.store)
     registry, model = releases.registry, run.selected().facts["model"]
 
-    def make(work: UPath) -> Outcome:
+    def make(work: UPath) -> StepResult:
         repository = run.folder / "export" / REPOSITORY
         path = upload(run.tracked, repository, run.config.name, exported.fingerprint)
         with releases.lock():
@@ -34,7 +34,7 @@ def promote(run: Run) -> Manifest:
         while not (decision := _decide(run, releases, model, number)):
             progress.say("promote: the champion has changed meanwhile, so the gate runs again")
         storage.write_json(work / "promotion.json", decision)
-        return Outcome(facts={key: decision[key] for key in _BRIEF})
+        return StepResult(facts={key: decision[key] for key in _BRIEF})
 
     def still_holds(manifest: Manifest) -> bool:
         outcome, standing = manifest.facts["outcome"], registry.standing()
@@ -64,7 +64,7 @@ def promote(run: Run) -> Manifest:
     return _as_of_now(manifest, registry.standing())
 
 
-def _as_of_now(manifest: Manifest, standing: Standing) -> Manifest:
+def _as_of_now(manifest: Manifest, standing: AliasState) -> Manifest:
     facts = manifest.facts
     alias = {"promoted": CHAMPION, "challenger": CHALLENGER}.get(facts["outcome"])
     if alias is None or (holder := standing.aliases.get(alias)) == facts["version"]:
@@ -83,13 +83,13 @@ def _decide(run: Run, releases: Releases, model: str, number: int) -> Json | Non
     assert version is not None
     champion = registry.find(standing.aliases.get(CHAMPION))
     rival = None if champion and champion.number == number else champion
-    judgement = judge(run, model, registry, rival)
+    result = run_gate(run, model, registry, rival)
     if is_champion := rival is not champion:
         note = "It was the champion already"
-        note += ", and stays live although it now fails the gate." if judgement.reasons else "."
-        judgement = replace(judgement, note=note)
-    outcome, summary, reasons = _outcome(run, version, standing, judgement)
-    summary = f"{summary} {judgement.grounds}".rstrip()
+        note += ", and stays live although it now fails the gate." if result.reasons else "."
+        result = replace(result, note=note)
+    outcome, summary, reasons = _outcome(run, version, standing, result)
+    summary = f"{summary} {result.grounds}".rstrip()
     with releases.lock():
         if outcome == "promoted" and not is_champion:  # before the alias, for a rollback's sake
             registry.tag(number, previous=rival.number if rival else "")
@@ -113,8 +113,8 @@ def _decide(run: Run, releases: Releases, model: str, number: int) -> Json | Non
         "summary": summary,
         "reasons": reasons,
         "champion": champion and champion.number,
-        "checks": [asdict(check) for check in judgement.checks],
-        "comparison": judgement.compared and asdict(judgement.compared),
+        "checks": [asdict(check) for check in result.checks],
+        "comparison": result.compared and asdict(result.compared),
     }
 
 
@@ -144,9 +144,9 @@ def _has_learned(run: Run, model: str) -> bool:
 
 
 def _outcome(
-    run: Run, version: Version, standing: Standing, judgement: Judgement
+    run: Run, version: Version, standing: AliasState, result: GateResult
 ) -> tuple[str, str, list[str]]:
-    alias, name, reasons = run.config.promotion.to, run.config.registered_model, judgement.reasons
+    alias, name, reasons = run.config.promotion.to, run.config.registered_model, result.reasons
     it, champion = f"version {version.number}", standing.aliases.get(CHAMPION)
     if champion == version.number:
         return "promoted", f"{it} is models:/{name}@{CHAMPION}.", []

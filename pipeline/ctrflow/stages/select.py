@@ -3,11 +3,11 @@
 from upath import UPath
 
 from ctrflow import progress, storage
+from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.errors import listed
 from ctrflow.evaluation.metrics import rank_key
-from ctrflow.runs.folder import Manifest, Outcome
-from ctrflow.stages import fingerprints, reports
-from ctrflow.stages.run import Run
+from ctrflow.runs import fingerprints, reports
+from ctrflow.runs.run import Run
 
 
 def select(run: Run) -> Manifest:
@@ -15,14 +15,14 @@ def select(run: Run) -> Manifest:
     if not run.is_catching_up and (left := [n for n in run.config.models if n not in evaluated]):
         progress.warn(f"select leaves out {listed(left)}, whose evaluation is missing or stale.")
 
-    def make(work: UPath) -> Outcome:
+    def make(work: UPath) -> StepResult:
         valid = {name: manifest.facts["metrics"]["valid"] for name, manifest in evaluated.items()}
         best = max(valid, key=lambda name: rank_key(valid[name]))
         brief = {n: {k: v for k, v in own.items() if k != "slices"} for n, own in valid.items()}
         storage.write_json(work / "selection.json", {"model": best, "candidates": brief})
         reports.revise(run, selected=best)
         summary = f"{best}, of {len(valid)} candidate(s)"
-        return Outcome(run.trained(best).digests, {"summary": summary, "model": best})
+        return StepResult(run.trained(best).digests, {"summary": summary, "model": best})
 
     def record(manifest: Manifest) -> None:
         best = manifest.facts["model"]

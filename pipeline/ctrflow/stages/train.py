@@ -6,24 +6,25 @@ from functools import partial
 from upath import UPath
 
 from ctrflow import progress, storage
+from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.artifacts.run_folder import CHECKPOINTS, Manifest, StepResult
 from ctrflow.config.model import ARCHITECTURE_KEYS, PLUGIN_KEYS
-from ctrflow.data.encoded import Dataset
+from ctrflow.daily.data_check import refuse_stopped_data
+from ctrflow.daily.warm_start import daily_lineage_of
+from ctrflow.dataset.encoded import Dataset
 from ctrflow.errors import UserError
-from ctrflow.models.files import SavedModel
-from ctrflow.models.spec import Architecture, Lineage, ModelSpec
-from ctrflow.runs.folder import CHECKPOINTS, Manifest, Outcome
-from ctrflow.stages import fingerprints
-from ctrflow.stages.continuing import series_of
+from ctrflow.models.spec import ArchitectureSpec, ModelSpec
+from ctrflow.runs import fingerprints
+from ctrflow.runs.run import Run
+from ctrflow.schema.lineage import Lineage
 from ctrflow.stages.convert import convert
-from ctrflow.stages.data_check import refuse_stopped_data
-from ctrflow.stages.run import Run
 from ctrflow.storage import Json
 from ctrflow.tracking.runs import TrackedRun
-from ctrflow.training.job import Emit, Job
+from ctrflow.training.hyperparameters import Hyperparameters, with_version_1_defaults
+from ctrflow.training.job import Emit, TrainingJob
 from ctrflow.training.launchers import led_launch
 from ctrflow.training.monitor import monitoring
 from ctrflow.training.pytorch import start as pytorch
-from ctrflow.training.settings import Settings, with_version_1_defaults
 from ctrflow.training.stopping import StopRequest, deferred_stop
 from ctrflow.training.tensorflow import start as tensorflow
 
@@ -41,7 +42,7 @@ def train(run: Run, name: str) -> Manifest:
     tracked = run.tracked.child(name)
     parameters = _parameters(run, name, spec) | settings.model_dump()
 
-    def make(work: UPath) -> Outcome:
+    def make(work: UPath) -> StepResult:
         for warning in settings.warnings(f"models.{name}"):
             progress.warn(warning)
         if config.learning_rate and config.decay_steps is None and not settings.decay_steps:
@@ -56,13 +57,15 @@ def train(run: Run, name: str) -> Manifest:
                 f"the run of version {parent.version} has no model {name}, so it starts from "
                 "scratch on the new days alone. For an even race, set daily.rebuild: true."
             )
-        job = Job(
+        job = TrainingJob(
             name=name,
             config=config,
             spec=spec,
             settings=settings,
             seed=run.config.seed,
-            course=fingerprints.of_course(run.config, name, run.plan, etl, spec, settings),
+            training_fingerprint=fingerprints.of_checkpoints(
+                run.config, name, run.plan, etl, spec, settings
+            ),
             encoded=str(encoded),
             checkpoints=str(run.folder / step / CHECKPOINTS),
             model=str(work / "model"),
@@ -86,7 +89,7 @@ def train(run: Run, name: str) -> Manifest:
         storage.write_json(work / "summary.json", summary)
         line = f"{summary['rows_per_second']:,.0f} rows/s; best at step {summary['best_step']:,}"
         line += f"; stopped early at step {summary['steps']:,}" if summary["stopped_early"] else ""
-        return Outcome({"model": SavedModel(work / "model").digest}, {"summary": line})
+        return StepResult({"model": StoredModel(work / "model").digest}, {"summary": line})
 
     def record(manifest: Manifest) -> None:
         tracked.log_parameters(parameters)
@@ -100,23 +103,23 @@ def train(run: Run, name: str) -> Manifest:
     return manifest
 
 
-def _start(job: Job, emit: Emit, stop: StopRequest) -> Json:
+def _start(job: TrainingJob, emit: Emit, stop: StopRequest) -> Json:
     if launch := led_launch():
         return launch.lead(job, emit, stop)
     start = pytorch.start if job.config.backend == "torch" else tensorflow.start
     return start(job, emit, stop)
 
 
-def _settings(run: Run, name: str, dataset: Dataset) -> Settings:
+def _settings(run: Run, name: str, dataset: Dataset) -> Hyperparameters:
     config, earlier = run.config.models[name], run.plan.parent_of(name)
     features, rows, valid = dataset.features, dataset.splits["train"].rows, dataset.splits["valid"]
     if run.plan.defaults_version == 1:
         config = with_version_1_defaults(config, rows, is_warm=earlier is not None)
     if earlier:
-        return Settings.going_on(config, rows, earlier.spec.lineage.rows, earlier.steps)
+        return Hyperparameters.warm_start(config, rows, earlier.spec.lineage.rows, earlier.steps)
     columns = len(features.dense) + len(features.sparse)
     clicks = valid.rows * valid.label_mean if features.task == "binary" else math.inf
-    return Settings.resolve(config, rows, columns=columns, held_out_clicks=clicks)
+    return Hyperparameters.resolve(config, rows, columns=columns, held_out_clicks=clicks)
 
 
 def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
@@ -126,8 +129,8 @@ def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
         rows=dataset.splits["train"].rows,
     )
     if days := run.plan.days:
-        compatibility = fingerprints.of_series(run.config, name, run.plan.architectures)
-        series = series_of(name, days, compatibility, dataset.features.tables)
+        compatibility = fingerprints.of_daily_lineage(run.config, name, run.plan.architectures)
+        series = daily_lineage_of(name, days, compatibility, dataset.features.tables)
         lineage = lineage.model_copy(update={"series": series})
     if parent := run.plan.parent_of(name):
         files = [*parent.spec.lineage.files, *lineage.files]
@@ -140,7 +143,7 @@ def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
         )
     is_binary, training = dataset.features.task == "binary", dataset.splits["train"]
     return ModelSpec(
-        architecture=Architecture.resolve(run.config.models[name], dataset.features),
+        architecture=ArchitectureSpec.resolve(run.config.models[name], dataset.features),
         features=dataset.features,
         lineage=lineage,
         output_offset=dataset.logit_offset if is_binary else training.label_mean,

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlparse
 from upath import UPath
 
 from ctrflow import progress, serving, storage
-from ctrflow.models.damage import DamagedError, reporting
+from ctrflow.artifacts.damage import DamagedError, reporting
 from ctrflow.serving.repository import Export
 from ctrflow.serving.sample import columns_of
 from ctrflow.serving.verification import SAMPLE_REQUEST

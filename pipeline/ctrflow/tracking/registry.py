@@ -9,19 +9,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctrflow import storage
+from ctrflow.artifacts.damage import RESTORE, reporting
 from ctrflow.errors import UserError
-from ctrflow.models.damage import RESTORE, reporting
 from ctrflow.storage import Json
 from ctrflow.tracking import uris
 from ctrflow.tracking.runs import TrackedRun
-from ctrflow.tracking.store import Store, ignoring
+from ctrflow.tracking.store import TrackingStore, ignoring
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _ABSENT = ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND")
 
 
 @dataclass(frozen=True)
-class Standing:
+class AliasState:
     aliases: dict[str, int] = field(default_factory=dict)
     hold: Json | None = None  # set by a rollback
 
@@ -35,7 +35,7 @@ class Version:
 
 
 class Registry:
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: TrackingStore, name: str) -> None:
         self.store, self.name = store, name
         self._kind = uris.scheme(store.public_registry_uri)
         self._is_catalog = self._kind == uris.UNITY_CATALOG
@@ -49,13 +49,13 @@ class Registry:
                 "tracking.registered_model to CATALOG.SCHEMA.MODEL."
             )
 
-    def standing(self) -> Standing:
+    def standing(self) -> AliasState:
         """Empty only if the registry itself says that it lacks the model."""
         with self.store.registry_errors(), ignoring(*_ABSENT):
             model = self.store.client.get_registered_model(self.name)
             aliases = {alias: int(number) for alias, number in model.aliases.items()}
-            return Standing(aliases, json.loads(model.tags.get(f"{self._prefix}hold", "null")))
-        return Standing()
+            return AliasState(aliases, json.loads(model.tags.get(f"{self._prefix}hold", "null")))
+        return AliasState()
 
     def find(self, number: int | None) -> Version | None:
         if number is None:
@@ -164,7 +164,7 @@ def resolve(model_uri: str) -> tuple[Registry, Version]:
     if not match:
         raise UserError(f"{model_uri}: write models:/NAME@champion or models:/NAME/VERSION.")
     name, alias, number = match.groups()
-    registry = Registry(Store(None, model=name), name)
+    registry = Registry(TrackingStore(None, model=name), name)
     version = registry.find(registry.standing().aliases.get(alias) if alias else int(number))
     if version is None:
         raise UserError(

@@ -15,7 +15,7 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.errors import StageError
-from ctrflow.tracking.store import Store, ignoring
+from ctrflow.tracking.store import TrackingStore, ignoring
 
 _PARENT = "mlflow.parentRunId"
 _LONGEST_PARAMETER = 6000
@@ -23,7 +23,7 @@ _LONGEST_KEY = 250
 
 
 class TrackedRun:
-    def __init__(self, store: Store, run_id: str | Callable[[], str]) -> None:
+    def __init__(self, store: TrackingStore, run_id: str | Callable[[], str]) -> None:
         """A function finds the id when it is first needed, since MLflow may be down until then."""
         self.store, self._id = store, run_id
 
@@ -38,13 +38,13 @@ class TrackedRun:
         return self.store.client
 
     @classmethod
-    def create(cls, store: Store, experiment: str, name: str) -> "TrackedRun":
+    def create(cls, store: TrackingStore, experiment: str, name: str) -> "TrackedRun":
         with store.errors():
             run = store.client.create_run(store.experiment(experiment), run_name=name)
         return cls(store, run.info.run_id)
 
     @classmethod
-    def find(cls, store: Store, run_id: str) -> "TrackedRun | None":
+    def find(cls, store: TrackingStore, run_id: str) -> "TrackedRun | None":
         with store.errors(), ignoring("RESOURCE_DOES_NOT_EXIST"):
             if store.client.get_run(run_id).info.lifecycle_stage == "active":
                 return cls(store, run_id)

@@ -39,7 +39,7 @@ class _DownError(StageError):
     """MLflow is out of reach. That may pass, unlike a refusal."""
 
 
-class Store:
+class TrackingStore:
     def __init__(
         self, configured: str | None, registry: str | None = None, model: str | None = None
     ) -> None:
@@ -51,7 +51,7 @@ class Store:
         self._down_since: float | None = None
 
     @classmethod
-    def of(cls, config: Config) -> "Store":
+    def of(cls, config: Config) -> "TrackingStore":
         return cls(config.tracking.uri, config.tracking.registry_uri, config.registered_model)
 
     @cached_property

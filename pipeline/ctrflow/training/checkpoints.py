@@ -9,32 +9,37 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from upath import UPath
 
 from ctrflow import storage
+from ctrflow.artifacts import chunks
+from ctrflow.artifacts.checkpoint_folders import (
+    MANIFEST,
+    OPTIMIZER,
+    CheckpointFolder,
+    CheckpointFolders,
+)
+from ctrflow.artifacts.chunks import Chunk, Part
+from ctrflow.artifacts.damage import DamagedError
+from ctrflow.artifacts.layer_names import renumbering
+from ctrflow.artifacts.model_files import StoredModel, commit_model
 from ctrflow.errors import NewerFormatError, UserError
 from ctrflow.evaluation.sums import Metrics
-from ctrflow.models import chunks
-from ctrflow.models.chunks import Chunk, Part
-from ctrflow.models.damage import DamagedError
-from ctrflow.models.files import SavedModel, commit_model
-from ctrflow.models.layer_names import renumbering
-from ctrflow.training.job import Emit, Job, Learner, Team
-from ctrflow.training.snapshots import MANIFEST, OPTIMIZER, Snapshot, Snapshots
+from ctrflow.training.job import Emit, Learner, ProcessGroup, TrainingJob
 
 _FORMAT = storage.Format("checkpoint", 1)
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, UserError)
 
 
-class Position(BaseModel):
+class Position(BaseModel, serialize_by_alias=True):
     step: int = 0
     rows: int = 0
     seconds: float = 0.0
     loss_sum: float = 0.0  # since the last point of the curve
     loss_count: int = 0
     validated_step: int = 0
-    vain_validations: int = 0  # since the best one
+    evals_without_improvement: int = Field(0, alias="vain_validations")  # its key in the format
     best: Metrics = {}
     best_step: int = 0
     history: list[storage.Json] = []
@@ -48,33 +53,46 @@ class _Manifest(BaseModel):
 
 
 class Checkpoints:
-    def __init__(self, job: Job, learner: Learner, team: Team, emit: Emit) -> None:
-        self._job, self._learner, self._team, self._emit = job, learner, team, emit
-        self._snapshots = Snapshots(storage.locate(job.checkpoints), job.course)
-        self._damaged: set[Snapshot] = set()
+    def __init__(
+        self, job: TrainingJob, learner: Learner, process_group: ProcessGroup, emit: Emit
+    ) -> None:
+        self._job, self._learner, self._process_group, self._emit = (
+            job,
+            learner,
+            process_group,
+            emit,
+        )
+        self._folders = CheckpointFolders(storage.locate(job.checkpoints), job.training_fingerprint)
+        self._damaged: set[CheckpointFolder] = set()
 
     def resume(self) -> Position | None:
         """Load the newest whole checkpoint that lies on this job's way."""
-        listed = self._snapshots.newest_first() if self._team.rank == 0 else []
-        found = self._team.gather([(s.step, s.course) for s in listed if s.kind == "step"])[0]
-        last, own = self._job.settings.steps, self._snapshots.course
-        steps = [step for step, course in found if course == own and step <= last]
-        for snapshot in (self._snapshots.own("step", step) for step in steps):
-            if not (damage := self._damage(self._snapshots.folder(snapshot), has_state=True)):
-                return self._load(snapshot)
-            self._damaged.add(snapshot)
-            self._emit("warn", f"{self._shown(snapshot)} is not used, since {damage}.")
+        listed = self._folders.newest_first() if self._process_group.rank == 0 else []
+        found = self._process_group.gather(
+            [(s.step, s.training_fingerprint) for s in listed if s.kind == "step"]
+        )[0]
+        last, own = self._job.settings.steps, self._folders.training_fingerprint
+        steps = [
+            step
+            for step, training_fingerprint in found
+            if training_fingerprint == own and step <= last
+        ]
+        for checkpoint in (self._folders.own("step", step) for step in steps):
+            if not (damage := self._damage(self._folders.folder(checkpoint), has_state=True)):
+                return self._load(checkpoint)
+            self._damaged.add(checkpoint)
+            self._emit("warn", f"{self._shown(checkpoint)} is not used, since {damage}.")
         if steps:
             self._emit("warn", "no checkpoint is whole, so training starts from the beginning.")
         elif found:
             self._emit("say", "the checkpoints are of other settings or data; starting anew")
         return None
 
-    def go_on_from(self, folder: UPath) -> None:
+    def warm_start_from(self, folder: UPath) -> None:
         """Load another run's model and state. Rows that its tables lack stay as they are."""
         damage = self._damage(folder, has_state=True)
         damage = "it has been removed" if damage == f"{MANIFEST} is missing" else damage
-        if damage or SavedModel(folder).digest != self._job.spec.lineage.parent:
+        if damage or StoredModel(folder).digest != self._job.spec.lineage.parent:
             raise UserError(
                 f"Training cannot go on from {folder}, since {damage or 'it has been replaced'}. "
                 "Run again with --set daily.rebuild=true."
@@ -83,43 +101,43 @@ class Checkpoints:
 
     def save(self, position: Position) -> None:
         started = time.perf_counter()
-        snapshot = self._snapshots.own("step", position.step)
-        self._write_state(self._write_model(snapshot), position)
-        if self._team.rank == 0:
-            self._damaged.discard(snapshot)
+        checkpoint = self._folders.own("step", position.step)
+        self._write_state(self._write_model(checkpoint), position)
+        if self._process_group.rank == 0:
+            self._damaged.discard(checkpoint)
             self._prune(position.best_step, up_to=position.step)
-        self._team.gather(None)
+        self._process_group.gather(None)
         self._emit("checkpoint", {"step": position.step, "seconds": time.perf_counter() - started})
 
     def save_best(self, position: Position) -> None:
-        folder = self._write_model(self._snapshots.own("best", position.step))
+        folder = self._write_model(self._folders.own("best", position.step))
         if self._job.keeps_state:
             self._write_state(folder, position)
-        if self._team.rank == 0:
+        if self._process_group.rank == 0:
             self._prune(position.step)
 
     def deliver(self, best_step: int) -> None:
-        if self._team.rank == 0:
-            best = self._snapshots.own("best", best_step)
-            self._snapshots.copy(best, storage.locate(self._job.model))
+        if self._process_group.rank == 0:
+            best = self._folders.own("best", best_step)
+            self._folders.copy(best, storage.locate(self._job.model))
             self._prune(None, up_to=self._job.settings.steps)
 
-    def _write_model(self, snapshot: Snapshot) -> UPath:
-        if self._team.rank == 0:
-            self._snapshots.remove(snapshot)  # what a killed attempt left
-        self._team.gather(None)
-        folder = self._snapshots.folder(snapshot)
+    def _write_model(self, checkpoint: CheckpointFolder) -> UPath:
+        if self._process_group.rank == 0:
+            self._folders.remove(checkpoint)  # what a killed attempt left
+        self._process_group.gather(None)
+        folder = self._folders.folder(checkpoint)
         written = self._write_tables(folder, "weight")
-        if self._team.rank == 0:
+        if self._process_group.rank == 0:
             commit_model(folder, self._job.spec, self._learner.dense_weights(), written)
         return folder
 
     def _write_state(self, folder: UPath, position: Position) -> None:
         state = self._write_tables(folder, "state")
-        if self._team.rank == 0:
+        if self._process_group.rank == 0:
             content = _Manifest(
                 position=position,
-                model_digest=SavedModel(folder).digest,
+                model_digest=StoredModel(folder).digest,
                 optimizer_sha256=chunks.write_tensors(
                     folder / OPTIMIZER, self._learner.dense_state()
                 ),
@@ -129,7 +147,7 @@ class Checkpoints:
 
     def _write_tables(self, folder: UPath, part: Part) -> list[Chunk]:
         own = chunks.write_chunks(folder, self._learner.shards(), [*self._job.spec.tables], part)
-        by_rank = self._team.gather([chunk.model_dump() for chunk in own])
+        by_rank = self._process_group.gather([chunk.model_dump() for chunk in own])
         return [Chunk.model_validate(chunk) for written in by_rank for chunk in written]
 
     def _prune(self, best_step: int | None, up_to: int | None = None) -> None:
@@ -137,23 +155,27 @@ class Checkpoints:
 
         Other courses' files stay until `up_to` is given, once there is something to replace them.
         """
-        snapshots, found = self._snapshots, self._snapshots.newest_first()
-        own = [snapshot for snapshot in found if snapshot.course == snapshots.course]
-        kept = [snapshot for snapshot in own if snapshot.kind == "step"]
+        snapshots, found = self._folders, self._folders.newest_first()
+        own = [
+            checkpoint
+            for checkpoint in found
+            if checkpoint.training_fingerprint == snapshots.training_fingerprint
+        ]
+        kept = [checkpoint for checkpoint in own if checkpoint.kind == "step"]
         if up_to is not None:
             kept = [s for s in kept if s.step <= up_to and s not in self._damaged]
             kept = kept[: self._job.config.keep_checkpoints]
         best_steps = {best_step}
-        for snapshot in kept:
+        for checkpoint in kept:
             with suppress(*_DAMAGE):
-                best_steps.add(_read_manifest(snapshots.folder(snapshot)).position.best_step)
+                best_steps.add(_read_manifest(snapshots.folder(checkpoint)).position.best_step)
         kept += [s for s in own if s.kind == "best" and s.step in best_steps]
-        for snapshot in own if up_to is None else found:
-            if snapshot not in kept:
-                snapshots.remove(snapshot)
+        for checkpoint in own if up_to is None else found:
+            if checkpoint not in kept:
+                snapshots.remove(checkpoint)
 
     def _read_into_learner(self, folder: UPath) -> Position:
-        model, manifest = SavedModel(folder), _read_manifest(folder)
+        model, manifest = StoredModel(folder), _read_manifest(folder)
         weights, state = model.dense_weights(), chunks.read_tensors(folder / OPTIMIZER)
         if model.spec.architecture.dropout != self._job.spec.architecture.dropout:
             rename = renumbering(weights, self._learner.dense_weights())
@@ -170,15 +192,15 @@ class Checkpoints:
                     shard.write(part, rows, chunks.read_region(folder, stored[part], region, width))
         return manifest.position
 
-    def _load(self, snapshot: Snapshot) -> Position:
-        position = self._read_into_learner(self._snapshots.folder(snapshot))
-        self._emit("say", f"resuming at step {position.step:,}, from {self._shown(snapshot)}")
-        best = self._snapshots.own("best", position.best_step)
-        folder, has_state = self._snapshots.folder(best), self._job.keeps_state
+    def _load(self, checkpoint: CheckpointFolder) -> Position:
+        position = self._read_into_learner(self._folders.folder(checkpoint))
+        self._emit("say", f"resuming at step {position.step:,}, from {self._shown(checkpoint)}")
+        best = self._folders.own("best", position.best_step)
+        folder, has_state = self._folders.folder(best), self._job.keeps_state
         if position.best and (damage := self._damage(folder, has_state=has_state)):
             lost = f"the best weights so far, in {self._shown(best)}, are lost, since {damage}"
             self._emit("warn", f"{lost}. The best from here on will be kept.")
-            position.best, position.vain_validations = {}, 0
+            position.best, position.evals_without_improvement = {}, 0
         return position
 
     def _damage(self, folder: UPath, *, has_state: bool) -> str | None:
@@ -198,22 +220,22 @@ class Checkpoints:
             damage = f"{error.path.rpartition('/')[2]} {error.problem}"
         except _DAMAGE:
             damage = f"{MANIFEST} is damaged"
-        return next(filter(None, self._team.gather(damage)), None)
+        return next(filter(None, self._process_group.gather(damage)), None)
 
     def _verify(self, folder: UPath, manifest: _Manifest | None) -> None:
-        model = SavedModel(folder)
+        model = StoredModel(folder)
         checksums = dict(model.checksums)
         if manifest:
             if model.digest != manifest.model_digest:
                 raise _DamagedFileError("model.json")
             checksums[OPTIMIZER] = manifest.optimizer_sha256
             checksums |= {chunk.file: chunk.sha256 for chunk in manifest.state}
-        for name in list(checksums)[self._team.rank :: self._team.size]:
+        for name in list(checksums)[self._process_group.rank :: self._process_group.size]:
             if hashlib.sha256((folder / name).read_bytes()).hexdigest() != checksums[name]:
                 raise _DamagedFileError(name)
 
-    def _shown(self, snapshot: Snapshot) -> str:
-        return storage.shown(self._snapshots.folder(snapshot))
+    def _shown(self, checkpoint: CheckpointFolder) -> str:
+        return storage.shown(self._folders.folder(checkpoint))
 
 
 def _read_manifest(folder: UPath) -> _Manifest:

@@ -4,10 +4,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from ctrflow.data.batch import Batch
-from ctrflow.data.encoded import Split
-from ctrflow.data.loader import spread_chunks
+from ctrflow.dataset.encoded import Split
+from ctrflow.dataset.loader import spread_chunks
 from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
 _COUNTED_CHUNKS = 64  # 4 million rows

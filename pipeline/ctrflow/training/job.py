@@ -5,11 +5,11 @@ from typing import Any, Literal, Protocol, SupportsFloat
 
 from pydantic import BaseModel
 
+from ctrflow.artifacts.chunks import Shard
 from ctrflow.config import ModelConfig
-from ctrflow.data.batch import Batch
-from ctrflow.models.chunks import Shard
 from ctrflow.models.spec import ModelSpec
-from ctrflow.training.settings import Settings
+from ctrflow.schema.batch import Batch
+from ctrflow.training.hyperparameters import Hyperparameters
 from ctrflow.transform.texts import Array
 
 USUAL_UNREAD_STEPS = 32
@@ -19,13 +19,15 @@ Event = Literal["say", "warn", "placement", "start", "step", "point", "checkpoin
 Emit = Callable[[Event, Any], None]
 
 
-class Job(BaseModel):
+class TrainingJob(BaseModel):
     name: str
     config: ModelConfig
     spec: ModelSpec
-    settings: Settings
+    settings: Hyperparameters
     seed: int
-    course: str  # a fingerprint of all that decides each step, but not of their number
+    training_fingerprint: (
+        str  # a fingerprint of all that decides each step, but not of their number
+    )
     encoded: str  # the ETL's folder
     checkpoints: str
     model: str  # the folder that gets the best model
@@ -36,7 +38,7 @@ class Job(BaseModel):
         return self.model_dump(exclude_unset=True)
 
 
-class Team(Protocol):
+class ProcessGroup(Protocol):
     """The ranks of a job. All must make the same calls in the same order."""
 
     rank: int
@@ -49,7 +51,7 @@ class Team(Protocol):
         """For each flag, whether some rank has it."""
 
 
-class Alone:
+class SingleProcess:
     rank, size = 0, 1
 
     def gather(self, value: Any) -> list[Any]:

@@ -24,18 +24,18 @@ from ctrflow.resources import usable_cores
 from ctrflow.startup import tune_process
 from ctrflow.storage import Json, read_json, write_json
 from ctrflow.training.interpreter import Interpreter, end_with_parent, last_words
-from ctrflow.training.job import Emit, Job
+from ctrflow.training.job import Emit, TrainingJob
 from ctrflow.training.stopping import StopRequest
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _SECONDS_FOR_THE_CAUSE = 0.5
 
 # From the job, the rank and a file through which the ranks can meet, to the summary.
-Work = Callable[[Job, int, str, Emit, StopRequest], Json]
+Work = Callable[[TrainingJob, int, str, Emit, StopRequest], Json]
 
 
 @dataclass(frozen=True)
-class Crew:
+class Workers:
     module: str  # which calls `serve`
     names: list[str]  # of the processes, by rank
     interpreter: Interpreter = field(default_factory=Interpreter)
@@ -46,10 +46,10 @@ def worker_names(count: int) -> list[str]:
     return [f"Worker {rank}" for rank in range(count)]
 
 
-def run_workers(job: Job, crew: Crew, emit: Emit, stop: StopRequest) -> Json:
+def run_workers(job: TrainingJob, workers: Workers, emit: Emit, stop: StopRequest) -> Json:
     """Returns rank 0's summary."""
     with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch, ExitStack() as stack:
-        return _Supervisor(job, crew, Path(scratch), stack, emit).watch(stop)
+        return _Supervisor(job, workers, Path(scratch), stack, emit).watch(stop)
 
 
 def meet(meeting: str, rank: int, decide: Callable[[], Json]) -> Json:
@@ -76,7 +76,7 @@ def serve(work: Work) -> NoReturn:
             pipe.write(json.dumps([event, value]) + "\n")
 
     try:
-        job = Job.model_validate(order["job"])
+        job = TrainingJob.model_validate(order["job"])
         send("done", work(job, order["rank"], order["meeting"], send, stop))
     except (UserError, StageError, OSError) as error:
         send("failed", {"is_users": isinstance(error, UserError), "text": str(error)})
@@ -89,29 +89,31 @@ def serve(work: Work) -> NoReturn:
 
 
 class _Supervisor:
-    def __init__(self, job: Job, crew: Crew, scratch: Path, stack: ExitStack, emit: Emit) -> None:
-        self._job, self._crew, self._scratch, self._emit = job, crew, scratch, emit
+    def __init__(
+        self, job: TrainingJob, workers: Workers, scratch: Path, stack: ExitStack, emit: Emit
+    ) -> None:
+        self._job, self._workers, self._scratch, self._emit = job, workers, scratch, emit
         self._events = queue.Queue[tuple[int, Any, Any]]()
         self._lost: set[int] = set()
-        self._workers: list[subprocess.Popen[bytes]] = []
-        for rank in range(len(crew.names)):
-            self._workers.append(stack.enter_context(self._start(rank)))
-            stack.callback(self._workers[-1].kill)
+        self._processes: list[subprocess.Popen[bytes]] = []
+        for rank in range(len(workers.names)):
+            self._processes.append(stack.enter_context(self._start(rank)))
+            stack.callback(self._processes[-1].kill)
 
     def watch(self, stop: StopRequest) -> Json:
         is_told = False
         while True:
             if stop.signal and not is_told:
                 is_told = True
-                for worker in self._workers:
+                for worker in self._processes:
                     worker.terminate()
             with suppress(queue.Empty):
                 rank, event, value = self._events.get(timeout=0.1)
                 if event == "done":
                     return dict(value)
-                if event == "ended" and self._lost | {rank} < self._crew.spare:
+                if event == "ended" and self._lost | {rank} < self._workers.spare:
                     self._lost.add(rank)
-                    self._workers[rank].wait()
+                    self._processes[rank].wait()
                     self._emit("warn", f"{self._fate(rank)}. The others take over its steps.")
                 elif event in ("failed", "ended"):
                     raise self._failure(rank, value)
@@ -124,11 +126,11 @@ class _Supervisor:
         environment = {"OMP_NUM_THREADS": threads, "LOCAL_WORLD_SIZE": str(workers)}
         environment |= {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
         reading, writing = os.pipe()
-        worker = self._crew.interpreter.start(
-            [self._crew.module], self._scratch / str(rank), environment, pass_fds=[writing]
+        worker = self._workers.interpreter.start(
+            [self._workers.module], self._scratch / str(rank), environment, pass_fds=[writing]
         )
         os.close(writing)
-        order = {"job": self._job.as_json(), "rank": rank, "name": self._crew.names[rank]}
+        order = {"job": self._job.as_json(), "rank": rank, "name": self._workers.names[rank]}
         order |= {"meeting": str(self._scratch / "meeting"), "pipe": writing}
 
         def talk() -> None:
@@ -146,13 +148,13 @@ class _Supervisor:
     def _failure(self, rank: int, report: Json | None) -> Exception:
         """The others' broken connections can be heard of before the death that caused them."""
         with suppress(subprocess.TimeoutExpired):
-            self._workers[rank].wait(_SECONDS_FOR_THE_CAUSE)
+            self._processes[rank].wait(_SECONDS_FOR_THE_CAUSE)
         for _, event, value in list(self._events.queue):  # such as the last checkpoint's duration
             if event not in ("done", "failed", "ended"):
                 self._emit(event, value)
-        for number, worker in enumerate(self._workers):
+        for number, worker in enumerate(self._processes):
             if number not in self._lost and worker.poll() is not None:
-                others = ", so the others were ended too" if len(self._workers) > 1 else ""
+                others = ", so the others were ended too" if len(self._processes) > 1 else ""
                 words = (
                     ""
                     if worker.returncode == -signal.SIGKILL
@@ -162,11 +164,11 @@ class _Supervisor:
                     f"{self._fate(number)}{others}. The same command goes on from the last "
                     f"checkpoint.{words}"
                 )
-        report = report or {"is_users": False, "text": f"{self._crew.names[rank]} fell silent."}
+        report = report or {"is_users": False, "text": f"{self._workers.names[rank]} fell silent."}
         return (UserError if report["is_users"] else StageError)(report["text"])
 
     def _fate(self, rank: int) -> str:
-        status = self._workers[rank].returncode
+        status = self._processes[rank].returncode
         how = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
         hint = " (memory may have run out)" if status == -signal.SIGKILL else ""
-        return f"{self._crew.names[rank]} of model {self._job.name} ended {how}{hint}"
+        return f"{self._workers.names[rank]} of model {self._job.name} ended {how}{hint}"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from ctrflow.storage import Json
 
 if TYPE_CHECKING:
-    from ctrflow.training.job import Emit, Job
+    from ctrflow.training.job import Emit, TrainingJob
     from ctrflow.training.stopping import StopRequest
 
 _led: list["Launch"] = []
@@ -25,7 +25,7 @@ class _Backend(Protocol):
     def announce(self, order: Any) -> Any:
         """Rank 0's JSON value, on every rank."""
 
-    def train(self, job: "Job", emit: "Emit", stop: "StopRequest") -> Json: ...
+    def train(self, job: "TrainingJob", emit: "Emit", stop: "StopRequest") -> Json: ...
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,18 @@ class Launch:
                 _led.clear()
             self._backend.announce(None)
 
-    def lead(self, job: "Job", emit: "Emit", stop: "StopRequest") -> Json:
+    def lead(self, job: "TrainingJob", emit: "Emit", stop: "StopRequest") -> Json:
         self._backend.announce(job.as_json())
         return self._backend.train(job, emit, stop)
 
     def follow(self) -> None:
-        from ctrflow.training.job import Job
+        from ctrflow.training.job import TrainingJob
         from ctrflow.training.stopping import deferred_stop
 
         with self._backend.joining():
             while (order := self._backend.announce(None)) is not None:
                 with deferred_stop() as stop:
-                    self._backend.train(Job.model_validate(order), lambda *_: None, stop)
+                    self._backend.train(TrainingJob.model_validate(order), lambda *_: None, stop)
 
 
 def led_launch() -> Launch | None:

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from typing import SupportsFloat
 
 from ctrflow import storage
-from ctrflow.data.batch import Batch
-from ctrflow.data.encoded import Dataset
-from ctrflow.data.loader import Sample, repeated
+from ctrflow.dataset.encoded import Dataset
+from ctrflow.dataset.loader import SampledSplit, repeated
 from ctrflow.embeddings.initial import initialise
 from ctrflow.errors import StageError
 from ctrflow.evaluation.metrics import headline, rank_key
 from ctrflow.evaluation.scoring import measure, scored_blocks
+from ctrflow.schema.batch import Batch
 from ctrflow.training.checkpoints import Checkpoints, Position
-from ctrflow.training.job import Emit, Job, Learner, Team
+from ctrflow.training.job import Emit, Learner, ProcessGroup, TrainingJob
 from ctrflow.training.stopping import StoppedError, StopRequest
 from ctrflow.transform.texts import Array
 
@@ -25,21 +25,31 @@ _CURVES = ("auc", "log_loss", "rmse")
 
 class TrainingLoop:
     def __init__(
-        self, job: Job, learner: Learner, team: Team, emit: Emit, stop: StopRequest
+        self,
+        job: TrainingJob,
+        learner: Learner,
+        process_group: ProcessGroup,
+        emit: Emit,
+        stop: StopRequest,
     ) -> None:
-        self._job, self._learner, self._team, self._emit = job, learner, team, emit
+        self._job, self._learner, self._process_group, self._emit = (
+            job,
+            learner,
+            process_group,
+            emit,
+        )
         self._settings, self._stop = job.settings, stop
         folder = storage.locate(job.encoded)
         dataset = Dataset.load(folder)
         self._train, self._valid = dataset.open(folder, "train"), dataset.open(folder, "valid")
         if batches := job.settings.eval_batches:
-            self._valid = Sample.of(self._valid, batches, job.settings.batch_size)
-        self._checkpoints = Checkpoints(job, learner, team, emit)
+            self._valid = SampledSplit.of(self._valid, batches, job.settings.batch_size)
+        self._checkpoints = Checkpoints(job, learner, process_group, emit)
         resumed = self._checkpoints.resume()
         if resumed is None:
             initialise(learner.shards(), job.spec, job.seed)
             if job.parent:
-                self._checkpoints.go_on_from(storage.locate(job.parent))
+                self._checkpoints.warm_start_from(storage.locate(job.parent))
         self._at, self._saved_step = resumed or Position(), resumed.step if resumed else None
         self._losses: list[SupportsFloat] = []
         self._saved_time = self._running_since = time.perf_counter()
@@ -79,12 +89,14 @@ class TrainingLoop:
                 self._validate()
             waited = time.perf_counter() - self._saved_time
             is_late = waited >= (config.checkpoint_every_seconds or math.inf) and at.step > 0
-            must_stop, is_late = self._team.any(bool(self._stop.signal), is_late)
+            must_stop, is_late = self._process_group.any(bool(self._stop.signal), is_late)
             if must_stop:
                 raise StoppedError
             if (is_late or self._is_checkpoint_step(at.step)) and at.step != self._saved_step:
                 self._checkpoint()
-            if at.step == settings.steps or at.vain_validations >= (settings.patience or math.inf):
+            if at.step == settings.steps or at.evals_without_improvement >= (
+                settings.patience or math.inf
+            ):
                 return
             self._step(next(batches))
 
@@ -116,16 +128,18 @@ class TrainingLoop:
             curves = {f"valid_{k}": metrics[k] for k in _CURVES if metrics.get(k) is not None}
             self._add_point(curves, headline(metrics))
             at.validated_step = at.step
-            at.vain_validations += 1
+            at.evals_without_improvement += 1
             is_best = not at.best or rank_key(metrics) > rank_key(at.best)
             if self._settings.keeps_last:
                 is_best = at.step == self._settings.steps
-            if self._team.gather(is_best)[0]:
-                at.best, at.best_step, at.vain_validations = metrics, at.step, 0
+            if self._process_group.gather(is_best)[0]:
+                at.best, at.best_step, at.evals_without_improvement = metrics, at.step, 0
                 self._checkpoints.save_best(at)
 
     def _score(self, batch: Batch) -> Array:
-        if self._team.any(bool(self._stop.signal))[0]:  # validation may outlast the grace period
+        if self._process_group.any(bool(self._stop.signal))[
+            0
+        ]:  # validation may outlast the grace period
             raise StoppedError
         return self._learner.score(batch)
 
@@ -160,7 +174,7 @@ class TrainingLoop:
 
     def _read_losses(self) -> None:
         at, name = self._at, self._job.name
-        by_step = zip(*self._team.gather(list(map(float, self._losses))), strict=True)
+        by_step = zip(*self._process_group.gather(list(map(float, self._losses))), strict=True)
         for step, shares in enumerate(by_step, start=at.step - len(self._losses) + 1):
             if not math.isfinite(loss := sum(shares) / len(shares)):
                 raise StageError(

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from ctrflow import storage
 from ctrflow.errors import UserError
 from ctrflow.resources import usable_memory
-from ctrflow.training.job import Job, Team
+from ctrflow.training.job import ProcessGroup, TrainingJob
 
 
 class Machine(BaseModel):
@@ -22,7 +22,7 @@ class Machine(BaseModel):
     disk: int  # free, where offloaded tables would go
 
     @classmethod
-    def measure(cls, job: Job, gpu_memory: int | None) -> "Machine":
+    def measure(cls, job: TrainingJob, gpu_memory: int | None) -> "Machine":
         memory = usable_memory()
         limits = [
             resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)
@@ -36,12 +36,14 @@ class Machine(BaseModel):
         )
 
 
-def measure_team(job: Job, team: Team, gpu_memory: int | None) -> list[Machine]:
-    measured = team.gather(Machine.measure(job, gpu_memory).model_dump())
+def measure_ranks(
+    job: TrainingJob, process_group: ProcessGroup, gpu_memory: int | None
+) -> list[Machine]:
+    measured = process_group.gather(Machine.measure(job, gpu_memory).model_dump())
     return [Machine.model_validate(machine) for machine in measured]
 
 
-def offload_folder(job: Job) -> Path:
+def offload_folder(job: TrainingJob) -> Path:
     if job.config.offload == "disk" and (chosen := job.config.offload_folder):
         if not Path(chosen).is_dir():
             raise UserError(f"models.{job.name}.offload_folder {chosen} is no folder. Create it.")

@@ -16,7 +16,7 @@ from ctrflow.errors import UserError
 from ctrflow.models.spec import ModelSpec
 from ctrflow.progress import size
 from ctrflow.storage import Json
-from ctrflow.training.job import Emit, Job
+from ctrflow.training.job import Emit, TrainingJob
 from ctrflow.training.machine import Machine
 
 _PROCESS_BYTES = 600 << 20  # Python, the backend and the loader
@@ -71,7 +71,7 @@ class MemoryPlan:
 
     @classmethod
     def announce(
-        cls, job: Job, parameters: int, batch_rows: int, machines: list[Machine], emit: Emit
+        cls, job: TrainingJob, parameters: int, batch_rows: int, machines: list[Machine], emit: Emit
     ) -> "MemoryPlan":
         """Show and log a job's plan, and refuse the job if it cannot fit."""
         plan = cls(job.name, job.config, job.spec, parameters, batch_rows, machines)

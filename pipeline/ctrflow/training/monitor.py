@@ -8,13 +8,15 @@ from typing import Any
 
 from ctrflow import progress
 from ctrflow.storage import Json
-from ctrflow.training.job import Emit, Event, Job
+from ctrflow.training.job import Emit, Event, TrainingJob
 
 LogMetrics = Callable[[Json, int], None]  # by group and name, at a step
 
 
 @contextmanager
-def monitoring(job: Job, log: LogMetrics, log_placement: Callable[[Json], None]) -> Iterator[Emit]:
+def monitoring(
+    job: TrainingJob, log: LogMetrics, log_placement: Callable[[Json], None]
+) -> Iterator[Emit]:
     with progress.track(f"train {job.name}", job.settings.steps, lines=False) as advance:
         monitor = _Monitor(job, log, log_placement, advance)
         try:
@@ -26,7 +28,7 @@ def monitoring(job: Job, log: LogMetrics, log_placement: Callable[[Json], None])
 class _Monitor:
     def __init__(
         self,
-        job: Job,
+        job: TrainingJob,
         log: LogMetrics,
         log_placement: Callable[[Json], None],
         advance: progress.Advance,

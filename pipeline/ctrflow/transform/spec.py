@@ -15,7 +15,7 @@ CROSS_SEPARATOR = "\x1f"
 LARGEST_DENSE_OUTPUT = 1e9
 LONGEST_TEXT_BYTES = 64 << 10  # of one categorical value, or one item of a list
 
-Kind = Literal["number", "text", "integer"]
+ColumnType = Literal["number", "text", "integer"]
 
 
 class TransformError(ValueError):
@@ -86,7 +86,7 @@ class Table:
 @dataclass(frozen=True)
 class Join:
     key: str
-    columns: dict[str, Kind]
+    columns: dict[str, ColumnType]
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Time:
 
 @dataclass(frozen=True)
 class TransformSpec:
-    inputs: dict[str, Kind]
+    inputs: dict[str, ColumnType]
     missing: list[str] = field(default_factory=list)
     joins: list[Join] = field(default_factory=list)
     time: Time | None = None

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ctrflow import keyed
+from ctrflow.artifacts.chunks import Shard
 from ctrflow.config.model import Optimizer
-from ctrflow.data import keyed
-from ctrflow.data.batch import Batch
 from ctrflow.embeddings.device import Device
-from ctrflow.embeddings.interface import Tables
+from ctrflow.embeddings.interface import TrainableEmbeddings
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
 from ctrflow.models.autofm import AutoFM
-from ctrflow.models.chunks import Shard
 from ctrflow.models.kernels import dots
-from ctrflow.models.kernels.passes import Passes
+from ctrflow.models.kernels.fused_dlrm import FusedDlrm
 from ctrflow.models.networks import load_weights, new_network, weights_of
-from ctrflow.training.job import USUAL_UNREAD_STEPS, Job
+from ctrflow.schema.batch import Batch
+from ctrflow.training.job import USUAL_UNREAD_STEPS, TrainingJob
 from ctrflow.training.pytorch.model import TorchModel
 from ctrflow.training.pytorch.penalty import prepare_penalty
-from ctrflow.training.pytorch.team import TorchTeam
+from ctrflow.training.pytorch.process_group import TorchProcessGroup
 from ctrflow.transform.texts import Array
 
 _QUICK_PACE = 8
@@ -32,7 +32,9 @@ _QUICK_PACE = 8
 class TorchLearner:
     unread_steps = USUAL_UNREAD_STEPS
 
-    def __init__(self, job: Job, tables: Tables, device: Device, label_mean: float) -> None:
+    def __init__(
+        self, job: TrainingJob, tables: TrainableEmbeddings, device: Device, label_mean: float
+    ) -> None:
         self._job, self._tables, self._device, self._rank = job, tables, device, 0
         self._is_binary = job.spec.features.task == "binary"
         self._network = new_network(job.spec, job.seed, label_mean)
@@ -43,7 +45,9 @@ class TorchLearner:
         self._optimizer = _dense_optimizer(self._network, job.settings.optimizer, device.where)
         self._autocasts_on = "cuda" if device.where.type == "cuda" else "cpu"
         self._draws_numbers = bool(job.config.dropout) or job.config.is_plugin
-        self._passes = Passes(job.spec, torch.get_num_threads()) if self._suits_kernel() else None
+        self._passes = (
+            FusedDlrm(job.spec, torch.get_num_threads()) if self._suits_kernel() else None
+        )
         if job.spec.architecture.interaction == "dot" and device.where.type == "cpu":
             dots.load()
 
@@ -102,10 +106,12 @@ class TorchLearner:
         return (
             self._device.where.type == "cpu"
             and settings.precision != "bf16"
-            and Passes.suit(self._job.spec, settings.batch_size // ranks, torch.get_num_threads())
+            and FusedDlrm.suit(
+                self._job.spec, settings.batch_size // ranks, torch.get_num_threads()
+            )
         )
 
-    def _run_kernel(self, passes: Passes, batch: Batch, vectors: Tensor) -> Tensor:
+    def _run_kernel(self, passes: FusedDlrm, batch: Batch, vectors: Tensor) -> Tensor:
         """Leaves the gradients where autograd would."""
         parameters = list(self._network.parameters())
         values = np.concatenate([own.detach().numpy().ravel() for own in parameters])
@@ -157,15 +163,20 @@ class RankLearner(TorchLearner):
     """Its layers are data-parallel. It takes its own share of each batch."""
 
     def __init__(
-        self, job: Job, tables: Tables, device: Device, label_mean: float, team: TorchTeam
+        self,
+        job: TrainingJob,
+        tables: TrainableEmbeddings,
+        device: Device,
+        label_mean: float,
+        process_group: TorchProcessGroup,
     ) -> None:
-        self._team = team
+        self._process_group = process_group
         super().__init__(job, tables, device, label_mean)
-        self._rank = team.rank
+        self._rank = process_group.rank
         if not self._passes:
             self._forward = nn.parallel.DistributedDataParallel(
                 self._network,
-                process_group=team.tensors,
+                process_group=process_group.tensors,
                 broadcast_buffers=False,
                 find_unused_parameters=job.config.is_plugin,
             )
@@ -175,21 +186,21 @@ class RankLearner(TorchLearner):
 
     def score(self, batch: Batch) -> Array:
         if self._network.training:  # batch norm's statistics differ, and rank 0's are saved
-            self._team.copy_from_first(self._network.buffers())
-        return self._team.concatenate(super().score(self._share(batch)))[: len(batch)]
+            self._process_group.copy_from_first(self._network.buffers())
+        return self._process_group.concatenate(super().score(self._share(batch)))[: len(batch)]
 
     def _suits_kernel(self, ranks: int = 1) -> bool:
         """All must agree, since the two ways exchange gradients differently."""
-        return all(self._team.gather(super()._suits_kernel(self._team.size)))
+        return all(self._process_group.gather(super()._suits_kernel(self._process_group.size)))
 
     def _over_ranks(self, gradients: Tensor) -> Tensor:
-        return self._team.average(gradients)
+        return self._process_group.average(gradients)
 
     def _share(self, batch: Batch) -> Batch:
         """TorchRec needs equal shares, so a short one is filled up with rows that weigh nothing."""
-        each = math.ceil(len(batch) / self._team.size)
+        each = math.ceil(len(batch) / self._process_group.size)
         start = self._rank * each
-        return batch.padded(each * self._team.size).take(slice(start, start + each))
+        return batch.padded(each * self._process_group.size).take(slice(start, start + each))
 
 
 @contextmanager

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from ctrflow.data.batch import Batch
+from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
-from ctrflow.embeddings.interface import Lookup
+from ctrflow.embeddings.interface import Embeddings
 from ctrflow.embeddings.stored import stored_tables
 from ctrflow.errors import UserError
-from ctrflow.models.files import SavedModel
 from ctrflow.models.networks import Scores, saved_network
 from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
 
@@ -31,12 +31,14 @@ def choose_device(setting: str, local_rank: int = 0, local_ranks: int = 1) -> to
 
 
 class TorchModel:
-    def __init__(self, spec: ModelSpec, network: nn.Module, tables: Lookup, device: Device) -> None:
+    def __init__(
+        self, spec: ModelSpec, network: nn.Module, tables: Embeddings, device: Device
+    ) -> None:
         self._lookup, self._device = tables.lookup, device
         self._scores = Scores(network.to(device.where), spec)
 
     @classmethod
-    def load(cls, saved: SavedModel, where: torch.device) -> "TorchModel":
+    def load(cls, saved: StoredModel, where: torch.device) -> "TorchModel":
         device = Device(where)
         return cls(saved.spec, saved_network(saved), stored_tables(saved, device), device)
 

@@ -5,22 +5,21 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor, nn
 
-from ctrflow import storage
-from ctrflow.data import keyed
-from ctrflow.data.batch import Batch
-from ctrflow.data.encoded import Dataset
-from ctrflow.data.loader import spread_chunks
+from ctrflow import keyed, storage
+from ctrflow.dataset.encoded import Dataset
+from ctrflow.dataset.loader import spread_chunks
 from ctrflow.embeddings.device import Device
 from ctrflow.models.autofm import AutoFM, Evidence
+from ctrflow.schema.batch import Batch
 from ctrflow.training.frequencies import Frequencies
-from ctrflow.training.job import Job
+from ctrflow.training.job import TrainingJob
 
 _QUANTILE_CHUNKS = 3
 _UNEXPLAINED = 0.8  # about the share of a label's variance that a trained model leaves
 
 
 def prepare_penalty(
-    job: Job, network: nn.Module, device: Device
+    job: TrainingJob, network: nn.Module, device: Device
 ) -> Callable[[Batch, Tensor], Tensor] | None:
     """Fits a new AutoFM's quantiles. The result gives each row's penalty, from its vectors."""
     if not isinstance(network, AutoFM):

@@ -8,30 +8,30 @@ from contextlib import contextmanager
 import torch
 
 from ctrflow import storage
-from ctrflow.data.encoded import Dataset
+from ctrflow.dataset.encoded import Dataset
 from ctrflow.embeddings.device import Device
-from ctrflow.embeddings.interface import Tables
+from ctrflow.embeddings.interface import TrainableEmbeddings
 from ctrflow.embeddings.joint import JointTables
 from ctrflow.models.kernels.threads import threads_worth
 from ctrflow.models.networks import count_parameters
-from ctrflow.training.job import Alone, Emit, Job
+from ctrflow.training.job import Emit, SingleProcess, TrainingJob
 from ctrflow.training.loop import TrainingLoop
-from ctrflow.training.machine import measure_team, offload_folder
+from ctrflow.training.machine import measure_ranks, offload_folder
 from ctrflow.training.memory_plan import MemoryPlan
 from ctrflow.training.pytorch.learner import RankLearner, TorchLearner
 from ctrflow.training.pytorch.model import choose_device
-from ctrflow.training.pytorch.team import TorchTeam, explaining_lost_workers
+from ctrflow.training.pytorch.process_group import TorchProcessGroup, explaining_lost_workers
 from ctrflow.training.pytorch.threads import sharing_cores
 from ctrflow.training.stopping import StopRequest
 
 
-def run_alone(job: Job, emit: Emit, stop: StopRequest) -> storage.Json:
+def run_alone(job: TrainingJob, emit: Emit, stop: StopRequest) -> storage.Json:
     with torch.random.fork_rng(devices=[]):  # the process may be a user's
         return _run(job, choose_device(job.config.device), None, emit, stop)
 
 
-def run_in_team(
-    job: Job, local_rank: int, local_ranks: int, emit: Emit, stop: StopRequest
+def run_in_group(
+    job: TrainingJob, local_rank: int, local_ranks: int, emit: Emit, stop: StopRequest
 ) -> storage.Json:
     """torch.distributed has been initialised."""
     where = choose_device(job.config.device, local_rank, local_ranks)
@@ -39,7 +39,7 @@ def run_in_team(
         torch.cuda.set_device(where)
     with explaining_lost_workers(), _without_torchrecs_notices():
         return _run(
-            job, where, TorchTeam.form(where, job.config.worker_timeout_seconds), emit, stop
+            job, where, TorchProcessGroup.form(where, job.config.worker_timeout_seconds), emit, stop
         )
 
 
@@ -55,34 +55,44 @@ def _without_torchrecs_notices() -> Iterator[None]:
 
 
 def _run(
-    job: Job, where: torch.device, ranks: TorchTeam | None, emit: Emit, stop: StopRequest
+    job: TrainingJob,
+    where: torch.device,
+    ranks: TorchProcessGroup | None,
+    emit: Emit,
+    stop: StopRequest,
 ) -> storage.Json:
-    team, settings, device = ranks or Alone(), job.settings, Device(where)
+    process_group, settings, device = ranks or SingleProcess(), job.settings, Device(where)
     training = Dataset.load(storage.locate(job.encoded)).splits["train"]
     steps = f"{settings.steps:,} steps of {settings.batch_size:,} rows"
-    workers = f", with {team.size} workers" if ranks else ""
+    workers = f", with {process_group.size} workers" if ranks else ""
     emit("say", f"{job.spec.architecture.name}, {steps}, on {where.type}{workers}")
     if settings.precision == "tf32" and where.type != "cuda":
         emit("warn", f"models.{job.name}.precision: tf32 has no effect on a CPU.")
     if not ranks and job.config.sharding.changed_keys():
         emit("warn", f"models.{job.name}.sharding has no effect with one worker.")
-    machines = measure_team(
-        job, team, torch.cuda.mem_get_info(where)[0] if where.type == "cuda" else None
+    machines = measure_ranks(
+        job, process_group, torch.cuda.mem_get_info(where)[0] if where.type == "cuda" else None
     )
     batch_rows = min(settings.batch_size, training.rows)
     plan = MemoryPlan.announce(job, count_parameters(job.spec), batch_rows, machines, emit)
     tables = _tables(job, plan, device, ranks)
-    multiplications = plan.parameters * batch_rows // team.size
+    multiplications = plan.parameters * batch_rows // process_group.size
     with sharing_cores(threads_worth(multiplications, torch.get_num_threads())):
         if ranks:
             learner: TorchLearner = RankLearner(job, tables, device, training.label_mean, ranks)
         else:
             learner = TorchLearner(job, tables, device, training.label_mean)
-        summary = TrainingLoop(job, learner, team, emit, stop).run()
-    return summary | {"device": where.type, "workers": team.size, "placement": plan.as_json()}
+        summary = TrainingLoop(job, learner, process_group, emit, stop).run()
+    return summary | {
+        "device": where.type,
+        "workers": process_group.size,
+        "placement": plan.as_json(),
+    }
 
 
-def _tables(job: Job, plan: MemoryPlan, device: Device, ranks: TorchTeam | None) -> Tables:
+def _tables(
+    job: TrainingJob, plan: MemoryPlan, device: Device, ranks: TorchProcessGroup | None
+) -> TrainableEmbeddings:
     optimizer, offload = job.settings.table_optimizer, job.config.offload
     if ranks and plan.tables:
         from ctrflow.embeddings.sharded import ShardedTables

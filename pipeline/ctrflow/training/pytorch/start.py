@@ -5,17 +5,17 @@ import importlib.util
 
 from ctrflow.errors import UserError
 from ctrflow.storage import Json
-from ctrflow.training.job import Emit, Job
-from ctrflow.training.launch import Crew, run_workers, worker_names
+from ctrflow.training.job import Emit, TrainingJob
+from ctrflow.training.launch import Workers, run_workers, worker_names
 from ctrflow.training.stopping import StopRequest
 
 _TORCHREC_LAG = 5  # torch 2.13 goes with TorchRec 1.8
 
 
-def start(job: Job, emit: Emit, stop: StopRequest) -> Json:
+def start(job: TrainingJob, emit: Emit, stop: StopRequest) -> Json:
     if job.config.workers > 1:
-        crew = Crew("ctrflow.training.pytorch.worker", worker_names(job.config.workers))
-        return run_workers(job, crew, emit, stop)
+        workers = Workers("ctrflow.training.pytorch.worker", worker_names(job.config.workers))
+        return run_workers(job, workers, emit, stop)
     from ctrflow.training.pytorch.rank import run_alone
 
     return run_alone(job, emit, stop)

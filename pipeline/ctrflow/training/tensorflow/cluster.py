@@ -15,14 +15,14 @@ _EXAMPLE = (
 )
 
 
-class Task(BaseModel):
+class ClusterTask(BaseModel):
     type: Role
     index: int = Field(0, ge=0)
 
 
 class Cluster(BaseModel):
     cluster: dict[Role, _Addresses]
-    task: Task
+    task: ClusterTask
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
@@ -51,7 +51,9 @@ class Cluster(BaseModel):
         return self.cluster[self.task.type][self.task.index]
 
 
-def local_tasks(servers: int, workers: int) -> list[Task]:
+def local_tasks(servers: int, workers: int) -> list[ClusterTask]:
     """By rank."""
     counts: dict[Role, int] = {"chief": 1, "ps": servers, "worker": workers}
-    return [Task(type=role, index=at) for role, count in counts.items() for at in range(count)]
+    return [
+        ClusterTask(type=role, index=at) for role, count in counts.items() for at in range(count)
+    ]

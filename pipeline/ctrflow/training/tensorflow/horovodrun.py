@@ -7,10 +7,10 @@ from typing import Any
 import horovod.tensorflow as hvd
 
 from ctrflow.storage import Json
-from ctrflow.training.job import Emit, Job
+from ctrflow.training.job import Emit, TrainingJob
 from ctrflow.training.stopping import StopRequest
 from ctrflow.training.tensorflow.devices import choose_device
-from ctrflow.training.tensorflow.horovod_team import HorovodTeam, explaining_lost_workers
+from ctrflow.training.tensorflow.horovod_group import HorovodProcessGroup, explaining_lost_workers
 from ctrflow.training.tensorflow.hybrid import HybridParallel
 from ctrflow.training.tensorflow.rank import run
 
@@ -25,9 +25,9 @@ def joining() -> Iterator[None]:
 
 def announce(order: Any) -> Any:
     with explaining_lost_workers():
-        return HorovodTeam().gather(order)[0]
+        return HorovodProcessGroup().gather(order)[0]
 
 
-def train(job: Job, emit: Emit, stop: StopRequest) -> Json:
+def train(job: TrainingJob, emit: Emit, stop: StopRequest) -> Json:
     with explaining_lost_workers():
         return run(job, HybridParallel(job), emit, stop)

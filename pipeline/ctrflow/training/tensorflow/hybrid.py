@@ -8,36 +8,36 @@ import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
-from ctrflow.data.batch import Bags, Batch
-from ctrflow.training.job import Job
+from ctrflow.schema.batch import Bags, Batch
+from ctrflow.training.job import TrainingJob
 from ctrflow.training.memory_plan import MemoryPlan
 from ctrflow.training.tensorflow.devices import choose_device
-from ctrflow.training.tensorflow.horovod_team import HorovodTeam
+from ctrflow.training.tensorflow.horovod_group import HorovodProcessGroup
 from ctrflow.training.tensorflow.learner import TensorFlowLearner
-from ctrflow.training.tensorflow.lookups import Group, Lookup, groups_held
-from ctrflow.training.tensorflow.model import Feed, Peers
+from ctrflow.training.tensorflow.lookups import LookupIndices, StoreGroup, groups_held
 from ctrflow.training.tensorflow.network import side_by_side
 from ctrflow.training.tensorflow.rank import Engine
+from ctrflow.training.tensorflow.step_graphs import Collectives, Feed
 from ctrflow.transform.texts import Array
 
 
 class HybridParallel(Engine):
     """Horovod has been initialised."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingJob) -> None:
         super().__init__(job, choose_device(job.config.device, hvd.local_rank(), hvd.local_size()))
-        self.team = self._ranks = HorovodTeam()
-        self.workers = self.team.size
+        self.process_group = self._ranks = HorovodProcessGroup()
+        self.workers = self.process_group.size
         self.description += f" and {self.workers} Horovod rank(s)"
 
     def learner(self, plan: MemoryPlan, label_mean: float) -> TensorFlowLearner:
         return _RankLearner(self.job, plan, label_mean, self._ranks)
 
 
-class _Ranks(Peers):
+class _Ranks(Collectives):
     """Exchanges are named, since they are matched by name and the ranks' graphs differ."""
 
-    def __init__(self, by_rank: list[list[Group]], rank: int) -> None:
+    def __init__(self, by_rank: list[list[StoreGroup]], rank: int) -> None:
         super().__init__([group for groups in by_rank for group in groups])
         self._columns = [sum(g.width * len(g.pieces) for g in groups) for groups in by_rank]
         self._own, self._ranks = self._columns[rank], len(by_rank)
@@ -65,36 +65,52 @@ class _Ranks(Peers):
 
 
 class _RankLearner(TensorFlowLearner):
-    def __init__(self, job: Job, plan: MemoryPlan, label_mean: float, team: HorovodTeam) -> None:
-        self._team, self.replicas, self.holders = team, team.size, [team.rank]
-        self._by_rank = [groups_held(job.spec, plan.tables, [rank]) for rank in range(team.size)]
+    def __init__(
+        self,
+        job: TrainingJob,
+        plan: MemoryPlan,
+        label_mean: float,
+        process_group: HorovodProcessGroup,
+    ) -> None:
+        self._process_group, self.replicas, self.holders = (
+            process_group,
+            process_group.size,
+            [process_group.rank],
+        )
+        self._by_rank = [
+            groups_held(job.spec, plan.tables, [rank]) for rank in range(process_group.size)
+        ]
         super().__init__(job, plan, label_mean)
         hvd.broadcast_variables([self.model.layers.stores[0].variables["weight"]], root_rank=0)
 
-    def peers(self) -> Peers:
-        return _Ranks(self._by_rank, self._team.rank)
+    def collectives(self) -> Collectives:
+        return _Ranks(self._by_rank, self._process_group.rank)
 
     def graph(self, function: Callable[[Feed], Any]) -> Callable[[list[Feed]], Any]:
         run = super().graph(function)
         if function == self.model.train:
             return run
-        return lambda feeds: self._team.concatenate(np.asarray(run(feeds)), "scores")
+        return lambda feeds: self._process_group.concatenate(np.asarray(run(feeds)), "scores")
 
-    def lookups(self, batch: Batch) -> dict[int, tuple[Lookup, ...]]:
+    def lookups(self, batch: Batch) -> dict[int, tuple[LookupIndices, ...]]:
         if self.job.config.sharding.input == "data_parallel":
-            each = len(batch) // self._team.size
-            own = batch.take(slice(self._team.rank * each, (self._team.rank + 1) * each))
+            each = len(batch) // self._process_group.size
+            own = batch.take(
+                slice(self._process_group.rank * each, (self._process_group.rank + 1) * each)
+            )
             batch = Batch.concatenate(self._exchange_ids(own))
         own_lookups = (group.lookups(batch, pad=self.job.config.xla)[0] for group in self.groups)
-        return {self._team.rank: tuple(own_lookups)}
+        return {self._process_group.rank: tuple(own_lookups)}
 
     def _exchange_ids(self, own: Batch) -> list[Batch]:
         """From this rank's rows to every rank's, with the ids of this rank's tables alone."""
         packed = [_pack(own, groups) for groups in self._by_rank]
-        return [_unpack(part, own, self.groups) for part in self._team.exchange(packed, "ids")]
+        return [
+            _unpack(part, own, self.groups) for part in self._process_group.exchange(packed, "ids")
+        ]
 
 
-def _pack(batch: Batch, groups: list[Group]) -> Array:
+def _pack(batch: Batch, groups: list[StoreGroup]) -> Array:
     parts = [np.empty(0, np.int64)]
     for group in groups:
         parts.append(batch.ids[:, group.singles].ravel())
@@ -103,7 +119,7 @@ def _pack(batch: Batch, groups: list[Group]) -> Array:
     return np.concatenate(parts)
 
 
-def _unpack(values: Array, like: Batch, groups: list[Group]) -> Batch:
+def _unpack(values: Array, like: Batch, groups: list[StoreGroup]) -> Batch:
     rows, ids = len(like), np.zeros_like(like.ids)
     bags = [Bags(values[:0], np.zeros(rows + 1, np.int64))] * len(like.bags)
     for group in groups:

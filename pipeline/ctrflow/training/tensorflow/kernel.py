@@ -8,25 +8,25 @@ import tensorflow as tf
 
 from ctrflow.models.kernels.threads import threads_worth
 from ctrflow.resources import usable_cores
-from ctrflow.training.job import Job
+from ctrflow.training.job import TrainingJob
 from ctrflow.training.memory_plan import MemoryPlan
 
 Kernel = Callable[..., list[tf.Tensor]]
 
 
-def layers_kernel(job: Job, plan: MemoryPlan) -> Kernel | None:
-    """With the arguments and results of `Passes.run`. It cannot leave this process."""
+def layers_kernel(job: TrainingJob, plan: MemoryPlan) -> Kernel | None:
+    """With the arguments and results of `FusedDlrm.run`. It cannot leave this process."""
     config = job.config
     if config.engine != "single" or config.xla or job.settings.precision == "bf16":
         return None
     is_installed = all(map(find_spec, ("numba", "scipy", "threadpoolctl")))
     if tf.config.get_visible_devices("GPU") or not is_installed:
         return None
-    from ctrflow.models.kernels.passes import Passes
+    from ctrflow.models.kernels.fused_dlrm import FusedDlrm
 
     cores = int(os.environ.get("OMP_NUM_THREADS", 0)) or usable_cores()
     threads = threads_worth(plan.parameters * plan.batch_rows, cores)
-    if not Passes.suit(job.spec, plan.batch_rows, threads):
+    if not FusedDlrm.suit(job.spec, plan.batch_rows, threads):
         return None
-    run = Passes(job.spec, threads).run
+    run = FusedDlrm(job.spec, threads).run
     return lambda *inputs: tf.numpy_function(run, inputs, [tf.float32] * 3)

@@ -5,27 +5,29 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from ctrflow.artifacts.chunks import Part
 from ctrflow.config.model import Optimizer
-from ctrflow.models.chunks import Part
-from ctrflow.training.tensorflow.layout import Layout, Shapes, flatten, sizes, unflatten
-from ctrflow.training.tensorflow.stores import Compile, Rate, Store
+from ctrflow.training.tensorflow.layer_shapes import LayerShapes, Shapes, flatten, sizes, unflatten
+from ctrflow.training.tensorflow.stores import Compile, Rate, RowStore
 from ctrflow.transform.texts import Array
 
 
 class Layers:
     def __init__(
-        self, layout: Layout, optimizer: Optimizer, devices: Sequence[str], compiled: Compile
+        self, layout: LayerShapes, optimizer: Optimizer, devices: Sequence[str], compiled: Compile
     ) -> None:
         self.layout, devices = layout, devices[: layout.size]
         self._sizes = [len(range(at, layout.size, len(devices))) for at in range(len(devices))]
         rule: Optimizer = "adagrad" if optimizer == "rowwise_adagrad" else optimizer
         self.stores = [
-            Store(1, size, rule, device, compiled)
+            RowStore(1, size, rule, device, compiled)
             for size, device in zip(self._sizes, devices, strict=True)
         ]
         self._statistics = None
         if layout.statistics:
-            self._statistics = Store(1, sum(sizes(layout.statistics)), "sgd", devices[0], compiled)
+            self._statistics = RowStore(
+                1, sum(sizes(layout.statistics)), "sgd", devices[0], compiled
+            )
 
     def values(self) -> tf.Tensor:
         """[1, numbers]: the parameters, then batch norm's statistics."""
@@ -70,5 +72,5 @@ class Layers:
             self._statistics.write("weight", 0, flatten(weights, self.layout.statistics)[None])
 
 
-def _row(store: Store, part: Part) -> Array:
+def _row(store: RowStore, part: Part) -> Array:
     return store.read(part, range(1)).ravel()

@@ -7,14 +7,14 @@ from typing import Any, SupportsFloat
 import numpy as np
 import tensorflow as tf
 
-from ctrflow.data import keyed
-from ctrflow.data.batch import Batch
-from ctrflow.models.chunks import Shard
-from ctrflow.training.job import USUAL_UNREAD_STEPS, Job
+from ctrflow import keyed
+from ctrflow.artifacts.chunks import Shard
+from ctrflow.schema.batch import Batch
+from ctrflow.training.job import USUAL_UNREAD_STEPS, TrainingJob
 from ctrflow.training.memory_plan import MemoryPlan
 from ctrflow.training.tensorflow.kernel import layers_kernel
-from ctrflow.training.tensorflow.lookups import Group, Lookup, groups_held
-from ctrflow.training.tensorflow.model import Feed, Model, Peers, Rows
+from ctrflow.training.tensorflow.lookups import LookupIndices, StoreGroup, groups_held
+from ctrflow.training.tensorflow.step_graphs import Collectives, Feed, Rows, StepGraphs
 from ctrflow.training.tensorflow.stores import Rate
 from ctrflow.transform.texts import Array
 
@@ -27,26 +27,26 @@ class TensorFlowLearner:
     holders: Sequence[int] = (0,)  # the plan's ranks whose slices this process reaches
     devices: Sequence[str] = ("",)  # of each holder
 
-    def __init__(self, job: Job, plan: MemoryPlan, label_mean: float) -> None:
+    def __init__(self, job: TrainingJob, plan: MemoryPlan, label_mean: float) -> None:
         self.job, self.plan, self._xla = job, plan, job.config.xla or job.config.engine == "tpu"
-        self.groups: list[Group] = groups_held(job.spec, plan.tables, self.holders)
+        self.groups: list[StoreGroup] = groups_held(job.spec, plan.tables, self.holders)
         kernel = layers_kernel(job, plan)
-        self.model = Model(
-            job, self.groups, self.peers(), self.devices, xla=self._xla, kernel=kernel
+        self.model = StepGraphs(
+            job, self.groups, self.collectives(), self.devices, xla=self._xla, kernel=kernel
         )
         self.load_dense(self.model.layers.layout.first_weights(job.seed, label_mean), {})
         self._train, self._score = map(self.graph, (self.model.train, self.model.score))
         self._scored_rows = 0
 
-    def peers(self) -> Peers:
-        return Peers(self.groups)
+    def collectives(self) -> Collectives:
+        return Collectives(self.groups)
 
     def graph(self, function: Callable[[Feed], Any]) -> Callable[[list[Feed]], Any]:
         """From a step to a call that runs it on this process's feeds."""
         traced = TracedOnce(function)
         return lambda feeds: traced.for_feed(feeds[0])(feeds[0])
 
-    def lookups(self, batch: Batch) -> dict[int, tuple[Lookup, ...]]:
+    def lookups(self, batch: Batch) -> dict[int, tuple[LookupIndices, ...]]:
         """For each replica that this process feeds."""
         by_group = [group.lookups(batch, self.replicas, pad=self._xla) for group in self.groups]
         return {at: tuple(own[at] for own in by_group) for at in range(self.replicas)}

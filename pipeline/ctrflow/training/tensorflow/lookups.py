@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ctrflow.data.batch import Batch
+from ctrflow.artifacts.chunks import Region
 from ctrflow.embeddings.placement import PlacedTable
-from ctrflow.models.chunks import Region
 from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
 
-class Lookup(NamedTuple):
+class LookupIndices(NamedTuple):
     """Arrays on the host, and tensors in a step. A place is an index into the gathered rows."""
 
     distinct: tuple[Any, ...]  # the rows to gather, from each holder's store
@@ -26,7 +26,7 @@ class Lookup(NamedTuple):
     shares: Any  # for each item, its weight in the bag's vector
 
 
-class Piece(NamedTuple):
+class VectorSlice(NamedTuple):
     """Some columns of a looked-up vector. Sorting pieces puts them in the network's order."""
 
     feature: int
@@ -34,7 +34,7 @@ class Piece(NamedTuple):
     width: int
 
 
-class Group:
+class StoreGroup:
     """The slices of one width that some holders have. Each holder stores its own end to end."""
 
     def __init__(self, spec: ModelSpec, regions: Sequence[Mapping[str, Region]]) -> None:
@@ -58,11 +58,11 @@ class Group:
             table = features[at].table
             self._firsts[at] = self._bases[:-1] + [starts[table] for starts in self.starts]
             self._rows_each[at] = len(regions[0][table].rows)
-            self.pieces.append(Piece(at, regions[0][table].columns.start, self.width))
+            self.pieces.append(VectorSlice(at, regions[0][table].columns.start, self.width))
         self._index = np.int32 if self._bases[-1] < 1 << 31 else np.int64
         self._capacities = {"distinct": 1, "items": 1}
 
-    def lookups(self, batch: Batch, replicas: int = 1, *, pad: bool = False) -> list[Lookup]:
+    def lookups(self, batch: Batch, replicas: int = 1, *, pad: bool = False) -> list[LookupIndices]:
         """One for each equal part of the batch. All gather the whole batch's distinct rows."""
         singles = self._joint(batch.ids.take(self.singles, 1), self.singles)
         items, bags, shares = self._items(batch)
@@ -77,7 +77,7 @@ class Group:
         owned = [np.flatnonzero(bags // each == replica) for replica in range(replicas)]
         room = self._capacity("items", max(map(len, owned))) if pad else 0
         return [
-            Lookup(
+            LookupIndices(
                 distinct,
                 rows,
                 *(
@@ -128,11 +128,11 @@ class Group:
 
 def groups_held(
     spec: ModelSpec, placed: Mapping[str, PlacedTable], holders: Sequence[int]
-) -> list[Group]:
+) -> list[StoreGroup]:
     """Several holders must each have some rows of every table, perhaps none."""
     by_width: dict[int, list[dict[str, Region]]] = {}
     for table in placed:
         for piece in (piece for piece in placed[table].slices if piece.rank in holders):
             regions = by_width.setdefault(len(piece.columns), [{} for _ in holders])
             regions[holders.index(piece.rank)][table] = Region(table, piece.rows, piece.columns)
-    return [Group(spec, regions) for regions in by_width.values()]
+    return [StoreGroup(spec, regions) for regions in by_width.values()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from ctrflow.training.tensorflow.layout import Layout, Linear
+from ctrflow.training.tensorflow.layer_shapes import LayerShapes, Linear
 
 _NORM_MOMENTUM, _NORM_EPSILON = 0.1, 1e-5  # torch's
 
@@ -20,8 +20,8 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Network:
-    layout: Layout
+class DlrmGraph:
+    layout: LayerShapes
     weights: Mapping[str, tf.Tensor]
     training: Training | None = None
 

@@ -14,20 +14,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from ctrflow.data.batch import Batch
+from ctrflow.artifacts.chunks import Shard
 from ctrflow.errors import StageError
-from ctrflow.models.chunks import Shard
+from ctrflow.schema.batch import Batch
 from ctrflow.storage import Json
-from ctrflow.training.job import USUAL_UNREAD_STEPS, Emit, Job
+from ctrflow.training.job import USUAL_UNREAD_STEPS, Emit, TrainingJob
 from ctrflow.training.launch import meet
 from ctrflow.training.machine import Machine
 from ctrflow.training.memory_plan import MemoryPlan
 from ctrflow.training.tensorflow import grpc_servers
-from ctrflow.training.tensorflow.cluster import Cluster, Task, local_tasks
+from ctrflow.training.tensorflow.cluster import Cluster, ClusterTask, local_tasks
 from ctrflow.training.tensorflow.devices import choose_device
 from ctrflow.training.tensorflow.learner import TensorFlowLearner, TracedOnce
-from ctrflow.training.tensorflow.model import Feed
 from ctrflow.training.tensorflow.rank import Engine
+from ctrflow.training.tensorflow.step_graphs import Feed
 from ctrflow.transform.texts import Array
 
 _STEPS_QUEUED_PER_WORKER = 2
@@ -35,7 +35,7 @@ _UNKNOWN = 1 << 62
 
 
 class ParameterServers(Engine):
-    def __init__(self, job: Job, cluster: Cluster, *, is_local: bool) -> None:
+    def __init__(self, job: TrainingJob, cluster: Cluster, *, is_local: bool) -> None:
         setting, has_gpus = job.config.device, bool(tf.config.list_physical_devices("GPU"))
         on_gpus = setting == "cuda" or (setting == "auto" and is_local and has_gpus)
         choose_device("cpu")  # the coordinator's own
@@ -57,7 +57,7 @@ class ParameterServers(Engine):
             grpc_servers.keep_to_loopback()
 
     @classmethod
-    def join(cls, job: Job, rank: int, meeting: str, emit: Emit) -> "ParameterServers":
+    def join(cls, job: TrainingJob, rank: int, meeting: str, emit: Emit) -> "ParameterServers":
         """Only the coordinator returns."""
         os.environ["GRPC_FAIL_FAST"] = "use_caller"  # so that a lost worker's step is rescheduled
         config = job.config
@@ -96,7 +96,7 @@ class _Coordinator(TensorFlowLearner):
 
     def __init__(
         self,
-        job: Job,
+        job: TrainingJob,
         plan: MemoryPlan,
         label_mean: float,
         strategy: tf.distribute.ParameterServerStrategy,
@@ -166,7 +166,7 @@ def _fetch(result: Any) -> Any:
             time.sleep(0.1)
 
 
-def _addresses(tasks: list[Task]) -> Json:
+def _addresses(tasks: list[ClusterTask]) -> Json:
     addresses: Json = {}
     with ExitStack() as stack:
         for task in tasks:
@@ -175,7 +175,7 @@ def _addresses(tasks: list[Task]) -> Json:
     return addresses
 
 
-def _await_tasks(job: Job, cluster: Cluster) -> None:
+def _await_tasks(job: TrainingJob, cluster: Cluster) -> None:
     """TensorFlow would wait for a missing one for ever, and in silence."""
     deadline = time.monotonic() + job.config.worker_timeout_seconds
     for address in (*cluster.cluster["ps"], *cluster.cluster["worker"]):

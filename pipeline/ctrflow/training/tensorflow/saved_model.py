@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from ctrflow.models.files import INDEX, SavedModel
+from ctrflow.artifacts.model_files import INDEX, StoredModel
 from ctrflow.training.interpreter import end_with_parent
-from ctrflow.training.tensorflow.layout import Layout
-from ctrflow.training.tensorflow.network import Network, side_by_side
+from ctrflow.training.tensorflow.layer_shapes import LayerShapes
+from ctrflow.training.tensorflow.network import DlrmGraph, side_by_side
 
 
-def write(model: SavedModel, target: Path) -> None:
+def write(model: StoredModel, target: Path) -> None:
     spec, module, features = model.spec, tf.Module(), model.spec.features
     module.layers = {name: tf.Variable(v) for name, v in model.dense_weights().items()}
     module.tables = [_table(model, name) for name in spec.tables]
@@ -36,7 +36,7 @@ def write(model: SavedModel, target: Path) -> None:
         vectors = [tf.gather(tables[at], inputs["ids"][:, at]) for at in range(singles)]
         for at, table in enumerate(tables[singles:]):
             vectors.append(_pool(table, inputs[f"bag_{at}"], spec.architecture.pooling))
-        network = Network(Layout(spec), module.layers)
+        network = DlrmGraph(LayerShapes(spec), module.layers)
         return {
             "score": network.scores(inputs.get("dense", nothing), side_by_side([nothing, *vectors]))
         }
@@ -47,7 +47,7 @@ def write(model: SavedModel, target: Path) -> None:
     shutil.copy((model.folder / INDEX).path, target / "assets.extra")
 
 
-def _table(model: SavedModel, name: str) -> tf.Variable:
+def _table(model: StoredModel, name: str) -> tf.Variable:
     shape, start = model.spec.tables[name], 0
     table = tf.Variable(tf.zeros([shape.rows, shape.width]))
     for block in model.rows_of([name]):
@@ -66,4 +66,4 @@ def _pool(table: tf.Variable, ids: tf.Tensor, pooling: str) -> tf.Tensor:
 if __name__ == "__main__":
     end_with_parent()
     tf.config.set_visible_devices([], "GPU")
-    write(SavedModel(Path(sys.argv[1])), Path(sys.argv[2]))
+    write(StoredModel(Path(sys.argv[1])), Path(sys.argv[2]))

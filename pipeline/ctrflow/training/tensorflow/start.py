@@ -12,8 +12,8 @@ from ctrflow.config import ModelConfig
 from ctrflow.errors import StageError
 from ctrflow.storage import Json
 from ctrflow.training.interpreter import last_words
-from ctrflow.training.job import Emit, Job
-from ctrflow.training.launch import Crew, run_workers, worker_names
+from ctrflow.training.job import Emit, TrainingJob
+from ctrflow.training.launch import Workers, run_workers, worker_names
 from ctrflow.training.stopping import StopRequest
 from ctrflow.training.tensorflow.cluster import Cluster, local_tasks
 from ctrflow.training.tensorflow.environment import find_interpreter
@@ -22,7 +22,7 @@ _PACKAGE = "ctrflow.training.tensorflow"
 _TITLES = {"chief": "The coordinator", "ps": "Server {}", "worker": "Worker {}"}
 
 
-def start(job: Job, emit: Emit, stop: StopRequest) -> Json:
+def start(job: TrainingJob, emit: Emit, stop: StopRequest) -> Json:
     config, spare = job.config, frozenset[int]()
     names = worker_names(config.workers)
     if config.engine == "parameter_server":
@@ -30,8 +30,8 @@ def start(job: Job, emit: Emit, stop: StopRequest) -> Json:
         tasks = tasks[:1] if Cluster.from_environment() else tasks
         names = [_TITLES[task.type].format(task.index) for task in tasks]
         spare = frozenset(rank for rank, task in enumerate(tasks) if task.type == "worker")
-    crew = Crew(f"{_PACKAGE}.worker", names, find_interpreter(job.name, config), spare)
-    return run_workers(job, crew, emit, stop)
+    workers = Workers(f"{_PACKAGE}.worker", names, find_interpreter(job.name, config), spare)
+    return run_workers(job, workers, emit, stop)
 
 
 def serve_cluster(models: Mapping[str, ModelConfig]) -> None:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from ctrflow.artifacts.chunks import Part, Region
 from ctrflow.config.model import Optimizer
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON, state_width
-from ctrflow.models.chunks import Part, Region
 from ctrflow.transform.texts import Array
 
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -30,7 +30,7 @@ class Rate(NamedTuple):
         return cls(*(np.array(n, np.float32) for n in (value, 1 - BETA1**step, 1 - BETA2**step)))
 
 
-class Store:
+class RowStore:
     def __init__(
         self, rows: int, width: int, optimizer: Optimizer, device: str, compiled: Compile
     ) -> None:
@@ -89,7 +89,7 @@ class Store:
 @dataclass(frozen=True)
 class StoreShard:
     region: Region
-    store: Store
+    store: RowStore
     start: int  # of the region, in the store
     is_copy: bool = False
 

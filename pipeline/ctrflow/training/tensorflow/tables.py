@@ -5,28 +5,28 @@ from collections.abc import Iterator, Sequence
 import tensorflow as tf
 
 from ctrflow.config.model import Optimizer
-from ctrflow.training.tensorflow.lookups import Group, Lookup
+from ctrflow.training.tensorflow.lookups import LookupIndices, StoreGroup
 from ctrflow.training.tensorflow.network import side_by_side
-from ctrflow.training.tensorflow.stores import Compile, Rate, Store, StoreShard
+from ctrflow.training.tensorflow.stores import Compile, Rate, RowStore, StoreShard
 
 
-class Tables:
+class TableVariables:
     def __init__(
-        self, group: Group, optimizer: Optimizer, devices: Sequence[str], compiled: Compile
+        self, group: StoreGroup, optimizer: Optimizer, devices: Sequence[str], compiled: Compile
     ) -> None:
         self._group, self.columns = group, group.width * len(group.pieces)
         self._stores = [
-            Store(rows, group.width, optimizer, device, compiled)
+            RowStore(rows, group.width, optimizer, device, compiled)
             for rows, device in zip(group.rows, devices, strict=True)
         ]
         self._pool, self.row_gradients = compiled(self._pooled), compiled(self._unpooled)
 
-    def vectors(self, lookup: Lookup) -> tf.Tensor:
+    def vectors(self, lookup: LookupIndices) -> tf.Tensor:
         """The group's pieces, side by side."""
         pairs = zip(self._stores, lookup.distinct, strict=True)
         return self._pool(tf.concat([store.gather(rows) for store, rows in pairs], 0), lookup)
 
-    def update(self, lookup: Lookup, gradients: tf.Tensor, rate: Rate) -> None:
+    def update(self, lookup: LookupIndices, gradients: tf.Tensor, rate: Rate) -> None:
         parts = [gradients]
         if len(self._stores) > 1:
             parts = tf.split(gradients, [tf.size(rows) for rows in lookup.distinct])
@@ -39,7 +39,7 @@ class Tables:
         ):
             yield from (StoreShard(r, store, starts[table]) for table, r in held.items() if r.rows)
 
-    def _pooled(self, rows: tf.Tensor, lookup: Lookup) -> tf.Tensor:
+    def _pooled(self, rows: tf.Tensor, lookup: LookupIndices) -> tf.Tensor:
         group, count = self._group, tf.shape(lookup.singles)[0]
         parts = [
             tf.reshape(tf.gather(rows, lookup.singles), [count, len(group.singles) * group.width])
@@ -50,7 +50,7 @@ class Tables:
             parts.append(tf.reshape(sums, [count, len(group.bags) * group.width]))
         return side_by_side(parts)
 
-    def _unpooled(self, gradients: tf.Tensor, lookup: Lookup) -> tf.Tensor:
+    def _unpooled(self, gradients: tf.Tensor, lookup: LookupIndices) -> tf.Tensor:
         """From the vectors' gradients to the distinct rows'."""
         group, rows = self._group, tf.add_n([tf.size(rows) for rows in lookup.distinct])
         singles, bags = tf.split(gradients, [len(group.singles) * group.width, -1], 1)

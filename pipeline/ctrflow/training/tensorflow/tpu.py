@@ -7,20 +7,20 @@ from typing import Any
 import tensorflow as tf
 
 from ctrflow.errors import UserError
-from ctrflow.training.job import Job
+from ctrflow.training.job import TrainingJob
 from ctrflow.training.memory_plan import MemoryPlan
 from ctrflow.training.tensorflow.devices import choose_device
 from ctrflow.training.tensorflow.environment import INSTALL_FOR_TPU, is_tpu_name, tpu_address
 from ctrflow.training.tensorflow.learner import TensorFlowLearner
-from ctrflow.training.tensorflow.model import Feed, Peers
 from ctrflow.training.tensorflow.rank import Engine
+from ctrflow.training.tensorflow.step_graphs import Collectives, Feed
 
 _SIMULATED_CORES = 2
 _SECONDS_TO_CONNECT = 10
 
 
 class Tpu(Engine):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingJob) -> None:
         address = tpu_address(job.name, job.config)
         is_simulated = address == "simulated"
         super().__init__(job, choose_device("cpu") if is_simulated else "tpu")
@@ -34,7 +34,7 @@ class Tpu(Engine):
             return _ReplicasLearner(self.job, plan, label_mean, self._strategy)
 
 
-class _Replicas(Peers):
+class _Replicas(Collectives):
     def average_layers(self, changes: tf.Tensor) -> tf.Tensor:
         return tf.distribute.get_replica_context().all_reduce("mean", changes)
 
@@ -44,12 +44,16 @@ class _Replicas(Peers):
 
 class _ReplicasLearner(TensorFlowLearner):
     def __init__(
-        self, job: Job, plan: MemoryPlan, label_mean: float, strategy: tf.distribute.Strategy
+        self,
+        job: TrainingJob,
+        plan: MemoryPlan,
+        label_mean: float,
+        strategy: tf.distribute.Strategy,
     ) -> None:
         self._strategy, self.replicas = strategy, strategy.num_replicas_in_sync
         super().__init__(job, plan, label_mean)
 
-    def peers(self) -> Peers:
+    def collectives(self) -> Collectives:
         return _Replicas(self.groups)
 
     def graph(self, function: Callable[[Feed], Any]) -> Callable[[list[Feed]], Any]:

@@ -1,0 +1,1 @@
+"""What a run stores: its folder, manifests, plan, model files and checkpoints."""

@@ -1,0 +1,14 @@
+"""The `export` section: the Triton ensemble."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ctrflow.settings import Count, Section
+
+
+class ExportConfig(Section):
+    backend: Literal["onnxruntime", "python"] = Field(
+        "onnxruntime", description="The Triton backend that runs the ONNX file."
+    )
+    max_batch_size: Count = Field(4096, description="The most rows in one request.")

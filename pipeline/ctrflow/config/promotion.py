@@ -1,0 +1,53 @@
+"""The `promotion` section: the gate's limits, and where a model that passes goes."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ctrflow.settings import Columns, Section, Url, added_field
+
+
+class PromotionConfig(Section):
+    to: Literal["champion", "challenger", "none"] = Field(
+        "champion", description="The alias that a model gets if it passes the gate."
+    )
+    min_auc: float = Field(0.55, ge=0, le=1, description="On the validation rows.")
+    max_normalized_entropy: float | None = Field(
+        0.99, gt=0, description="At 1, a model is no better than the click rate alone."
+    )
+    max_rmse: float | None = Field(None, gt=0, description="For regression.")
+    calibration: Annotated[list[float], Field(min_length=2, max_length=2)] = Field(
+        [0.8, 1.25], description="The range of predicted over observed clicks."
+    )
+    slices: Columns = Field([], description="Columns whose slices must each be in that range too.")
+    accepted_features: Columns = added_field(
+        [], description="Features that look like label leaks, but are known when a request comes."
+    )
+    against_champion: bool = Field(
+        True, description="Whether to compare with the champion, and check the lineage."
+    )
+    auc_tolerance: float = Field(
+        0.002, ge=0, description="The AUC, or grouped AUC, that a model may lose."
+    )
+    loss_tolerance: float = Field(
+        0.005, ge=0, description="The share by which normalised entropy, or RMSE, may rise."
+    )
+    significance: float = Field(
+        0.05, gt=0, le=1, description="A loss or a miss counts if its p-value is below this."
+    )
+    repository: Url | None = Field(None, description="A live Triton repository to publish into.")
+    triton: Url | None = Field(
+        None, description="The HTTP address of a server on it, which loads and checks each version."
+    )
+    load_timeout_seconds: float = Field(300, gt=0, description="The longest wait for that server.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not 0 <= self.calibration[0] <= 1 <= self.calibration[1]:
+            raise ValueError("calibration is a range around 1, such as [0.8, 1.25].")
+        if self.triton and not self.repository:
+            raise ValueError("triton needs repository, the folder that the server reads.")
+        if self.triton and not re.match(r"https?://[^/\s]+", self.triton):
+            raise ValueError("write triton as the server's HTTP address, like http://triton:8000.")
+        return self

@@ -1,0 +1,162 @@
+"""Whether an incremental run goes on from the champion, or starts anew.
+
+Where it cannot go on from the champion, it tries the contender: the last model that had to start
+without the champion's weights too, and did not replace it. So a rebuild that lost is not repeated,
+and gains a day of data with each run until it wins.
+"""
+
+from contextlib import suppress
+from datetime import date
+
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.artifacts.checkpoint_folders import MANIFEST
+from ctrflow.artifacts.damage import reporting
+from ctrflow.artifacts.model_files import INDEX, StoredModel
+from ctrflow.artifacts.plan import Parent, ParentModel, TrainingDays
+from ctrflow.config import Config
+from ctrflow.daily import days
+from ctrflow.runs import fingerprints
+from ctrflow.schema.lineage import DailyLineage
+from ctrflow.tracking.registry import Registry, Version
+
+
+class _CannotWarmStartError(Exception):
+    """Its text completes "it starts anew, since"."""
+
+
+def choose_start(config: Config, registry: Registry, architectures: dict[str, str]) -> TrainingDays:
+    if not config.daily.incremental:
+        return days.last_days(config)
+    champion = registry.champion()
+    try:
+        return _start_from(config, champion, architectures)
+    except _CannotWarmStartError as reason:
+        number = champion.tags.get("contender") if champion else None
+        contender = registry.find(int(number)) if number else None
+        if contender and contender.tags.get("outcome") not in ("rolled back", "retired"):
+            with suppress(_CannotWarmStartError):
+                start = _start_from(config, contender, architectures)
+                return start.model_copy(update={"is_routine": False})
+        return days.last_days(config).model_copy(update={"rebuild_reason": str(reason)})
+
+
+def _start_from(
+    config: Config, version: Version | None, architectures: dict[str, str]
+) -> TrainingDays:
+    parent = _parent(config, version, architectures)
+    done = parent.series.days
+    lacking = [day for day in days.eligible_days(config, done[0]) if day not in done]
+    _refuse_by_date(config, parent.series, lacking)
+    if due := _why_a_rebuild_is_due(config, parent):
+        return days.last_days(config).model_copy(update={"rebuild_reason": due, "is_routine": True})
+    return TrainingDays(train=lacking, newest=config.daily.newest_day(), parent=parent)
+
+
+def daily_lineage_of(
+    name: str, chosen: TrainingDays, compatibility: str, table_rows: dict[str, int]
+) -> DailyLineage:
+    if chosen.parent is None:
+        return DailyLineage(
+            days=chosen.train,
+            compatibility=compatibility,
+            rebuilt_on=chosen.newest,
+            rebuilt_rows=table_rows,
+        )
+    if (parent := chosen.parent.models.get(name)) is None:
+        anew = {"days": chosen.train, "compatibility": compatibility, "earlier_steps": 0}
+        return chosen.parent.series.model_copy(update=anew)
+    assert parent.spec.lineage.series is not None
+    series = parent.spec.lineage.series
+    update: dict[str, object] = {
+        "days": sorted([*series.days, *chosen.train]),
+        "earlier_steps": parent.steps,
+    }
+    update["rebuild_lost_on"] = chosen.parent.series.rebuild_lost_on
+    return series.model_copy(update=update)
+
+
+def holds_transform(run_folder: UPath, fingerprint: str) -> bool:
+    path = run_folder / "etl/transform/transform.json"
+    return path.is_file() and storage.read_json(path).get("fingerprint") == fingerprint
+
+
+def _parent(config: Config, champion: Version | None, architectures: dict[str, str]) -> Parent:
+    if config.daily.rebuild:
+        raise _CannotWarmStartError("that was asked for")
+    if champion is None:
+        raise _CannotWarmStartError("there is no champion")
+    it, tags = f"version {champion.number}", champion.tags
+    root = storage.locate(tags["out"]) if "out" in tags else None
+
+    def saved(name: str) -> StoredModel | None:
+        path = root / f"train/{name}/model" if root else None
+        with reporting("Restore it, or run again with --set daily.rebuild=true."):
+            return StoredModel(path) if path and (path / INDEX).is_file() else None
+
+    with storage.reaching(root or ""):
+        own = saved(tags.get("model", ""))
+    if root is None or own is None or own.digest != tags.get("weights"):
+        raise _CannotWarmStartError(f"the weights of {it} are no longer in {root}")
+    if (series := own.spec.lineage.series) is None or not (own.folder / MANIFEST).is_file():
+        raise _CannotWarmStartError(f"{it} was trained without daily.incremental")
+    if not holds_transform(root, own.spec.features.transform):
+        raise _CannotWarmStartError(f"the transform of {it} is no longer in {root}")
+    models = {}
+    for name in config.models:
+        model = saved(name)
+        if model is None or model.spec.features.transform != own.spec.features.transform:
+            continue  # it failed, or is new. That must not cost the others their weights.
+        kept = model.spec.lineage.series
+        if not kept or kept.compatibility != fingerprints.of_daily_lineage(
+            config, name, architectures
+        ):
+            raise _CannotWarmStartError(f"the features or model {name} have changed since {it}")
+        steps = storage.read_json(root / f"train/{name}/summary.json")["best_step"]
+        models[name] = ParentModel(
+            digest=model.digest, spec=model.spec, steps=kept.earlier_steps + steps
+        )
+    if not models:
+        raise _CannotWarmStartError(f"the run of {it} has none of these models")
+    lost = {"rebuild_lost_on": tags.get("rebuild_lost_on", series.rebuild_lost_on)}
+    now, then = sum(own.spec.features.tables.values()), sum(series.rebuilt_rows.values())
+    return Parent(
+        version=champion.number,
+        folder=str(root),
+        features=own.spec.features,
+        series=series.model_copy(update=lost),
+        models=models,
+        may_grow=now == then or now < config.daily.max_growth * then,
+    )
+
+
+def _why_a_rebuild_is_due(config: Config, parent: Parent) -> str | None:
+    """After one has lost at the gate, the champion goes on until the next, or it would go stale."""
+    series, rows = parent.series, parent.features.tables
+    last = date.fromisoformat(series.rebuild_lost_on or series.rebuilt_on)
+    age = (date.fromisoformat(config.daily.newest_day()) - last).days
+    if age >= config.daily.rebuild_every_days:
+        return f"the last rebuild was {age} days ago (daily.rebuild_every_days)"
+    if series.rebuild_lost_on:
+        return None
+    for table in config.vocabulary_tables:
+        cap = config.etl.categorical_options(table).max_size
+        if cap and series.rebuilt_rows[table] < cap <= rows[table]:
+            return f"table {table} has grown to etl.max_size, {cap:,} rows"
+    then, now = sum(series.rebuilt_rows.values()), sum(rows.values())
+    grown = f"the tables have grown from {then:,} to {now:,} rows (daily.max_growth)"
+    return None if parent.may_grow else grown
+
+
+def _refuse_by_date(config: Config, series: DailyLineage, lacking: list[str]) -> None:
+    if series.days[-1] > days.last_training_day(config):
+        raise _CannotWarmStartError(
+            f"the champion has trained on later days, up to {series.days[-1]}"
+        )
+    if excluded := sorted(set(series.days) & set(config.daily.exclude)):
+        raise _CannotWarmStartError(
+            f"the champion has trained on {excluded[0]}, which is now excluded"
+        )
+    if not lacking:
+        raise _CannotWarmStartError("the champion has trained on all these days")

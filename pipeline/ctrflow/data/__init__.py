@@ -1,1 +1,0 @@
-"""Files in and out: raw logs, encoded data and synthetic logs."""

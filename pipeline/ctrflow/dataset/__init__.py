@@ -1,0 +1,1 @@
+"""Encoded rows on disk, the loader, and NVIDIA's formats."""

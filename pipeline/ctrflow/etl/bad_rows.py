@@ -1,0 +1,57 @@
+"""Counting the rows that `data.bad_rows: skip` drops, and listing them in `bad_rows.csv`."""
+
+import csv
+from dataclasses import asdict, dataclass
+from itertools import groupby
+
+import pyarrow as pa
+from upath import UPath
+
+from ctrflow import progress
+from ctrflow.errors import UserError
+from ctrflow.etl import spill
+from ctrflow.etl.job import EtlJob
+from ctrflow.readers.blocks import BadRow, Block
+from ctrflow.readers.layout import InputFile
+from ctrflow.readers.reader import describe, locator
+
+
+@dataclass(frozen=True)
+class BadBlock:
+    file: InputFile
+    offset: int
+    spilled: UPath
+    count: int
+    first: BadRow
+
+
+def keep(path: UPath, file: InputFile, block: Block) -> BadBlock:
+    spill.write(path, pa.RecordBatch.from_pylist([asdict(bad) for bad in block.bad_rows]))
+    return BadBlock(file, block.offset, path, len(block.bad_rows), block.bad_rows[0])
+
+
+def set_aside(job: EtlJob, blocks: list[BadBlock], good_rows: int) -> int:
+    if not blocks:
+        return 0
+    count, limit = sum(block.count for block in blocks), job.config.data.max_bad_share
+    share = count / (count + good_rows)
+    summary = f"{count:,} of {count + good_rows:,} rows ({share:.2%}) are bad"
+    first = describe(blocks[0].file, blocks[0].offset, blocks[0].first)
+    if share > limit:
+        raise UserError(
+            f"{summary}, and data.max_bad_share allows {limit:.2%}. The first is {first}\n"
+            "Fix the rows, or raise data.max_bad_share."
+        )
+    with (job.out / "bad_rows.csv").open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(["file", "line", "problem", "row"])
+        for file, own_blocks in groupby(blocks, key=lambda block: block.file):
+            name = "/".join(filter(None, [file.source.path, file.source.member]))
+            with locator(file) as line_number:
+                for block in own_blocks:
+                    for bad in (BadRow(**row) for row in spill.read(block.spilled).to_pylist()):
+                        writer.writerow(
+                            [name, line_number(block.offset, bad), bad.problem, bad.text]
+                        )
+    progress.warn(f"{summary}, and are set aside in etl/bad_rows.csv. The first is {first}")
+    return count

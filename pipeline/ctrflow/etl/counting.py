@@ -1,0 +1,119 @@
+"""Pass 2: count the values and measure the numbers of each partition's training rows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrflow import keyed
+from ctrflow.arrays import spread, to_numpy, to_texts
+from ctrflow.config import Config
+from ctrflow.etl import spill
+from ctrflow.etl.bulk import split_bags
+from ctrflow.etl.job import EtlJob, Partition
+from ctrflow.etl.numbers import Moments, unfitted_dense
+from ctrflow.etl.sketch import sketch
+from ctrflow.etl.splits import Splitter, row_ids
+from ctrflow.readers.cells import TARGET
+from ctrflow.readers.layout import ReadSpec
+from ctrflow.transform.texts import Array, mix
+
+COUNTS = pa.schema({"value": pa.large_string(), "count": pa.int64()})
+
+
+@dataclass
+class Counted:
+    digest: int
+    rows: dict[str, int]  # by split
+    missing: Counter[str] = field(default_factory=Counter)  # by table
+    present: Counter[str] = field(default_factory=Counter)
+    moments: dict[str, Moments] = field(default_factory=dict)
+    samples: dict[str, Array] = field(default_factory=dict)
+    sketches: dict[str, Array] = field(default_factory=dict)  # of columns with no exact count
+    bag_items: int = 0
+
+
+def count_partition(
+    job: EtlJob, splitter: Splitter, shards: dict[str, int], partition: Partition
+) -> Counted:
+    """Writes one part of counts for each shard of each table, in the order of `shards`."""
+    config, rows = job.config, spill.read(partition.parsed(job))
+    masks = splitter.masks(partition, rows)
+    counted = Counted(
+        _digest(config, partition, rows), {split: int(mask.sum()) for split, mask in masks.items()}
+    )
+    if "train" not in masks:
+        return counted
+    training = np.flatnonzero(masks["train"])
+    for name in config.data.dense:
+        values, counts = np.unique(to_numpy(rows[name]).take(training), return_counts=True)
+        counted.moments[name] = Moments.of(unfitted_dense(config, name).unscaled(values), counts)
+        distinct = values[~np.isnan(values)]
+        counted.sketches[name] = sketch(mix(distinct.view(np.uint32).astype(np.uint64) + 1))
+    for name in config.binned.values():
+        counted.samples[name] = to_numpy(rows[name])[masks["train"] & splitter.sampled(partition)]
+
+    entries_of = {
+        table: _table_counts(config, table, rows, training, counted, is_totalled=table in shards)
+        for table in config.vocabulary_tables
+    }
+
+    def parts() -> Iterator[pa.RecordBatch]:
+        for table, count in shards.items():
+            entries = entries_of[table]
+            if count == 1:
+                yield entries
+                continue
+            order, bounds = spill.grouped(shard_of(entries["value"], count), count)
+            yield from (entries.take(order[start:stop]) for start, stop in bounds)
+
+    spill.write_parts(partition.counts(job), COUNTS, parts())
+    return counted
+
+
+def shard_of(values: pa.Array, shards: int) -> Array:
+    shard: Array = (to_texts(values).hashes() >> np.uint64(33)).astype(int) % shards
+    return shard
+
+
+def _table_counts(
+    config: Config,
+    table: str,
+    rows: pa.RecordBatch,
+    training: Array,
+    counted: Counted,
+    *,
+    is_totalled: bool,
+) -> pa.RecordBatch:
+    entries, hash_only = [], config.etl.categorical_options(table).hash_only
+    for name in config.etl.shared.get(table, [table]):
+        values = rows[name].dictionary
+        counts = np.bincount(rows[name].indices.to_numpy().take(training), minlength=len(values))
+        if separator := config.data.multi_valued.get(name):
+            values, lengths = split_bags(values, separator)
+            counts = np.repeat(counts, lengths)
+            counted.bag_items += int(counts.sum())
+        is_missing = to_numpy(pc.equal(values, ""))
+        counted.missing[table] += int(counts[is_missing].sum())
+        counted.present[table] += int(counts[~is_missing].sum())
+        seen = (counts > 0) & ~is_missing
+        entries.append(pa.record_batch([values.filter(seen), counts[seen]], COUNTS))
+        if hash_only or table in config.etl.shared or not is_totalled:
+            counted.sketches[name] = sketch(to_texts(entries[-1]["value"]).hashes())
+    return pa.concat_batches(entries).slice(0, 0 if hash_only else None)
+
+
+def _digest(config: Config, partition: Partition, rows: pa.RecordBatch) -> int:
+    """A sum over rows of a hash of each one's place and content, so partitions simply add up."""
+    hashes = keyed.bits(row_ids(partition), 0, "digest")
+    for name in (TARGET, *ReadSpec.for_training(config.data).names[1:]):
+        column = rows[name]
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        if pa.types.is_dictionary(column.type):
+            hashes ^= spread(to_texts(column.dictionary).hashes(), column)
+        else:
+            hashes ^= to_numpy(column).view(f"u{column.type.byte_width}")
+    return int(mix(hashes).sum())

@@ -1,0 +1,146 @@
+"""Passes 4 and 5: encode each partition, and shuffle the training rows over the whole split.
+
+Each training row draws a key from the seed and its place. Ranges of keys are buckets, and a bucket
+sorted by key is a file. So the order of rows is the same for any partition or bucket size.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ctrflow import keyed, storage
+from ctrflow.arrays import plain_text, to_numpy
+from ctrflow.config import DataConfig
+from ctrflow.dataset.encoded import write_parquet
+from ctrflow.etl import spill
+from ctrflow.etl.bulk import BulkTransform, Columns, columns_of
+from ctrflow.etl.histograms import histograms
+from ctrflow.etl.job import EtlJob, Partition
+from ctrflow.etl.profile import ColumnStats, column_stats
+from ctrflow.etl.splits import Splitter, row_ids
+from ctrflow.readers.cells import TARGET
+from ctrflow.schema.features import ROW_ID, WEIGHT
+from ctrflow.transform.texts import Array
+
+_KEY = "__key__"
+_HISTOGRAM_ROWS = 100_000  # of each input
+
+Featurize = Callable[[EtlJob, BulkTransform, Partition, Columns], Columns]
+
+
+@dataclass
+class EncodedPartition:
+    tallies: dict[str, ColumnStats] = field(default_factory=dict)
+    whole: ColumnStats = field(default_factory=ColumnStats)  # of all rows, before any sampling
+    bucket_rows: Counter[int] = field(default_factory=Counter)
+
+
+def part_name(index: int) -> str:
+    return f"part-{index:06d}.parquet"
+
+
+def apply_transform(
+    job: EtlJob, transform: BulkTransform, partition: Partition, raw: Columns
+) -> Columns:
+    return transform.encode(raw)
+
+
+def encode_partition(
+    job: EtlJob,
+    splitter: Splitter,
+    featurize: Featurize,
+    buckets: int,
+    input_rows: dict[str, int],
+    task: tuple[int, Partition],
+) -> EncodedPartition:
+    index, partition = task
+    data, transform = job.config.data, job.load_transform(job.transform_folder)
+    parsed = spill.read(partition.parsed(job))
+    raw = columns_of(parsed)
+    features = {data.label.column: raw[TARGET], **featurize(job, transform, partition, raw)}
+    result = EncodedPartition()
+    for split, mask in splitter.masks(partition, parsed).items():
+        if not mask.any():
+            continue
+        chosen = np.flatnonzero(mask)
+        weights = _weights(data, partition, split, raw)
+        rows = pa.record_batch(features | weights)
+        result.tallies[split] = column_stats(transform, data.label.column, rows, raw, mask)
+        ids = row_ids(partition)[chosen]
+        if split == "train":
+            keys = keyed.bits(ids, job.config.seed, "shuffle")
+            result.bucket_rows = _scatter(job, partition, rows, chosen, keys, buckets)
+        else:
+            held_out = rows.take(chosen).append_column(ROW_ID, pa.array(ids))
+            write_parquet(job.out / split / part_name(index), pa.table(held_out))
+            folder = storage.make_folder(job.out / "raw" / split)
+            with (folder / part_name(index)).open("wb") as stream:
+                pq.write_table(
+                    _raw_rows(job, parsed, chosen, ids),
+                    stream,
+                    write_statistics=False,
+                    use_dictionary=False,
+                    write_page_checksum=True,
+                )
+    if data.downsample:
+        every = np.ones(partition.rows, bool)
+        result.whole = column_stats(
+            transform, data.label.column, pa.record_batch(features), raw, every
+        )
+    for own in () if data.downsample else result.tallies.values():
+        result.whole.add(own)
+    draws = keyed.uniform(row_ids(partition), 0, "histogram")
+    sample = np.flatnonzero(draws < _HISTOGRAM_ROWS / input_rows[partition.origin])
+    result.whole.histograms = histograms(data, raw, sample)
+    return result
+
+
+def shuffle_bucket(job: EtlJob, partitions: list[Partition], task: tuple[int, int]) -> None:
+    bucket, first_row = task
+    parts = [spill.read(partition.scattered(job), bucket) for partition in partitions]
+    rows = pa.Table.from_batches(parts)
+    order = pa.array(np.argsort(to_numpy(rows[_KEY])))
+    path = job.out / "train" / part_name(bucket)
+    write_parquet(path, pc.take(rows.drop_columns(_KEY), order, boundscheck=False), first_row)
+
+
+def _scatter(
+    job: EtlJob,
+    partition: Partition,
+    rows: pa.RecordBatch,
+    chosen: Array,
+    keys: Array,
+    buckets: int,
+) -> Counter[int]:
+    bucket = ((keys >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
+    order, bounds = spill.grouped(bucket, buckets)
+    rows = rows.take(chosen[order]).append_column(_KEY, pa.array(keys[order]))
+    spill.write_parts(partition.scattered(job), rows.schema, (rows[a:b] for a, b in bounds))
+    return Counter({at: stop - start for at, (start, stop) in enumerate(bounds)})
+
+
+def _weights(data: DataConfig, partition: Partition, split: str, raw: Columns) -> Columns:
+    """Held-out non-clicks that were sampled upstream stand for those that were dropped."""
+    sampling = data.downsample
+    if split == "train" or not sampling or partition.origin not in sampling.already_done:
+        return {WEIGHT: raw[WEIGHT]} if data.weight else {}
+    weights = np.where(to_numpy(raw[TARGET]) > 0, 1, 1 / sampling.keep_negatives)
+    if data.weight:
+        weights *= to_numpy(raw[WEIGHT])
+    return {WEIGHT: pa.array(weights.astype(np.float32))}
+
+
+def _raw_rows(job: EtlJob, parsed: pa.RecordBatch, chosen: Array, ids: Array) -> pa.Table:
+    columns = {}
+    for name in (*job.wanted.names, *job.config.kept_columns):
+        column = parsed[name].take(chosen)
+        is_text = pa.types.is_dictionary(column.type)
+        columns[name] = (
+            plain_text(column) if is_text else pa.array(to_numpy(column), from_pandas=True)
+        )
+    return pa.table({**columns, ROW_ID: ids})

@@ -1,0 +1,70 @@
+"""Warnings of data that was read as the config says, but is probably not what was meant."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from ctrflow.config import Config
+from ctrflow.errors import listed, quoted
+from ctrflow.etl.profile import ALARMING_RISE, SPELLING_MATTERS, ColumnStats
+from ctrflow.etl.vocabularies import FittedTable
+
+_NEARLY_ALL = 0.999
+_INTEGER_HINT = "If they are integers, list the column under data.integer."
+
+
+def of_values(config: Config, fitted: FittedTable) -> Iterator[str]:
+    """From a table's most frequent values."""
+    name, sample = fitted.table.name, fitted.sample
+
+    def example(pattern: str) -> str | None:
+        return next((value for value in sample if re.search(pattern, value)), None)
+
+    if (found := example(r"\.0$")) and all(re.fullmatch(r"-?\d+(\.0)?", v) for v in sample):
+        yield (
+            f"column {name} holds values like {quoted(found)}, which differs from "
+            f"{quoted(found[:-2])}. {_INTEGER_HINT}"
+        )
+    if found := example(r"^\[(\]$|['\"\d])"):
+        yield (
+            f"column {name} holds values like {quoted(found)}, and brackets are read as text. "
+            "Save lists as Parquet or JSON Lines, or as a|b, and name them in data.multi_valued."
+        )
+    if found := example(r"^\s|\s$"):
+        yield (
+            f"column {name} holds values like {found!a}, whose no-break or wide spaces are part of "
+            "the category. Remove them from the file."
+        )
+    if found := example(r'\\"'):
+        yield (
+            f"column {name} holds values like {found!r}, and a backslash escapes nothing. Save "
+            "the file with doubled quotes."
+        )
+    if not sample and fitted.distinct:
+        yield (
+            f"no value of column {name} occurs {config.etl.categorical_options(name).min_count} "
+            "times in training, so it tells the model nothing. Drop it, or lower etl.min_count."
+        )
+
+
+def of_rates(config: Config, tallies: Mapping[str, ColumnStats]) -> Iterator[str]:
+    missing, unknown = tallies["train"].missing_rates(), tallies["train"].unknown_rates()
+    explained: set[str] = set()
+    for at, join in enumerate(config.data.joins):
+        least = min((missing[name] for name in join.take if name in missing), default=0.0)
+        if least - missing.get(join.key, 0.0) > ALARMING_RISE:
+            explained.update(join.take)
+            yield (
+                f"data.joins.{at} finds nothing for {least:.0%} of the training rows. Check that "
+                f"both sides spell {join.key} alike. {SPELLING_MATTERS} {_INTEGER_HINT}"
+            )
+    if empty := [n for n, rate in missing.items() if rate > _NEARLY_ALL and n not in explained]:
+        yield f"all or nearly all training rows lack a value in {listed(empty)}. Check the files."
+    for name, rate in unknown.items():
+        if rate > 0.5 and config.etl.categorical_options(config.etl.table_of(name)).vocabulary_from:
+            yield (
+                f"{rate:.0%} of column {name} is unknown to its imported vocabulary. Check that "
+                "the workflow saw the values as these files spell them."
+            )
+    for split in ("valid", "test"):
+        if getattr(config.data, split) and split in tallies:  # other files may be saved otherwise
+            yield from tallies[split].surprises(missing, unknown, "training", f" in data.{split}")

@@ -1,0 +1,84 @@
+"""What every task of one ETL run knows."""
+
+import tempfile
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.config import Config
+from ctrflow.etl.bulk import BulkTransform
+from ctrflow.readers.layout import ReadSpec
+
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Extension:
+    folder: UPath  # of the ETL whose transform is extended
+    may_grow: bool
+
+
+@dataclass(frozen=True)
+class EtlJob:
+    config: Config
+    out: UPath
+    scratch: UPath  # of this attempt alone
+    partition_size: int
+    uses_kernels: bool
+    parent: Extension | None = None
+
+    @property
+    def wanted(self) -> ReadSpec:
+        return ReadSpec.for_training(self.config.data, self.config.kept_columns)
+
+    @property
+    def transform_folder(self) -> UPath:
+        return self.out / "transform"
+
+    @property
+    def unfitted_folder(self) -> UPath:
+        """The transform as far as it follows from the config: enough to derive columns."""
+        return self.scratch / "unfitted"
+
+    def load_transform(self, folder: UPath) -> BulkTransform:
+        with _loading:
+            return _load(str(folder), str(self.scratch), self.uses_kernels)[0]
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A block of parsed rows in the scratch folder."""
+
+    name: str
+    origin: str  # the input that it came from: train, valid or test
+    first_row: int  # its place among that input's rows, with the files sorted
+    rows: int
+    day: str | None = None
+
+    def parsed(self, job: EtlJob) -> UPath:
+        return job.scratch / f"{self.name}.parsed"
+
+    def counts(self, job: EtlJob) -> UPath:
+        return job.scratch / f"{self.name}.counts"
+
+    def scattered(self, job: EtlJob) -> UPath:
+        return job.scratch / f"{self.name}.scattered"
+
+
+@lru_cache(maxsize=1)
+def _load(location: str, attempt: str, uses_kernels: bool) -> tuple[BulkTransform, object]:
+    """Once a process, so that its threads share one download and one memory map."""
+    folder = storage.locate(location)
+    if storage.is_local(folder):
+        return BulkTransform(Path(folder.path), uses_kernels=uses_kernels), None
+    download = tempfile.TemporaryDirectory(prefix="ctrflow-")
+    storage.copy_tree(folder, UPath(download.name))
+    return BulkTransform(Path(download.name), uses_kernels=uses_kernels), download
+
+
+def forget_transform() -> None:
+    _load.cache_clear()

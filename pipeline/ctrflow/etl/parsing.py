@@ -1,0 +1,183 @@
+"""Pass 1: parse each block of the input once, and keep it dictionary-encoded in scratch files."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from ctrflow import progress
+from ctrflow.arrays import to_numpy
+from ctrflow.config import Config
+from ctrflow.config.data import SPLITS
+from ctrflow.errors import DataStopError, UserError, listed, quoted
+from ctrflow.etl import spill
+from ctrflow.etl.bad_rows import BadBlock, keep, set_aside
+from ctrflow.etl.bulk import Columns
+from ctrflow.etl.executor import Executor
+from ctrflow.etl.job import EtlJob, Partition
+from ctrflow.readers.layout import InputFile, Inputs
+from ctrflow.readers.reader import CutInsideQuotes, FileRange, cut, describe, read_range
+
+_ENTRY_BYTES = 12  # a counted value's offset and count
+
+
+@dataclass
+class _ParsedPiece:
+    rows: dict[str, int] = field(default_factory=dict)  # of each block
+    distinct_bytes: Counter[str] = field(default_factory=Counter)
+    bad_blocks: list[BadBlock] = field(default_factory=list)
+    non_clicks: set[str] = field(default_factory=set)
+    warnings: set[str] = field(default_factory=set)
+    cut_inside_quotes: bool = False
+
+
+@dataclass(frozen=True)
+class Parsed:
+    partitions: list[Partition]
+    spans: dict[str, list[range]]  # the places of each input file's rows
+    distinct_bytes: Counter[str]  # by table, summed over the training input's partitions
+    bad_rows: int
+
+    @property
+    def training(self) -> list[Partition]:
+        return [partition for partition in self.partitions if partition.origin == "train"]
+
+
+def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
+    files = [(origin, file) for origin in SPLITS for file in inputs.get(origin, [])]
+    partitions: list[Partition] = []
+    rows: Counter[str] = Counter()
+    first_rows: dict[str, list[int]] = {origin: [] for origin, _ in files}
+    distinct_bytes: Counter[str] = Counter()
+    bad_blocks: list[BadBlock] = []
+    non_clicks: dict[str, InputFile] = {}
+    warnings: dict[str, InputFile] = {}
+    by_file = _parse_files(job, executor, [file for _, file in files])
+    for (origin, file), pieces in zip(files, by_file, strict=True):
+        first_rows[origin].append(rows[origin])
+        for piece in pieces:
+            for name, count in piece.rows.items():
+                partitions.append(Partition(name, origin, rows[origin], count, file.day))
+                rows[origin] += count
+            if origin == "train":
+                distinct_bytes += piece.distinct_bytes
+            bad_blocks += piece.bad_blocks
+            non_clicks |= dict.fromkeys(piece.non_clicks, file)
+            warnings |= dict.fromkeys(piece.warnings, file)
+        if not any(piece.rows or piece.bad_blocks for piece in pieces):
+            progress.warn(f"{file.source} has no rows.")
+    for warning, file in warnings.items():
+        progress.warn(f"{file.source}: {warning}")
+    _refuse_third_label(job, non_clicks)
+    bad_rows = set_aside(job, bad_blocks, good_rows=rows.total())
+    for day in sorted({f.day for _, f in files if f.day} - {part.day for part in partitions}):
+        raise DataStopError(
+            f"The files of {day} have no rows. Fix them, or add it to daily.exclude."
+        )
+    for origin in dict(files):
+        if not rows[origin]:
+            raise UserError(f"data.{origin} has no rows. Point it at files that do.")
+    spans = {
+        origin: [range(*span) for span in pairwise([*starts, rows[origin]])]
+        for origin, starts in first_rows.items()
+    }
+    return Parsed(partitions, spans, distinct_bytes, bad_rows)
+
+
+def _parse_files(
+    job: EtlJob, executor: Executor, files: list[InputFile]
+) -> list[list[_ParsedPiece]]:
+    wanted = job.wanted
+    pieces = [
+        (index, f"{index}-{number}", piece)
+        for index, file in enumerate(files)
+        for number, piece in enumerate(cut(file, wanted, job.partition_size))
+    ]
+    parsed: list[list[_ParsedPiece]] = [[] for _ in files]
+    uncuttable: set[int] = set()
+
+    def collect(label: str, tasks: list[tuple[int, str, FileRange]]) -> None:
+        with closing(executor.stream(label, partial(_parse_piece, job), tasks)) as results:
+            for (index, _, piece), result in zip(tasks, results, strict=True):
+                if result.cut_inside_quotes:
+                    uncuttable.add(index)
+                # After a cut inside quotes, what the later pieces of that file found is noise.
+                if index not in uncuttable:
+                    _stop_at_bad_row(job, result)
+                    parsed[index].append(result)
+                elif piece == FileRange(piece.file):
+                    parsed[index] = [result]
+
+    collect("parsing", pieces)
+    collect(
+        "parsing again", [(at, f"{at}-whole", FileRange(files[at])) for at in sorted(uncuttable)]
+    )
+    return parsed
+
+
+def _parse_piece(job: EtlJob, task: tuple[int, str, FileRange]) -> _ParsedPiece:
+    _, prefix, piece = task
+    piece.file.source.check_unchanged()
+    transform = job.load_transform(job.unfitted_folder)
+    blocks = read_range(piece, job.wanted, job.partition_size)
+    result = _ParsedPiece()
+    try:
+        for number, block in enumerate(blocks):
+            name = f"{prefix}-{number}"
+            result.non_clicks |= block.non_clicks
+            result.warnings |= block.warnings
+            if len(block.rows):
+                columns = transform.derive(block.rows)
+                spill.write(job.scratch / f"{name}.parsed", _narrowed(columns))
+                result.rows[name] = len(block.rows)
+                result.distinct_bytes += _distinct_bytes(job.config, columns)
+            if block.bad_rows:
+                result.bad_blocks.append(keep(job.scratch / f"{name}.bad", piece.file, block))
+            if piece == FileRange(piece.file):
+                _stop_at_bad_row(job, result)  # at once, since a whole file may take long
+    except CutInsideQuotes:
+        return _ParsedPiece(cut_inside_quotes=True)
+    return result
+
+
+def _narrowed(columns: Columns) -> pa.RecordBatch:
+    """Most columns have few distinct values, and short indices halve the scratch files."""
+
+    def narrow(column: pa.Array) -> pa.Array:
+        if not pa.types.is_dictionary(column.type):
+            return column
+        indices = to_numpy(column.indices).astype(np.min_scalar_type(-len(column.dictionary) - 1))
+        return pa.DictionaryArray.from_arrays(indices, column.dictionary, safe=False)
+
+    return pa.record_batch({name: narrow(column) for name, column in columns.items()})
+
+
+def _distinct_bytes(config: Config, columns: Columns) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for name in (*config.data.single_valued, *config.data.multi_valued):
+        values = columns[name].dictionary
+        sizes[config.etl.table_of(name)] += values.nbytes + _ENTRY_BYTES * len(values)
+    return sizes
+
+
+def _stop_at_bad_row(job: EtlJob, piece: _ParsedPiece) -> None:
+    if piece.bad_blocks and job.config.data.bad_rows == "stop":
+        bad = piece.bad_blocks[0]
+        raise UserError(
+            f"{describe(bad.file, bad.offset, bad.first)}\n"
+            "Fix the row, or set data.bad_rows: skip to count and set aside such rows."
+        )
+
+
+def _refuse_third_label(job: EtlJob, non_clicks: dict[str, InputFile]) -> None:
+    """Labels of three values are not binary, and one of them may be a misspelt click."""
+    if len(non_clicks) > 1:
+        found = listed(f"{quoted(text)} ({non_clicks[text].source})" for text in sorted(non_clicks))
+        raise UserError(
+            f"column {job.config.data.label.column} has several values that are not clicks: "
+            f"{found}. List each value under data.label.positive or data.label.negative."
+        )

@@ -1,0 +1,216 @@
+"""The ETL, pass by pass: parse, count, merge, encode and shuffle."""
+
+import uuid
+from collections import Counter
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.config import Config
+from ctrflow.config.data import SPLITS
+from ctrflow.dataset.encoded import Dataset
+from ctrflow.errors import UserError
+from ctrflow.etl import encoding, input_warnings
+from ctrflow.etl.counting import Counted, count_partition
+from ctrflow.etl.executor import Executor, open_executor
+from ctrflow.etl.fitting import Fitted, save_fitted, save_unfitted, schema_of
+from ctrflow.etl.job import EtlJob, Extension, Partition, forget_transform
+from ctrflow.etl.numbers import Moments, fit_bins, fit_dense
+from ctrflow.etl.nvtabular import engine as nvtabular
+from ctrflow.etl.nvtabular.vocabulary import read_vocabulary
+from ctrflow.etl.parsing import parse_inputs
+from ctrflow.etl.profile import PROFILE, ColumnStats, profile
+from ctrflow.etl.sketch import count_distinct
+from ctrflow.etl.splits import plan_splits
+from ctrflow.etl.vocabularies import fit_vocabularies, save_imported, shard_counts
+from ctrflow.readers import kernels
+from ctrflow.readers.layout import Inputs
+from ctrflow.readers.model_size import rows_by_name
+from ctrflow.readers.provenance import record_of
+from ctrflow.schema.lineage import Cut, ReadFile
+from ctrflow.transform.spec import TransformSpec
+
+_BUCKET_PER_PARTITION_BYTE = 4
+_CELL_BYTES = 4
+
+
+def run_etl(config: Config, inputs: Inputs, out: UPath, parent: Extension | None = None) -> Dataset:
+    """Write the encoded splits, the transform and the profile into the empty folder `out`."""
+    scratch = storage.make_folder(out / f"scratch-{uuid.uuid4().hex[:8]}")
+    with open_executor(config.etl) as executor:
+        size = executor.partition_size
+        uses_kernels = kernels.are_worth_loading(
+            min(size, sum(file.source.size for file in inputs["train"]))
+        )
+        job = EtlJob(config, out, scratch, size, uses_kernels, parent)
+        dataset = _run(job, executor, inputs)
+    storage.remove_tree(scratch)
+    return dataset
+
+
+def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
+    config = job.config
+    joins_digest = save_unfitted(job, inputs)
+    parsed = parse_inputs(job, executor, inputs)
+    splitter = plan_splits(job, executor, parsed.training)
+
+    is_native = config.etl.engine == "ctrflow" and not config.data.model_size
+    shards = shard_counts(job, parsed.distinct_bytes) if is_native else {}
+    count = partial(count_partition, job, splitter, shards)
+    counted = executor.map("counting", count, parsed.partitions)
+    fitted_on = counted[: len(parsed.training)]
+    if not sum(part.rows["train"] for part in fitted_on):
+        raise UserError("No row is left to train on. Add rows, or lower data.split.valid.")
+
+    featurize: encoding.Featurize = encoding.apply_transform
+    if is_native:
+        fitted = _fit(job, executor, inputs, shards, parsed.training, fitted_on)
+    elif config.data.model_size:
+        sizes = rows_by_name(inputs["model_size"][0].source, config.data.categorical)
+        fitted = Fitted.identity(config, sizes)
+    else:
+        fitted = nvtabular.fit(job, executor, splitter, parsed.partitions, fitted_on)
+        featurize = nvtabular.encoded_features
+    spec = save_fitted(job, fitted, joins_digest)
+
+    buckets = _bucket_count(job, spec, fitted_on)
+    input_rows = {origin: spans[-1].stop for origin, spans in parsed.spans.items()}
+    encode = partial(encoding.encode_partition, job, splitter, featurize, buckets, input_rows)
+    encoded = executor.map("encoding", encode, list(enumerate(parsed.partitions)))
+    forget_transform()
+    files, tallies = _collect(encoded)
+    _check_labels(config, tallies)
+    files["train"] = _shuffle(job, executor, parsed.partitions, encoded)
+
+    distinct = _distinct_values(fitted, fitted_on)
+    by_input: dict[str, ColumnStats] = {}
+    for partition, part in zip(parsed.partitions, encoded, strict=True):
+        if partition.origin != "test":
+            by_input.setdefault(partition.day or partition.origin, ColumnStats()).add(part.whole)
+    PROFILE.write(job.out / "profile.json", profile(tallies, distinct, parsed.bad_rows, by_input))
+    for warning in input_warnings.of_rates(config, tallies):
+        progress.warn(warning)
+    return Dataset(
+        features=schema_of(config, spec),
+        splits={split: tally.split_info(files=files[split]) for split, tally in tallies.items()},
+        digests=_digests(parsed.partitions, counted),
+        logit_offset=config.data.logit_offset,
+        read=_record_ofs(config, inputs, parsed.spans, splitter.cuts),
+    )
+
+
+def _fit(
+    job: EtlJob,
+    executor: Executor,
+    inputs: Inputs,
+    shards: dict[str, int],
+    partitions: list[Partition],
+    counted: list[Counted],
+) -> Fitted:
+    config = job.config
+    tables = dict(
+        zip(shards, fit_vocabularies(job, executor, shards, partitions, counted), strict=True)
+    )
+    for name in set(config.vocabulary_tables) - set(tables):
+        files = [file.source for file in inputs[f"vocabulary.{name}"]]
+        tables[name] = save_imported(job, name, read_vocabulary(files), counted)
+    ordered = [tables[name] for name in config.vocabulary_tables]
+    if job.parent:  # the weights were learned on these scales
+        earlier = job.load_transform(job.parent.folder / "transform").spec
+        return Fitted(earlier.dense, earlier.bins, ordered, earlier.fingerprint)
+    return Fitted(
+        dense=[
+            fit_dense(config, name, sum((part.moments[name] for part in counted), Moments()))
+            for name in config.data.dense
+        ],
+        bins={
+            name: fit_bins(config, column, np.concatenate([p.samples[column] for p in counted]))
+            for name, column in config.binned.items()
+        },
+        tables=ordered,
+    )
+
+
+def _check_labels(config: Config, tallies: dict[str, ColumnStats]) -> None:
+    for split, tally in tallies.items():
+        if not tally.weight:
+            raise UserError(f"Every {split} row has a weight of 0. Check data.weight.")
+    if not tallies["train"].label_deviation:
+        progress.warn(
+            "all training rows have the same label, so there is nothing to learn. Check column "
+            f"{config.data.label.column} and data.label."
+        )
+
+
+def _distinct_values(fitted: Fitted, counted: list[Counted]) -> dict[str, int]:
+    estimated = {
+        name: count_distinct(part.sketches[name] for part in counted)
+        for name in counted[0].sketches
+    }
+    return {
+        table.table.name: table.distinct for table in fitted.tables if table.distinct is not None
+    } | estimated
+
+
+def _digests(partitions: list[Partition], counted: list[Counted]) -> dict[str, str]:
+    sums: Counter[str] = Counter()
+    for partition, part in zip(partitions, counted, strict=True):
+        sums[partition.origin] += part.digest
+    return {origin: f"{total % (1 << 64):016x}" for origin, total in sums.items()}
+
+
+def _record_ofs(
+    config: Config, inputs: Inputs, spans: dict[str, list[range]], cuts: dict[str, float]
+) -> dict[str, list[ReadFile]]:
+    start = min(cuts.values(), default=None)
+    cut = None if start is None else Cut(by=config.data.split.by, seed=config.seed, start=start)
+    return {
+        origin: [
+            record_of(file, span, cut if origin == "train" else None)
+            for file, span in zip(inputs[origin], spans[origin], strict=True)
+            if span
+        ]
+        for origin in spans
+    }
+
+
+def _bucket_count(job: EtlJob, spec: TransformSpec, counted: list[Counted]) -> int:
+    label_weight_and_key = 4
+    row_cells = len(spec.dense) + len(spec.sparse) + label_weight_and_key
+    cells = sum(part.rows["train"] * row_cells + part.bag_items for part in counted)
+    return 1 + cells * _CELL_BYTES // (job.partition_size * _BUCKET_PER_PARTITION_BYTE)
+
+
+def _collect(
+    encoded: list[encoding.EncodedPartition],
+) -> tuple[dict[str, dict[str, int]], dict[str, ColumnStats]]:
+    files: dict[str, dict[str, int]] = {}
+    tallies: dict[str, ColumnStats] = {}
+    for split in SPLITS:
+        for index, part in enumerate(encoded):
+            if tally := part.tallies.get(split):
+                tallies.setdefault(split, ColumnStats()).add(tally)
+                files.setdefault(split, {})[encoding.part_name(index)] = tally.rows
+    return files, tallies
+
+
+def _shuffle(
+    job: EtlJob,
+    executor: Executor,
+    partitions: list[Partition],
+    encoded: list[encoding.EncodedPartition],
+) -> dict[str, int]:
+    for partition in partitions:  # frees the disk before the output is written
+        partition.parsed(job).unlink()
+    rows: Counter[int] = Counter()
+    for part in encoded:
+        rows += part.bucket_rows
+    buckets = sorted(rows)
+    first_rows = accumulate((rows[bucket] for bucket in buckets), initial=0)
+    scattered = [p for p, part in zip(partitions, encoded, strict=True) if part.bucket_rows]
+    tasks = list(zip(buckets, first_rows, strict=False))
+    executor.map("shuffling", partial(encoding.shuffle_bucket, job, scattered), tasks)
+    return {encoding.part_name(bucket): rows[bucket] for bucket in buckets}

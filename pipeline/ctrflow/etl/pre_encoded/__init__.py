@@ -1,0 +1,1 @@
+"""Inputs that are encoded already, and are used where they lie."""

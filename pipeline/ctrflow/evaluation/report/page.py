@@ -1,0 +1,150 @@
+"""From a model's results to its page."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ctrflow.evaluation.gate_rules import brief_verdict
+from ctrflow.evaluation.report import charts
+from ctrflow.evaluation.report.charts import Chart, Line
+from ctrflow.models.spec import ModelSpec
+from ctrflow.storage import Json
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_TITLES = {
+    "promoted": ("good", "Promoted"),
+    "challenger": ("good", "Passed, as the challenger"),
+    "passed": ("good", "Passed the gate"),
+    "held": ("wait", "Passed, but promotion is on hold"),
+    "rejected": ("bad", "Rejected"),
+}
+_BINARY_COLUMNS = {
+    "auc": "AUC",
+    "log_loss": "Log loss",
+    "normalized_entropy": "Normalised entropy",
+    "calibration": "Predicted / observed",
+}
+_REGRESSION_COLUMNS = {"rmse": "RMSE", "mae": "MAE", "mean_score": "Mean prediction"}
+
+
+@dataclass(frozen=True)
+class Contents:
+    pipeline: str
+    model: str
+    spec: ModelSpec
+    group_by: str | None
+    metrics: dict[str, Json]  # by split
+    curves: dict[str, Json]
+    history: list[Json]
+    training: Json
+    profile: Json
+    start: str | None  # of a dated run
+    findings: list[str]  # of the data check
+    leaks: list[str]
+    candidates: dict[str, Json]  # their validation metrics, once one is selected
+    failed: list[str]
+    selected: str | None
+    promotion: Json | None
+
+
+def render(contents: Contents) -> str:
+    is_binary, promotion = contents.spec.features.task == "binary", contents.promotion
+    comparison = promotion["comparison"] if promotion else None
+    return (
+        _templates()
+        .get_template("report.html.jinja")
+        .render(
+            **vars(contents),
+            valid=contents.metrics["valid"],
+            is_binary=is_binary,
+            columns=_BINARY_COLUMNS if is_binary else _REGRESSION_COLUMNS,
+            compared_columns=_compared_columns(contents),
+            verdict=_verdict(contents),
+            checks=promotion["checks"] if promotion and contents.model == contents.selected else [],
+            comparison=comparison,
+            quality=_quality_charts(contents, comparison["champion_curves"] if comparison else {}),
+            learning=_learning_charts(contents.history, is_binary=is_binary),
+            frame=charts,
+        )
+    )
+
+
+@cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # a trainer's Python may lack it
+
+    environment = Environment(
+        loader=PackageLoader("ctrflow.evaluation.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": lambda value: "n/a" if value is None else f"{value:,.4f}",
+        "percent": lambda value: "" if value is None else f"{value:.1%}",
+        "whole": lambda value: "" if value is None else f"{value:,.0f}",
+    }
+    return environment
+
+
+def _compared_columns(contents: Contents) -> dict[str, str]:
+    if contents.spec.features.task != "binary":
+        return _REGRESSION_COLUMNS
+    grouped = {"grouped_auc": f"AUC by {contents.group_by}"} if contents.group_by else {}
+    return {"auc": "AUC"} | grouped | _BINARY_COLUMNS
+
+
+def _verdict(contents: Contents) -> tuple[str, str, str]:
+    """A tone, a title and a sentence."""
+    if contents.selected is None:
+        return "plain", "Evaluated", "Selection and the gate have not run yet."
+    if contents.selected != contents.model:
+        return "plain", "Not selected", f"{contents.selected} did better on the validation rows."
+    if not (promotion := contents.promotion):
+        return "plain", "Selected", "It did best on the validation rows. The gate has not run yet."
+    sentence = brief_verdict(promotion)
+    sentence = sentence[0].upper() + sentence[1:]
+    return *_TITLES[promotion["outcome"]], sentence
+
+
+def _quality_charts(contents: Contents, champion: Json) -> list[Chart]:
+    if not (own := contents.curves["valid"]):
+        return []
+    rate = contents.metrics["valid"]["label_rate"]
+    top = max(map(max, own["calibration"] + champion.get("calibration", [])))
+
+    def lines(curve: str, guide: Line, *, dots: bool = False) -> list[Line]:
+        theirs = Line("champion", "rival", champion.get(curve, []), dots)
+        return [guide, theirs, Line(contents.model, "own", own[curve], dots)]
+
+    roc = lines("roc", Line("chance", "guide", [(0, 0), (1, 1)]))
+    precision = lines("precision_recall", Line("chance", "guide", [(0, rate), (1, rate)]))
+    calibration = lines("calibration", Line("ideal", "guide", [(0, 0), (top, top)]), dots=True)
+    return [
+        Chart.of("ROC", "False positive rate", "True positive rate", roc),
+        Chart.of("Precision and recall", "Recall", "Precision", precision),
+        Chart.of("Calibration, by tenths", "Predicted click rate", "Observed", calibration),
+    ]
+
+
+def _learning_charts(history: list[Json], *, is_binary: bool) -> list[Chart]:
+    def line(label: str, key: str) -> Line:
+        points = [(point["step"], point[key]) for point in history if key in point]
+        is_valid = label == "validation"
+        return Line(label, "own" if is_valid else "faint", points, is_valid and len(points) < 40)
+
+    losses = [line("training", "train_loss"), line("validation", "valid_log_loss")]
+    score, key = ("AUC", "valid_auc") if is_binary else ("RMSE", "valid_rmse")
+    parts = [
+        ("Loss", "Log loss" if is_binary else "Scaled squared error", losses),
+        (f"Validation {score}", score, [line("validation", key)]),
+        ("Learning rate", "Rate", [line("training", "learning_rate")]),
+    ]
+    return [
+        Chart.of(title, "Step", axis, lines)
+        for title, axis, lines in parts
+        if any(line.points for line in lines)
+    ]

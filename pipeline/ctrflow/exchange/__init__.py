@@ -1,1 +1,0 @@
-"""Encoded data in the layouts that other trainers read, and from them."""

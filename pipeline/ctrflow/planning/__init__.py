@@ -1,0 +1,1 @@
+"""Holding a config against its files and this machine, before any heavy work."""

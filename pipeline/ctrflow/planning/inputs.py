@@ -1,0 +1,72 @@
+"""Finding and checking every file that a config names."""
+
+from ctrflow import progress, storage
+from ctrflow.artifacts.plan import TrainingDays
+from ctrflow.artifacts.run_folder import RunFolder
+from ctrflow.config import Config
+from ctrflow.config.daily import DATE_FIELD, on_day
+from ctrflow.config.data import SPLITS, Synthetic
+from ctrflow.daily.days import inspect_days
+from ctrflow.dataset.split_binary import is_split_binary
+from ctrflow.errors import UserError
+from ctrflow.onboarding import synthesize
+from ctrflow.readers.layout import FileLayout, InputFile, Inputs, ReadSpec
+from ctrflow.readers.model_size import rows_by_name
+from ctrflow.readers.reader import inspect_files
+from ctrflow.readers.sources import pin_file
+
+
+def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Inputs:
+    data = config.data
+    if data.drawn_table_rows:
+        from ctrflow.etl.pre_encoded.synthetic_batches import inspect_synthetic
+
+        return inspect_synthetic(config)
+    if isinstance(data.train, list) and is_split_binary(data.train[0]):
+        from ctrflow.etl.pre_encoded.split_binary import inspect_split_binary
+
+        return inspect_split_binary(config, data.train)
+    inputs = _logs(config, folder, days)
+    for index, join in enumerate(data.joins):
+        wanted = ReadSpec.for_join(data, index)
+        paths = [on_day(path, days.newest if days else None) for path in join.path]
+        inputs[f"joins.{index}"] = inspect_files(paths, wanted, f"{wanted.section}.path")
+    if data.model_size:
+        sizes = pin_file(storage.locate(data.model_size))
+        rows_by_name(sizes, data.categorical)
+        inputs["model_size"] = [InputFile(sizes, FileLayout("other"))]
+    for table in config.vocabulary_tables:
+        if workflow := config.etl.categorical_options(table).vocabulary_from:
+            from ctrflow.etl.nvtabular.vocabulary import find_vocabulary
+
+            files = find_vocabulary(config, table, workflow)
+            inputs[f"vocabulary.{table}"] = [InputFile(file, FileLayout("other")) for file in files]
+    if config.etl.engine == "nvtabular":
+        from ctrflow.etl.nvtabular.engine import find_interpreter
+
+        find_interpreter(config)
+        if not storage.is_local(folder.root):
+            raise UserError("etl.engine: nvtabular needs a local --out. Change one of them.")
+    return inputs
+
+
+def _logs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Inputs:
+    inputs, wanted = {}, ReadSpec.for_training(config.data, config.kept_columns)
+    for split in SPLITS:
+        if patterns := getattr(config.data, split):
+            if isinstance(patterns, Synthetic):
+                patterns = [synthesize.logs(folder, split, patterns.synthetic, config.seed)]
+            if days and DATE_FIELD.search(patterns[0]):
+                own = days.train if split == "train" else [days.newest]
+                inputs[split] = inspect_days(config, patterns, own, wanted, f"data.{split}")
+            else:
+                inputs[split] = inspect_files(patterns, wanted, f"data.{split}")
+    training = {file.source for file in inputs["train"]}
+    for split in SPLITS[1:]:
+        for file in inputs.get(split, []):
+            if file.source in training:
+                progress.warn(
+                    f"{file.source} is in both data.train and data.{split}, so its metrics will "
+                    "flatter the model."
+                )
+    return inputs

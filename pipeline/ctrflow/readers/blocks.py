@@ -1,0 +1,52 @@
+"""What each format's reader yields: a block of clean rows, and the bad ones beside it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ctrflow.readers.cells import Cells, Raw, convert
+from ctrflow.readers.layout import FileLayout, ReadSpec
+
+
+@dataclass(frozen=True, order=True)
+class BadRow:
+    line: int  # from 0, within its block; in Parquet, the row within its file
+    problem: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Block:
+    rows: pa.RecordBatch
+    bad_rows: list[BadRow]
+    non_clicks: set[str]
+    warnings: set[str]
+    offset: int = 0  # where a block of text begins, in bytes of UTF-8
+
+
+def convert_cells(
+    raw: dict[str, Raw],
+    rows: int,
+    wanted: ReadSpec,
+    layout: FileLayout,
+    *,
+    as_encoded: bool = False,
+) -> Cells:
+    constants = {name: pa.repeat(value, rows) for name, value in layout.constants.items()}
+    return convert(raw | constants, wanted, layout.decimal, as_encoded=as_encoded)
+
+
+def make_block(
+    cells: Cells, place: Callable[[int], tuple[int, bytes]], malformed: Sequence[BadRow] = ()
+) -> Block:
+    """`place` gives the line and the text of a row that could not be converted."""
+    bad_rows = list(malformed)
+    for row, problem in cells.problems.items():
+        line, text = place(row)
+        bad_rows.append(bad_row(line, problem, text))
+    return Block(cells.good_rows(), sorted(bad_rows), cells.non_clicks, cells.warnings)
+
+
+def bad_row(line: int, problem: str, text: bytes) -> BadRow:
+    return BadRow(line, problem, text.decode(errors="backslashreplace").rstrip("\r\n"))

@@ -1,0 +1,301 @@
+"""From the cells of any format to clean columns: the one place that decides what a value means."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrflow.arrays import map_in_python, spread, to_numpy, whole, with_dictionary
+from ctrflow.config.data import Label
+from ctrflow.errors import listed, quoted
+from ctrflow.readers import typed_values
+from ctrflow.readers.layout import MAX_LINE_BYTES, ReadSpec
+from ctrflow.readers.streams import decode_legacy
+from ctrflow.readers.times import parse_times
+from ctrflow.schema.features import WEIGHT
+from ctrflow.transform.request import numbers_among
+from ctrflow.transform.spec import LONGEST_TEXT_BYTES
+from ctrflow.transform.texts import Array
+from ctrflow.transform.values import INTEGER_PATTERN, NUMBER_PATTERN, PADDING, canonical_integer
+
+TARGET = "__target__"
+SECONDS = "__seconds__"
+
+CLICK_SPELLINGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "-1": 0.0, "false": 0.0, "no": 0.0}
+_NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
+_MAX_SPELLINGS = 10
+
+Raw: TypeAlias = pa.Array | pa.ChunkedArray
+
+
+@dataclass
+class Cells:
+    """Converted columns, with what was wrong in each bad row."""
+
+    columns: dict[str, pa.Array] = field(default_factory=dict)
+    problems: dict[int, str] = field(default_factory=dict)
+    non_clicks: set[str] = field(default_factory=set)  # spellings that the config did not name
+    warnings: set[str] = field(default_factory=set)
+
+    def good_rows(self) -> pa.RecordBatch:
+        batch = pa.record_batch(self.columns)
+        if not self.problems:
+            return batch
+        good = np.ones(len(batch), bool)
+        good[list(self.problems)] = False
+        return batch.filter(good)
+
+
+def convert(
+    raw: dict[str, Raw], wanted: ReadSpec, decimal: str = ".", *, as_encoded: bool = False
+) -> Cells:
+    """`as_encoded` keeps dictionary arrays, which then have no null index and no unused value."""
+    if not as_encoded:
+        raw = {
+            name: own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own
+            for name, own in raw.items()
+        }
+    return _Converter(wanted, decimal).convert(raw)
+
+
+class _Converter:
+    def __init__(self, wanted: ReadSpec, decimal: str) -> None:
+        self.wanted, self.decimal, self.cells = wanted, decimal, Cells()
+        self.section = wanted.section
+
+    def convert(self, raw: dict[str, Raw]) -> Cells:
+        wanted, columns = self.wanted, self.cells.columns
+        if wanted.label:
+            self._label(wanted.label, raw[wanted.label.column])
+        if wanted.weight:
+            weights = self._numbers(wanted.weight, raw[wanted.weight])
+            unusable = ~((weights >= 0) & (weights < np.finfo(np.float32).max))
+            self._reject(
+                unusable, wanted.weight, raw[wanted.weight], "is not a weight of 0 or more"
+            )
+            columns[wanted.weight] = pa.array(weights)
+            columns[WEIGHT] = pa.array(_single(weights))
+        for name, kind in wanted.columns.items():
+            if kind == "number":
+                columns[name] = pa.array(self._dense(name, raw[name]))
+            else:
+                text = self._text(name, raw[name])
+                columns[name] = self._integers(name, text) if kind == "integer" else text
+        if wanted.time:
+            self._time(*wanted.time)
+        return self.cells
+
+    def _text(self, name: str, raw: Raw, *, as_category: bool = True) -> pa.DictionaryArray:
+        if typed_values.is_list(raw.type):
+            raw = self._joined(name, whole(raw))
+        if pa.types.is_null(raw.type):
+            raw = raw.cast(pa.string())
+        is_encoded = pa.types.is_dictionary(raw.type)
+        column = whole(raw if is_encoded else raw.dictionary_encode(null_encoding="encode"))
+        if as_category:
+            lost = typed_values.lost_digits(column.dictionary)
+            why = "is a float too large to be an exact id (store ids as text or integers)"
+            self._reject_values(lost, name, column, why)
+        values = pc.ascii_trim(self._decoded(name, column).fill_null(""), PADDING)
+        values = self._without_unfit(name, column, values)
+        if markers := self.wanted.options.missing:
+            values = pc.if_else(pc.is_in(values, pa.array(markers)), "", values)
+        return with_dictionary(column, values)
+
+    def _decoded(self, name: str, column: pa.DictionaryArray) -> pa.Array:
+        written = column.dictionary
+        if written.type in (pa.string(), pa.large_string()):  # Parquet's reader does not check it
+            written = written.cast(pa.binary())
+        with suppress(pa.ArrowInvalid):
+            return typed_values.as_text(written)
+        between = self.wanted.separators.get(name, "").encode()
+
+        def decoded(cell: bytes) -> str:
+            return between.decode().join(
+                map(decode_legacy, cell.split(between) if between else [cell])
+            )
+
+        values = map_in_python(written.fill_null(b""), decoded, pa.string())
+        if self.wanted.options.encoding:
+            changed = pc.not_equal(values.cast(pa.binary()), written).fill_null(False)
+            why = f"is not UTF-8 (check {self.section}.encoding)"
+            shown = map_in_python(written.fill_null(b""), _escaped, pa.string())
+            self._reject_values(to_numpy(changed), name, with_dictionary(column, shown), why)
+        else:
+            self.cells.warnings.add(
+                "text that is not UTF-8 was read as Windows-1252 (Latin-1). If it is something "
+                f"else, set {self.section}.encoding."
+            )
+        return values
+
+    def _without_unfit(self, name: str, column: pa.DictionaryArray, values: pa.Array) -> pa.Array:
+        """Such values leave the dictionary too, or later passes would still work on them."""
+        suspect = pc.starts_with(values, typed_values.UNFIT)
+        if name in self.wanted.limited:
+            suspect = pc.or_(suspect, pc.greater(pc.binary_length(values), LONGEST_TEXT_BYTES))
+        if not suspect.true_count:
+            return values
+        problems = {
+            at: problem
+            for at in np.flatnonzero(to_numpy(suspect)).tolist()
+            if (problem := self._unfit(name, values[at].as_py()))
+        }
+        is_unfit, indices = (
+            np.isin(np.arange(len(values)), list(problems)),
+            to_numpy(column.indices),
+        )
+        for row in np.flatnonzero(is_unfit[indices]).tolist():
+            self.cells.problems.setdefault(row, problems[indices[row]])
+        return pc.if_else(is_unfit, "", values)
+
+    def _unfit(self, name: str, text: str) -> str | None:
+        if text.startswith(typed_values.UNFIT):
+            return text.removeprefix(typed_values.UNFIT)
+        cell, separator = text.encode(), self.wanted.separators.get(name)
+        what, limit = "a value", LONGEST_TEXT_BYTES
+        if separator and len(cell) > MAX_LINE_BYTES:
+            what, limit = "a list", MAX_LINE_BYTES
+        elif separator:
+            what, cell = "an item", max(map(bytes.strip, cell.split(separator.encode())), key=len)
+        if len(cell) <= limit:
+            return None
+        return (
+            f"column {name} holds {what} of {len(cell):,} bytes, {quoted(cell.decode(), 20)}, and "
+            f"the limit is {limit:,} (shorten it, or leave the column out)"
+        )
+
+    def _joined(self, name: str, lists: pa.Array) -> pa.Array:
+        """Lists as delimited text, which is how a request brings them."""
+        separator = self.wanted.separators.get(name)
+        if separator is None:
+            why = "is a list (name the column under data.multi_valued)"
+            self._reject(np.ones(len(lists), bool), name, lists, why)
+            return pa.nulls(len(lists), pa.string())
+        items = typed_values.as_text(lists.flatten()).fill_null("")
+        lengths = to_numpy(pc.list_value_length(lists).fill_null(0))
+        clashing = np.zeros(len(lists), bool)
+        owners = np.repeat(np.arange(len(lists)), lengths)
+        clashing[owners[to_numpy(pc.match_substring(items, separator))]] = True
+        why = f"has an item with {quoted(separator)} in it (pick another in data.multi_valued)"
+        self._reject(clashing, name, lists, why)
+        offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+        return pc.binary_join(pa.ListArray.from_arrays(offsets, items), separator)
+
+    def _integers(self, name: str, column: pa.DictionaryArray) -> pa.DictionaryArray:
+        values = column.dictionary
+        valid = pc.or_(pc.match_substring_regex(values, INTEGER_PATTERN), pc.equal(values, ""))
+        why = f"is not an integer (if it means missing, list it in {self.section}.missing)"
+        self._reject_values(~to_numpy(valid), name, column, why)
+        values = pc.replace_substring_regex(values, INTEGER_PATTERN, r"\1\2")
+        return with_dictionary(column, pc.if_else(pc.equal(values, "-0"), "0", values))
+
+    def _numbers(self, name: str, raw: Raw) -> Array:
+        """Float64, with NaN for a missing value."""
+        kind = raw.type
+        if _has_encoded_numbers(raw):
+            return spread(to_numpy(raw.dictionary), raw)
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            return to_numpy(raw.cast(pa.float64(), safe=False))
+        column = self._text(name, raw, as_category=False)
+        values = self._with_decimal_point(column.dictionary)
+        valid = pc.match_substring_regex(values, f"{NUMBER_PATTERN}|{_NOT_FINITE}")
+        invalid = ~to_numpy(valid) & to_numpy(pc.not_equal(column.dictionary, ""))
+        has_digits = to_numpy(pc.match_substring_regex(column.dictionary, "[0-9]"))
+        has_marks = to_numpy(pc.match_substring_regex(column.dictionary, "^[-+0-9.,]+$"))
+        for chosen, hint in (
+            (has_digits & has_marks, f" (check {self.section}.decimal)"),
+            (~has_digits, f" (if it means missing, list it in {self.section}.missing)"),
+            (invalid, ""),
+        ):
+            self._reject_values(invalid & chosen, name, column, f"is not a number{hint}")
+        return spread(to_numpy(pc.if_else(valid, values, None).cast(pa.float64())), column)
+
+    def _with_decimal_point(self, values: pa.Array) -> pa.Array:
+        other = "," if self.decimal == "." else "."
+        if self.wanted.options.decimal:
+            groups = f"[{other}' \u00a0\u202f]"
+            grouped = f"^[-+]?[1-9][0-9]{{0,2}}({groups}[0-9]{{3}})+([{self.decimal}][0-9]*)?$"
+            ungrouped = pc.replace_substring_regex(values, groups, "")
+            values = pc.if_else(pc.match_substring_regex(values, grouped), ungrouped, values)
+        if self.decimal == ".":
+            return values
+        return pc.replace_substring(pc.replace_substring(values, ".", "?"), ",", ".")
+
+    def _dense(self, name: str, raw: Raw) -> Array:
+        if _has_encoded_numbers(raw):
+            return spread(self._dense(name, raw.dictionary), raw)
+        values = _single(self._numbers(name, raw))
+        for marker in numbers_among(self.wanted.options.missing):
+            values[values == np.float32(marker)] = np.nan
+        values[~np.isfinite(values)] = np.nan
+        return values
+
+    def _label(self, label: Label, raw: Raw) -> None:
+        name, columns = label.column, self.cells.columns
+        if label.is_number:
+            numbers = self._numbers(name, raw)
+            self._reject(~np.isfinite(_single(numbers)), name, raw, "is not a label")
+            target = numbers if label.above is None else numbers > label.above
+            columns[name], columns[TARGET] = pa.array(numbers), pa.array(_single(target))
+            return
+        column = self._text(name, raw)
+        clicks = np.array([self._click(label, text) for text in column.dictionary.to_pylist()])
+        why = (
+            f"is not one of {listed(label.positive + label.negative)} (see data.label)"
+            if label.positive
+            else "is not 0, 1, -1, true or false (for other labels, set data.label.above, "
+            "data.label.positive or data.label.task)"
+        )
+        self._reject_values(np.isnan(clicks), name, column, why)
+        target = spread(clicks.astype(np.float32), column)
+        columns[name] = column if label.positive else pa.array((target > 0).astype(np.int8))
+        columns[TARGET] = pa.array(target)
+
+    def _click(self, label: Label, text: str) -> float:
+        if not label.positive:
+            text = canonical_integer(text.replace(self.decimal, ".")) or text.casefold()
+            if text in ("0", "-1"):
+                self.cells.non_clicks.add(text)
+            return CLICK_SPELLINGS.get(text, np.nan)
+        if text in label.positive or text in label.negative:
+            return float(text in label.positive)
+        if label.negative or not text:
+            return np.nan
+        if len(self.cells.non_clicks) < _MAX_SPELLINGS:
+            self.cells.non_clicks.add(text)
+        return 0.0
+
+    def _time(self, name: str, pattern: str) -> None:
+        column = self.cells.columns[name]
+        seconds = parse_times(column.dictionary, pattern)
+        expected = self.wanted.needs_time | to_numpy(pc.not_equal(column.dictionary, ""))
+        why = f"is not a time in {pattern} form (check data.time.format)"
+        self._reject_values(np.isnan(seconds) & expected, name, column, why)
+        self.cells.columns[SECONDS] = pa.array(spread(seconds, column))
+
+    def _reject_values(self, bad: Array, name: str, column: pa.DictionaryArray, why: str) -> None:
+        if bad.any():
+            self._reject(spread(bad, column), name, column, why)
+
+    def _reject(self, bad: Array, name: str, column: Raw, why: str) -> None:
+        rows = np.flatnonzero(bad)
+        for row, value in zip(rows.tolist(), column.take(rows).to_pylist(), strict=True):
+            text = decode_legacy(value) if isinstance(value, bytes) else value
+            problem = "is empty" if text in (None, "") else f"holds {quoted(text)}, which {why}"
+            self.cells.problems.setdefault(row, f"column {name} {problem}")
+
+
+def _escaped(cell: bytes) -> str:
+    return cell.decode(errors="backslashreplace")
+
+
+def _has_encoded_numbers(raw: Raw) -> bool:
+    return bool(pa.types.is_dictionary(raw.type) and raw.type.value_type == pa.float64())
+
+
+def _single(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)

@@ -1,0 +1,143 @@
+"""What a reader is asked for, and where it finds that in one file."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ctrflow.config.data import DataConfig, Label
+from ctrflow.config.files import FileOptions
+from ctrflow.errors import UserError, listed, nearest, quoted
+from ctrflow.readers.sources import Source
+from ctrflow.transform.spec import ColumnType
+
+MAX_LINE_BYTES = 8 << 20
+MAX_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class ReadSpec:
+    """The columns to read, and how to understand them."""
+
+    columns: dict[str, ColumnType]
+    options: FileOptions
+    label: Label | None = None
+    weight: str | None = None
+    separators: dict[str, str] = field(default_factory=dict)  # of the multi-valued columns
+    time: tuple[str, str] | None = None  # its column and its format
+    needs_time: bool = False
+    unneeded: tuple[str, ...] = ()  # listed in `options.columns`, but a file may lack them
+    section: str = "data"  # where the config sets `options`
+    limited: frozenset[str] = frozenset()  # the columns in which too long a text is a bad row
+
+    @classmethod
+    def for_training(cls, data: DataConfig, kept: Sequence[str] = ()) -> "ReadSpec":
+        """`kept` are further columns, which may be derived or come from a side table."""
+        more = [data.time.column] if data.time else []
+        more += [name for name in kept if name not in (*data.derived, *data.joined)]
+        return cls(
+            columns=column_types(data, data.inputs + more),
+            limited=frozenset(data.inputs + more),
+            options=data.file_options(),
+            label=data.label,
+            weight=data.weight,
+            separators=data.multi_valued,
+            time=(data.time.column, data.time.format) if data.time else None,
+            needs_time=data.split.by == "time",
+        )
+
+    @classmethod
+    def for_join(cls, data: DataConfig, index: int) -> "ReadSpec":
+        join = data.joins[index]
+        return cls(
+            columns=column_types(data, [join.key, *join.take]),
+            limited=frozenset([join.key, *join.take]),
+            options=join.file_options(),
+            separators=data.multi_valued,
+            section=f"data.joins.{index}",
+        )
+
+    @property
+    def names(self) -> list[str]:
+        label = self.label.column if self.label else None
+        return [*filter(None, [label, self.weight]), *self.columns]
+
+    @property
+    def numbers(self) -> list[str]:
+        label = self.label.column if self.label and self.label.is_number else None
+        dense = [name for name, kind in self.columns.items() if kind == "number"]
+        return [*filter(None, [label, self.weight]), *dense]
+
+
+def column_types(data: DataConfig, names: list[str]) -> dict[str, ColumnType]:
+    return {
+        name: "number" if name in data.dense else "integer" if name in data.integer else "text"
+        for name in names
+    }
+
+
+@dataclass(frozen=True)
+class FileLayout:
+    """One file's format, as detected when the run is planned."""
+
+    format: Literal["text", "jsonl", "parquet", "split_binary", "empty", "other"]
+    header: list[str] = field(default_factory=list)
+    positions: dict[str, int] = field(default_factory=dict)  # in `header`, of the wanted columns
+    constants: dict[str, str] = field(default_factory=dict)  # wanted columns that the path gives
+    encoding: str = "utf-8"
+    carriage_returns: bool = False  # lines end with CR alone
+    separator: str = ""
+    decimal: str = "."
+    start: int = 0  # where the rows begin, in bytes of UTF-8
+    types: dict[str, str] = field(default_factory=dict)  # of JSON values, where they are uniform
+
+
+@dataclass(frozen=True)
+class InputFile:
+    source: Source
+    layout: FileLayout
+    day: str | None = None  # if its path is dated
+
+
+# By `train`, `valid`, `test`, `joins.N`, `model_size` and `vocabulary.TABLE`.
+Inputs = dict[str, list[InputFile]]
+
+
+def folded(name: str) -> str:
+    """A column's name without what people vary: case, padding, and spaces for underscores."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def match_columns(
+    header: Sequence[str], wanted: ReadSpec, origin: Source | str, hint: str = ""
+) -> tuple[dict[str, int], dict[str, str]]:
+    """Each wanted column's position in the header, or else its value from the file's path."""
+    by_folded: dict[str, list[int]] = {}
+    for position, name in enumerate(header):
+        by_folded.setdefault(folded(name), []).append(position)
+    from_path = origin.partition_values if isinstance(origin, Source) else {}
+    names = wanted.names
+    positions, constants, absent = {}, {}, []
+    for name in names:
+        alike = by_folded.get(folded(name), [])
+        found = [at for at in alike if header[at] == name]
+        found = found or [at for at in alike if header[at] not in names]
+        if len(found) > 1:
+            raise UserError(
+                f"{origin} has {len(found)} columns called {name} (numbers "
+                f"{listed(at + 1 for at in found)}). Rename all but one."
+            )
+        if found:
+            positions[name] = found[0]
+        elif name in from_path:
+            constants[name] = from_path[name]
+        else:
+            absent.append(name)
+    if absent:
+        unused = [name for at, name in enumerate(header) if at not in positions.values()]
+        raise UserError(
+            f"{origin} has no column {listed(absent)}.{nearest(absent[0], unused)} Its columns are "
+            f"{listed((quoted(name, 30) for name in header), 20)}.{hint}"
+        )
+    return positions, constants

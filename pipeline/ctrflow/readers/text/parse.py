@@ -1,0 +1,181 @@
+"""Parsing a block of delimited text.
+
+A kernel splits a large block without quotes, and Arrow reads any other regular one. The rest are
+first tidied record by record, which also finds the line of each bad row.
+"""
+
+import codecs
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from ctrflow.arrays import with_dictionary
+from ctrflow.readers import kernels
+from ctrflow.readers.blocks import BadRow, Block, bad_row, convert_cells, make_block
+from ctrflow.readers.cells import Cells
+from ctrflow.readers.layout import MAX_LINE_BYTES, FileLayout, ReadSpec
+from ctrflow.readers.streams import decode_legacy
+from ctrflow.readers.text.records import Dialect
+
+_CACHE_SIZED = 1 << 20  # Arrow parses twice as fast in steps that fit the CPU's cache
+
+
+@dataclass
+class _Tidy:
+    records: list[bytes] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+    malformed: list[BadRow] = field(default_factory=list)
+    lines_read: int = 0
+    complete: bool = True
+
+
+class TextParser:
+    def __init__(self, layout: FileLayout, wanted: ReadSpec) -> None:
+        self.layout, self.wanted = layout, wanted
+        self.dialect = Dialect.of(layout.separator, wanted.options.quoting)
+        self.width = len(layout.header)
+        self.named_width = max(at for at, name in enumerate(layout.header) if name) + 1
+
+    def parse(self, written: bytes, *, is_last: bool) -> tuple[Block, bytes]:
+        """Parse whole lines. Also returns the lines of a record whose quote is still open."""
+        data = self.dialect.normalized(written)
+        has_quotes = self.dialect.quoting and b'"' in data
+        if (not has_quotes or self._quotes_are_simple(data)) and not self._may_repeat_header(data):
+            with suppress(pa.ArrowInvalid):
+                cells = None if has_quotes else self._split(data)
+                cells = cells or self._read(data, quotes=has_quotes, typed=True)
+                if not cells.problems:
+                    return Block(cells.good_rows(), [], cells.non_clicks, cells.warnings), b""
+        tidy = self._tidy(data, is_last)
+        cells = self._read(b"".join(tidy.records), quotes=True, typed=False)
+        block = make_block(
+            cells,
+            lambda row: (tidy.lines[row], self._as_written(tidy.records[row])),
+            tidy.malformed,
+        )
+        return block, b"" if tidy.complete else written.split(b"\n", tidy.lines_read)[-1]
+
+    def _quotes_are_simple(self, data: bytes) -> bool:
+        block = pa.scalar(data, pa.large_binary())
+        return bool(pc.match_substring_regex(block, self.dialect.simple_quoting).as_py())
+
+    def _may_repeat_header(self, data: bytes) -> bool:
+        """Files that were joined end to end. With a label or a number, the parse itself tells."""
+        if self.wanted.label or self.wanted.numbers:
+            return False
+        return self.dialect.separator.join(name.encode() for name in self.layout.header) in data
+
+    def _split(self, data: bytes) -> Cells | None:
+        if not kernels.are_worth_loading(len(data)):
+            return None
+        # Arrow drops a byte order mark and blank lines, which the kernel would take for cells.
+        if self.width == 1 or data.startswith(codecs.BOM_UTF8):
+            return None
+        from ctrflow.readers.kernels.cells import split_lines
+
+        positions = self.layout.positions
+        columns = split_lines(data, self.dialect.separator, self.width, [*positions.values()])
+        if not columns:
+            return None
+        raw = dict(zip(positions, columns, strict=True))
+        raw |= {name: self._as_numbers(raw[name]) for name in self.wanted.numbers if name in raw}
+        return convert_cells(raw, len(columns[0]), self.wanted, self.layout, as_encoded=True)
+
+    def _as_numbers(self, column: pa.DictionaryArray) -> pa.DictionaryArray:
+        """It stays text unless all its values are plain numbers."""
+        if self.layout.decimal == ".":
+            markers = pa.array(["", *self.wanted.options.missing], pa.binary())
+            present = pc.if_else(pc.is_in(column.dictionary, markers), None, column.dictionary)
+            with suppress(pa.ArrowInvalid):
+                return with_dictionary(column, present.cast(pa.float64()))
+        return column
+
+    def _read(self, data: bytes, *, quotes: bool, typed: bool) -> Cells:
+        numbers = self.wanted.numbers if typed else []
+        types = {
+            str(at): pa.float64() if name in numbers else pa.binary()
+            for name, at in self.layout.positions.items()
+        }
+        if not data:
+            table = pa.schema(types).empty_table()
+        else:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(
+                    column_names=[str(at) for at in range(self.width)],
+                    use_threads=False,
+                    block_size=_CACHE_SIZED if typed else 4 * MAX_LINE_BYTES,
+                ),
+                csv.ParseOptions(
+                    delimiter=self.dialect.separator.decode(),
+                    quote_char='"' if quotes else False,
+                    newlines_in_values=not typed,
+                ),
+                csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=["", *self.wanted.options.missing],
+                    decimal_point=self.layout.decimal,
+                ),
+            )
+        raw = {name: table[str(at)] for name, at in self.layout.positions.items()}
+        return convert_cells(raw, len(table), self.wanted, self.layout)
+
+    def _tidy(self, data: bytes, is_last: bool) -> _Tidy:
+        tidy, at = _Tidy(), 0
+        regular = self.dialect.regular_record(self.width).match
+        while at < len(data):
+            match = regular(data, at)
+            if match and self._is_plain_row(text := match[0]):
+                tidy.records.append(text)
+                tidy.lines.append(tidy.lines_read)
+                tidy.lines_read, at = tidy.lines_read + 1, match.end()
+                continue
+            record = self.dialect.split(data, at)
+            if record.unclosed and not is_last and len(data) - at < MAX_LINE_BYTES:
+                tidy.complete = False
+                break
+            text = data[at : record.end]
+            if problem := self._mend(record.cells, text, tidy):
+                tidy.malformed.append(bad_row(tidy.lines_read, problem, self._as_written(text)))
+            tidy.lines_read, at = tidy.lines_read + text.count(b"\n"), record.end
+        return tidy
+
+    def _is_plain_row(self, text: bytes) -> bool:
+        """One line that is not blank, cannot be the header, and means the same with quoting on."""
+        start = text.lstrip(b' "\xef\xbb\xbf')
+        return (
+            text.count(b"\n") == 1
+            and bool(text.strip(self.dialect.separator + b' "\t\r\n'))
+            and not start.startswith(self.layout.header[0].encode())
+            and (self.dialect.quoting or b'"' not in text)
+        )
+
+    def _mend(self, cells: list[bytes] | None, text: bytes, tidy: _Tidy) -> str | None:
+        """Keep an irregular record in regular form, or drop a blank one, or say what is wrong."""
+        quoting = f"{self.wanted.section}.quoting"
+        if cells is None:
+            return (
+                f"a quote is not closed at a cell's end (if quotes are text, set {quoting}: false)"
+            )
+        stripped = [cell.strip() for cell in cells]
+        if not any(stripped) or stripped == [b"\x1a"]:
+            if self.wanted.label or not text.strip() or len(cells) != self.width:
+                return None
+        elif [decode_legacy(cell).lstrip("\ufeff") for cell in stripped] == self.layout.header:
+            return None
+        if len(cells) < self.named_width or any(stripped[self.width :]):
+            return f"the row has {len(cells)} cells, not {self.named_width}"
+        counts = [line.count(self.dialect.separator) + 1 for line in text.splitlines()]
+        spans_rows = len(counts) > 1 and set(counts) == {self.width} and self.width > 1
+        if spans_rows and self.wanted.options.quoting is None:
+            return f"a quote spans lines that look like rows (set {quoting} to true or false)"
+        tidy.records.append(self.dialect.join((cells + [b""] * self.width)[: self.width]))
+        tidy.lines.append(tidy.lines_read)
+        return None
+
+    def _as_written(self, text: bytes) -> bytes:
+        return text.replace(self.dialect.separator, self.dialect.written_separator)

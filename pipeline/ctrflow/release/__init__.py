@@ -1,0 +1,1 @@
+"""The gate, the registry's aliases, publishing and rollback."""

@@ -1,0 +1,176 @@
+"""Moving an alias together with the live repository: to promote, to roll back and to retire."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.artifacts.damage import RESTORE, reporting
+from ctrflow.artifacts.locks import exclusive
+from ctrflow.config import Config
+from ctrflow.errors import UserError
+from ctrflow.full_disk import naming_full_disk
+from ctrflow.release.live_repository import LiveRepository
+from ctrflow.serving.repository import CHALLENGER_SUFFIX, Export
+from ctrflow.serving.triton_server import TritonServer
+from ctrflow.tracking.registry import CHALLENGER, CHAMPION, AliasState, Registry, Version
+from ctrflow.tracking.store import TrackingStore
+
+
+class Releases:
+    def __init__(self, config: Config, store: TrackingStore) -> None:
+        self.registry, self._name = Registry(store, config.registered_model), config.name
+        rules = config.promotion
+        self._root = storage.locate(rules.repository) if rules.repository else None
+        self._server = (
+            TritonServer(rules.triton, rules.load_timeout_seconds) if rules.triton else None
+        )
+
+    def served_name(self, alias: str) -> str:
+        return self._name + (CHALLENGER_SUFFIX if alias == CHALLENGER else "")
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """MLflow has no compare-and-swap. The repository is shared, and else this machine is."""
+        database = self.registry.store.database
+        folder = self._root or UPath(database.parent if database else storage.home())
+        with ExitStack() as stack:
+            with storage.reaching(folder):
+                stack.enter_context(exclusive(folder / f".ctrflow-{self._name}.lock", wait=True))
+            yield
+
+    def reconcile(self) -> None:
+        """Have the repository serve what the aliases name."""
+        aliases = self.registry.standing().aliases if self._root else {}
+        for alias in (CHAMPION, CHALLENGER):
+            if version := self.registry.find(aliases.get(alias)):
+                self._publish(alias, version)
+
+    def move(self, alias: str, version: Version, expected: AliasState) -> bool:
+        """Publish, and then set the alias. Does nothing if the champion or the hold has changed."""
+
+        def is_as_expected() -> bool:
+            now = self.registry.standing()
+            champions = (standing.aliases.get(CHAMPION) for standing in (now, expected))
+            return now.hold == expected.hold and len(set(champions)) == 1
+
+        if not is_as_expected():
+            return False
+        self._publish(alias, version)
+        try:
+            if is_as_expected():
+                self.registry.set_alias(alias, version.number)
+                return True
+        except BaseException:
+            with suppress(Exception):  # a rerun does it otherwise
+                self._put_back(alias, expected)
+            raise
+        self.reconcile()
+        return False
+
+    def roll_back(self, to: int | None) -> str:
+        with self.lock():
+            standing = self.registry.standing()
+            if (champion := self.registry.find(standing.aliases.get(CHAMPION))) is None:
+                raise UserError(
+                    f"{self._name} has no champion in {self.registry.store.public_registry_uri}, "
+                    "so there is nothing to roll back. Check the config's name and tracking.uri."
+                )
+            unfinished = standing.hold if standing.hold and not standing.hold["done"] else None
+            target = self._former_champion(
+                champion, to or (unfinished and unfinished["to"]) or None
+            )
+            self.refuse_damaged(target)
+            left = unfinished["from"] if unfinished and not to else champion.number
+            hold = {"from": left, "to": target.number, "since": now(), "done": False}
+            self.registry.set_hold(hold)  # first, so that a killed rollback is not promoted over
+            if not self.move(CHAMPION, target, AliasState(standing.aliases, hold)):
+                raise UserError(
+                    "The champion has changed meanwhile. Look at it, and run this again."
+                )
+            if left > target.number:
+                verdict = f"version {left} was rolled back to version {target.number}"
+                self.registry.tag(left, outcome="rolled back", verdict=verdict)
+            if left > target.number and standing.aliases.get(CHALLENGER) == left:
+                # Its clients keep getting answers, and no longer from the model at fault.
+                self.move(CHALLENGER, target, self.registry.standing())
+                progress.say(f"the challenger was version {left} too, and is rolled back with it")
+            self.registry.tag(target.number, outcome="promoted")
+            self.registry.set_hold(hold | {"done": True})
+        return f"Version {target.number} is the champion of {self._name} again, instead of {left}."
+
+    def retire_challenger(self) -> str:
+        """The repository first: after a kill, the alias that is left says what to finish."""
+        with self.lock():
+            aliases = self.registry.standing().aliases
+            live = self._live(CHALLENGER)
+            if live and live.withdraw():
+                progress.say(f"{live.name} is removed from {storage.shown(self._root or '')}")
+            if (number := aliases.get(CHALLENGER)) is None:
+                return (
+                    f"{self._name} has no challenger in {self.registry.store.public_registry_uri}."
+                )
+            version = self.registry.find(number)
+            if version and version.tags.get("outcome") == CHALLENGER:  # and not approved since
+                verdict = f"version {number} was the challenger, and has been retired"
+                self.registry.tag(number, outcome="retired", verdict=verdict)
+            self.registry.delete_alias(CHALLENGER)
+        return f"Version {number} is no longer the challenger of {self._name}."
+
+    def release(self) -> str:
+        with self.lock():
+            if not self.registry.standing().hold:
+                return f"Promotion of {self._name} is not on hold."
+            self.reconcile()
+            self.registry.set_hold(None)
+        return f"Promotion of {self._name} is released."
+
+    def _former_champion(self, champion: Version, number: int | None) -> Version:
+        if number is None and not champion.tags.get("previous"):
+            raise UserError(
+                f"Version {champion.number} is the first champion of {self._name}, so there is "
+                "none to go back to."
+            )
+        number = number or int(champion.tags["previous"])
+        target = self.registry.find(number)
+        if target is None or "promoted_at" not in target.tags:
+            raise UserError(
+                f"Version {number} of {self._name} "
+                f"{'has never been the champion' if target else 'is not in the registry'}. Name "
+                "a former champion with --to."
+            )
+        return target
+
+    def refuse_damaged(self, version: Version) -> None:
+        """Publishing checks a version. Without a repository, nothing else would."""
+        if self._root is None:
+            with self.registry.downloaded(version) as folder, reporting(RESTORE):
+                Export.find(folder).verify()
+
+    def _put_back(self, alias: str, standing: AliasState) -> None:
+        if version := self.registry.find(standing.aliases.get(alias)):
+            self._publish(alias, version)
+
+    def _live(self, alias: str) -> LiveRepository | None:
+        name = self.served_name(alias)
+        return None if self._root is None else LiveRepository(self._root, name, self._server)
+
+    def _publish(self, alias: str, version: Version) -> None:
+        if self._root is None or (live := self._live(alias)) is None:
+            return
+        export = version.tags.get("export", "")
+        with naming_full_disk(self._root):
+            is_new = live.publish(version.number, export, lambda: self.registry.downloaded(version))
+        if is_new:
+            checked = "; a Triton in explicit mode must now load it"
+            checked = (
+                f", and Triton at {self._server.address} serves it" if self._server else checked
+            )
+            where = f"{live.name} in {storage.shown(self._root)}"
+            progress.say(f"version {version.number} is published as {where}{checked}")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,191 @@
+"""Putting the selected model through the gate: its own metrics, its lineage, and the champion."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from ctrflow import progress, storage
+from ctrflow.arrays import plain_text, to_numpy
+from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.artifacts.plan import FROZEN_CONFIG
+from ctrflow.dataset.encoded import Dataset
+from ctrflow.errors import NewerFormatError, UserError, listed
+from ctrflow.etl.profile import ColumnStats
+from ctrflow.evaluation import gate_rules
+from ctrflow.evaluation.breakdown import group_hashes
+from ctrflow.evaluation.comparison import Compared, Comparison
+from ctrflow.evaluation.gate_rules import Check
+from ctrflow.evaluation.held_out import HeldOut, text_of
+from ctrflow.readers.batch_stream import BatchStream
+from ctrflow.readers.layout import ReadSpec
+from ctrflow.readers.provenance import trained_on, with_content
+from ctrflow.readers.reader import FileRange, inspect_source, read_range
+from ctrflow.runs.checks import leak_checks
+from ctrflow.runs.run import Run
+from ctrflow.schema.features import ROW_ID
+from ctrflow.schema.lineage import Lineage
+from ctrflow.tracking.registry import CHAMPION, Registry, Version
+
+if TYPE_CHECKING:
+    from ctrflow.serving.predictor import Predictor
+
+_BLOCK_BYTES = 8 << 20
+_WITHOUT = "To promote without a comparison, set promotion.against_champion: false."
+
+
+@dataclass(frozen=True)
+class GateResult:
+    checks: list[Check]
+    compared: Compared | None = None
+    note: str = ""  # such as why there is no comparison
+    remedy: str = ""  # for a comparison that was lost, and may be unfair
+
+    @property
+    def reasons(self) -> list[str]:
+        failed = [check.detail for check in self.checks if not check.passed]
+        return [*failed[:-1], f"{failed[-1]} {self.remedy}"] if self.remedy else failed
+
+    @property
+    def grounds(self) -> str:
+        """What follows a verdict: the checks that failed, and the rest of the comparison."""
+        shown = [
+            c.detail for c in self.checks if not c.passed or c.name.endswith(gate_rules.AGAINST)
+        ]
+        return " ".join(filter(None, [*shown, self.note, self.remedy]))
+
+
+def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) -> GateResult:
+    rules, dataset = run.config.promotion, Dataset.load(run.folder / "etl")
+    metrics = run.evaluated(name).facts["metrics"]["valid"]
+    checks = [*leak_checks(run), *gate_rules.on_its_own(metrics, rules)]
+    if champion and run.plan.days and champion.tags.get("day", "") > run.plan.days.newest:
+        detail = (
+            f"Its data ends on {run.plan.days.newest}, and that of the champion, version "
+            f"{champion.number}, on {champion.tags['day']}. An older model never replaces a newer."
+        )
+        return GateResult([*checks, Check("Age", False, detail)])
+    if not rules.against_champion:
+        note = "It was not compared with the champion, since promotion.against_champion is false."
+        return GateResult(checks, note=note if champion else "")
+    lineage = StoredModel(run.folder / f"train/{name}/model").spec.lineage
+    checks += _seen_before("This model", lineage, run, dataset)
+    if champion is None:
+        note = "It was not compared, since no other version was the champion."
+        return GateResult(checks, note=note if all(check.passed for check in checks) else "")
+
+    from ctrflow.serving.predictor import Predictor
+
+    dropped: list[str] = []
+    try:
+        with registry.downloaded(champion) as folder:
+            predictor = Predictor(folder)
+            dropped = _dropped_inputs(run, predictor, dataset)
+            against = _face(run, name, dataset, champion.number, predictor)
+    except NewerFormatError:
+        raise
+    except UserError as error:
+        detail = f"The champion, version {champion.number}, cannot score these rows. {error}"
+        against = GateResult([Check("Comparison", False, f"{detail} {_WITHOUT}")])
+    result = GateResult(checks + against.checks, against.compared)
+    note = f"This config drops {listed(dropped, 20)}, which version {champion.number} uses."
+    if dropped and against.reasons:
+        return replace(result, remedy=f"{note} {_how_to_replace(run)}")
+    return replace(result, note=note if dropped else "")
+
+
+def _dropped_inputs(run: Run, champion: "Predictor", dataset: Dataset) -> list[str]:
+    """With joined columns, which are features and not inputs."""
+    theirs, ours = (
+        [*schema.dense, *schema.model_size()]
+        for schema in (champion.info.model.features, dataset.features)
+    )
+    kept = {*ours, *run.config.data.inputs, *run.config.data.joined}
+    return [name for name in dict.fromkeys([*champion.info.inputs, *theirs]) if name not in kept]
+
+
+def _how_to_replace(run: Run) -> str:
+    out = storage.shown(run.folder.root)
+    command = ["ctrflow", "promote", f"{out}/{FROZEN_CONFIG}", "--out", out]
+    command += [] if run.config.promotion.to == CHAMPION else ["--set", f"promotion.to={CHAMPION}"]
+    return (
+        "If the champion owes its scores to a label leak, or to a column that requests no longer "
+        f"bring, replace it with `{shlex.join(command)} --set promotion.against_champion=false`."
+    )
+
+
+def _face(run: Run, name: str, dataset: Dataset, number: int, champion: "Predictor") -> GateResult:
+    spec, group_by = champion.info.model, run.config.evaluation.group_by
+    if spec.features.task != dataset.features.task:
+        raise UserError(f"It predicts a {spec.features.task} label.")
+    if checks := _seen_before(f"The champion, version {number},", spec.lineage, run, dataset):
+        return GateResult(checks)
+    held_out, comparison = run.held_out(name, "valid"), Comparison(spec.features.task)
+    with progress.track(f"promote: version {number}", dataset.splits["valid"].rows) as advance:
+        for scored, rows in held_out.beside(_rows_for(champion, run, held_out)):
+            groups = group_hashes(text_of(rows[group_by])) if group_by else None
+            comparison.add(scored, champion.score_frame(rows, ColumnStats()), groups)
+            advance(len(rows))
+    compared = comparison.finish()
+    return GateResult(
+        list(gate_rules.against_champion(compared, number, run.config.promotion)), compared
+    )
+
+
+def _seen_before(who: str, lineage: Lineage, run: Run, dataset: Dataset) -> list[Check]:
+    origin = "valid" if "valid" in dataset.read else "train"
+    held_out = with_content(dataset.read.get(origin, []), run.plan.inputs.get(origin, []))
+    seen = trained_on(lineage.files, held_out)
+    if lineage.data_digest == dataset.digests.get("valid"):  # the same rows in another format
+        seen = held_out
+    if not seen:
+        return []
+    files = listed((storage.shown(file.path) for file in seen), 3)
+    detail = (
+        f"{who} trained on rows that are held out now, in {files}, so they cannot judge it. "
+        f"Validate on newer rows, with data.valid. {_WITHOUT}"
+    )
+    return [Check("Lineage", False, detail)]
+
+
+def _rows_for(champion: "Predictor", run: Run, held_out: HeldOut) -> Iterator[pa.RecordBatch]:
+    """The raw rows, with any column that only the champion reads."""
+    if not (lacking := [name for name in champion.info.inputs if name not in held_out.columns()]):
+        yield from held_out.raw()
+        return
+    more = BatchStream(_read_again(run, champion, lacking, held_out))
+    for rows in held_out.raw():
+        added = more.take(len(rows))
+        yield pa.record_batch([*rows.columns, *added.columns], [*rows.schema.names, *lacking])
+
+
+def _read_again(
+    run: Run, champion: "Predictor", names: list[str], held_out: HeldOut
+) -> Iterator[pa.RecordBatch]:
+    """With the ETL's columns too, so that the same rows are bad, and the places agree."""
+    files = run.plan.inputs.get("valid") or run.plan.inputs["train"]
+    if not files or files[0].layout.format == "split_binary":
+        raise UserError(f"They lack {listed(names)}.")
+    ours = ReadSpec.for_training(run.config.data, run.config.kept_columns)
+    theirs = champion.wanted(ours.options)
+    wanted = replace(
+        ours,
+        columns=ours.columns | dict.fromkeys(names, "text"),
+        separators=theirs.separators | ours.separators,
+    )
+    chosen = (to_numpy(rows[ROW_ID]) for rows in held_out.raw([]))
+    places, first = np.empty(0, np.int64), 0
+    for file in files:
+        file.source.check_unchanged()
+        for block in read_range(
+            FileRange(inspect_source(file.source, wanted)), wanted, _BLOCK_BYTES
+        ):
+            end = first + len(block.rows)
+            while (not len(places) or places[-1] < end) and (ids := next(chosen, None)) is not None:
+                places = np.concatenate([places, ids])
+            rows, places = block.rows.take(places[places < end] - first), places[places >= end]
+            yield pa.record_batch({name: plain_text(rows[name]) for name in names})
+            first = end

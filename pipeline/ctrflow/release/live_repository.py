@@ -1,0 +1,266 @@
+"""Publishing a version into a model repository that Triton may be serving from.
+
+Triton looks only at the versions that a config names. So the files are copied first; then the
+members load the new version beside the live one; and the ensemble's config is replaced last.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+from upath import UPath
+
+from ctrflow import progress, storage
+from ctrflow.artifacts.damage import RESTORE, DamagedError, reporting
+from ctrflow.errors import StageError, UserError
+from ctrflow.serving.repository import Export, ExportInfo
+from ctrflow.serving.triton_config import CONFIG, PLACEHOLDER_CONFIG, Ensemble, served_version
+from ctrflow.serving.triton_server import TritonServer
+from ctrflow.serving.verification import INFO, ROLES, SAMPLE_REQUEST
+from ctrflow.storage import Json
+
+_FORMAT = storage.Format("published", 1)
+_BYTECODE = "__pycache__"
+
+Fetch = Callable[[], AbstractContextManager[Path]]
+
+
+class _Version(BaseModel):
+    export: str  # its fingerprint
+    variant: str
+
+
+class _Ledger(BaseModel):
+    """Written before any folder that it names, so it tells ours from the user's."""
+
+    # A member has one config for all its versions. So other tensors need other members, whose
+    # names end in a suffix. By a digest of the tensors:
+    variants: dict[str, str] = {}
+    versions: dict[int, _Version] = {}  # those that are whole
+
+
+class LiveRepository:
+    def __init__(self, root: UPath, name: str, server: TritonServer | None) -> None:
+        self._root, self.name, self._server = root, name, server
+        self._ledger_path = root / f".ctrflow-{name}.json"
+
+    def publish(self, version: int, export: str, fetch: Fetch) -> bool:
+        """Make this version the live one. Returns whether it was not. The caller holds a lock."""
+        self._root.fs.invalidate_cache()
+        ledger, live = self._read_ledger(), self._live_version()
+        stored = ledger.versions.get(version)
+        if stored and stored.export != export and version == live:
+            raise UserError(
+                f"{self._root} serves a version {version} of {self.name} from another registry. "
+                "Check tracking.uri, or publish into another promotion.repository."
+            )
+        if not stored or stored.export != export or not self._is_whole(version, stored, live):
+            with fetch() as folder:
+                with reporting(RESTORE):
+                    (source := Export.find(folder)).verify()
+                self._copy(source, version, export, ledger)
+        elif version == live and (not self._server or self._server.is_ready(self.name, version)):
+            return False
+        self._switch(ledger, version, live)
+        if version != live:
+            self._prune(ledger, {version, live})
+        return True
+
+    def withdraw(self) -> bool:
+        """Remove and unload what was published. Returns whether there was any. Hold the lock."""
+        self._root.fs.invalidate_cache()
+        if not self._ledger_path.is_file():
+            return False
+        ledger = self._read_ledger()
+        was_published, ledger.versions = bool(ledger.versions), {}
+        self._save(ledger)
+        members = [m for own in ledger.variants.values() for m in Ensemble.members(self.name, own)]
+        models = [self.name, *members]  # the ensemble must never name a member that is gone
+        for model in models:
+            was_published |= self._remove_own_files(self._root / model)
+            if self._server:  # also without files: an earlier attempt may have stopped here
+                self._server.unload(model)
+        if not any(storage.files_under(self._root / model) for model in models):
+            storage.check_fences()
+            self._ledger_path.unlink()
+        return was_published
+
+    def _remove_own_files(self, folder: UPath) -> bool:
+        """A model's config and versions. Returns whether it had any."""
+        found = {name.split("/")[0] for name in storage.files_under(folder)}
+        own = {name for name in found if name == CONFIG or name.isdigit()}
+        for path in [folder] if own == found else [folder / name for name in sorted(own)]:
+            storage.remove_tree(path)
+        return bool(own)
+
+    def _read_ledger(self) -> _Ledger:
+        if self._ledger_path.is_file():
+            return _Ledger.model_validate(_FORMAT.read(self._ledger_path))
+        self._refuse_foreign([self.name])
+        return _Ledger()
+
+    def _live_version(self) -> int | None:
+        return served_version(self._config(self.name))
+
+    def _config(self, model: str) -> str:
+        """Empty for a model that is not published yet."""
+        path = self._root / model / CONFIG
+        text = path.read_text() if path.is_file() else ""
+        return "" if text == PLACEHOLDER_CONFIG else text
+
+    def _models(self, variant: str) -> list[str]:
+        return [*Ensemble.members(self.name, variant), self.name]
+
+    def _is_whole(self, version: int, stored: _Version, live: int | None) -> bool:
+        folders = [f"{model}/{version}" for model in self._models(stored.variant)]
+        if not all((self._root / folder).is_dir() for folder in folders):
+            return False
+        try:
+            if storage.is_local(self._root):
+                Export(Path(self._root.path), self.name, version).verify()
+            elif (
+                version != live
+            ):  # every run asks about the live one, which is not worth a download
+                with (
+                    tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch,
+                    reporting(None, scratch, str(self._root).rstrip("/")),
+                ):
+                    for folder in folders:
+                        storage.copy_tree(self._root / folder, UPath(scratch, folder))
+                    Export(Path(scratch), self.name, version).verify()
+        except DamagedError as error:
+            progress.warn(f"{error.path} {error.problem}. It is copied from the registry again.")
+            return False
+        return True
+
+    def _refuse_foreign(self, models: list[str]) -> None:
+        for model in models:
+            if (self._root / model).is_file() or storage.files_under(self._root / model):
+                raise UserError(
+                    f"{self._root / model} is in the way, and promotion did not publish it. Move "
+                    "it, or choose another promotion.repository."
+                )
+
+    def _copy(self, source: Export, version: int, export: str, ledger: _Ledger) -> None:
+        signature = Ensemble.of(self.name, version, source.read_info()).signature
+        if signature not in ledger.variants:
+            variant = f"_{len(ledger.variants) + 1}" if ledger.variants else ""
+            self._refuse_foreign(Ensemble.members(self.name, variant))
+            ledger.variants[signature] = variant
+        variant = ledger.variants[signature]
+        ledger.versions.pop(version, None)
+        self._save(ledger)
+        models = self._models(variant)
+        new = [model for model in models if not self._config(model)]
+        try:
+            for model in new:
+                self._write(storage.make_folder(self._root / model) / CONFIG, PLACEHOLDER_CONFIG)
+            for model, role in zip(models, ROLES, strict=True):
+                storage.remove_tree(target := self._root / model / str(version))
+                storage.copy_tree(UPath(source.folder(role)), target)
+                _keep_bytecode_out(target)
+        except BaseException:
+            self._restore(dict.fromkeys(new, ""))
+            raise
+        ledger.versions[version] = _Version(export=export, variant=variant)
+        self._save(ledger)
+
+    def _switch(self, ledger: _Ledger, version: int, live: int | None) -> None:
+        folder, variant = self._root / self.name / str(version), ledger.versions[version].variant
+        info, sample = ExportInfo.read(folder / INFO), storage.read_json(folder / SAMPLE_REQUEST)
+        beside = {v for v, own in ledger.versions.items() if v == live and own.variant == variant}
+        configs = Ensemble.of(self.name, version, info, variant).configs(also_loaded=beside)
+        *members, _ = self._models(variant)
+        earlier = {model: self._config(model) for model in (*members, self.name)}
+        try:
+            for models in (members, [self.name]):
+                for model in models:
+                    self._write(self._root / model / CONFIG, configs[model])
+                self._check(models, version, sample["inputs"], info)
+        except BaseException:
+            self._restore(earlier)
+            if version != live:  # the copy may be at fault, so the next attempt makes another
+                del ledger.versions[version]
+                self._save(ledger)
+            raise
+
+    def _check(
+        self, models: list[str], version: int, tensors: list[Json], info: ExportInfo
+    ) -> None:
+        """Load the models, and pass the sample request through them."""
+        if not self._server:
+            return
+        self._server.load(models, version)
+        for at, model in enumerate(models):
+            if at:  # the transform's outputs are the model's inputs, under reserved names
+                tensors = [tensor | {"name": tensor["name"][2:-2]} for tensor in tensors]
+            tensors = self._server.infer(model, version, tensors)
+        scores, due = tensors[0]["data"], info.sample_scores
+        if not np.allclose(scores, due, rtol=0, atol=info.sample_tolerance):
+            raise StageError(
+                f"Triton scores the sample request with version {version} of {models[-1]} as "
+                f"{scores}, and not as {due}. Check that it reads promotion.repository, and that "
+                "it computes in full float32."
+            )
+
+    def _restore(self, earlier: dict[str, str]) -> None:
+        """The ensemble first, since it must never name a version that a member has let go."""
+        for model, text in reversed(earlier.items()):
+            with suppress(Exception):  # the first failure is the one to report
+                if not text:
+                    self._remove(model)
+                elif text != self._config(model):
+                    self._write(self._root / model / CONFIG, text)
+                    if self._server:
+                        self._server.reload(model)
+
+    def _prune(self, ledger: _Ledger, kept: set[int | None]) -> None:
+        """The registry has the others."""
+        ledger.versions = {number: own for number, own in ledger.versions.items() if number in kept}
+        self._save(ledger)
+        in_use = {model for own in ledger.versions.values() for model in self._models(own.variant)}
+        try:
+            for model in {m for variant in ledger.variants.values() for m in self._models(variant)}:
+                if model not in in_use:
+                    self._remove(model)
+                found = {name.split("/")[0] for name in storage.files_under(self._root / model)}
+                for number in {int(name) for name in found if name.isdigit()} - kept:
+                    storage.remove_tree(self._root / model / str(number))
+        except (StageError, OSError) as error:
+            progress.warn(f"old versions stay in {self._root}: {error}")
+
+    def _remove(self, model: str) -> None:
+        if (self._root / model).exists():
+            storage.remove_tree(self._root / model)
+            if self._server:
+                self._server.unload(model)
+
+    def _save(self, ledger: _Ledger) -> None:
+        self._write(self._ledger_path, _FORMAT.text(ledger.model_dump(mode="json")))
+
+    def _write(self, path: UPath, text: str) -> None:
+        """Through a file and not a folder, since Triton takes each folder for a model."""
+        storage.check_fences()
+        if not storage.is_local(path):
+            path.write_text(text)
+            return
+        draft = storage.make_folder(self._root) / f".ctrflow-{self.name}.draft"
+        draft.write_text(text)
+        os.replace(draft.path, path.path)
+
+
+def _keep_bytecode_out(folder: UPath) -> None:
+    """Python caches `model.py` before a line of it runs, and a polling Triton then reloads it.
+
+    With a file in the place of the cache's folder, Python silently does without.
+    """
+    for name in storage.files_under(folder):
+        above, cache, _ = name.partition(f"{_BYTECODE}/")
+        if cache:
+            storage.remove_tree(folder / above / _BYTECODE)
+    if storage.is_local(folder) and (folder / "model.py").is_file():
+        (folder / _BYTECODE).write_text("Keeps Python from writing bytecode into this folder.\n")

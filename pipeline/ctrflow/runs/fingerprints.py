@@ -1,0 +1,119 @@
+"""What each step's result depends on. Nothing that only changes its speed is among that."""
+
+from typing import TYPE_CHECKING
+
+from ctrflow.artifacts.plan import Plan, TrainingDays
+from ctrflow.artifacts.run_folder import Manifest
+from ctrflow.config import Config, etl, model
+from ctrflow.readers.layout import Inputs
+from ctrflow.storage import Json, fingerprint
+
+if TYPE_CHECKING:
+    from ctrflow.models.spec import ModelSpec
+    from ctrflow.training.hyperparameters import Hyperparameters
+
+
+def etl_settings(config: Config) -> Json:
+    settings = config.etl.model_dump(exclude={*etl.RESOURCE_KEYS, "columns"})
+    overrides = {
+        name: own.model_dump(exclude_unset=True) for name, own in config.etl.columns.items()
+    }
+    return settings | {"columns": overrides}
+
+
+def model_settings(config: Config, name: str) -> Json:
+    return config.models[name].model_dump(exclude=model.RESOURCE_KEYS)
+
+
+def of_etl(config: Config, inputs: Inputs, days: TrainingDays | None) -> str:
+    versions = {
+        name: [(f.source.path, f.source.member, f.source.size, f.source.version) for f in files]
+        for name, files in inputs.items()
+    }
+    settings = config.data.model_dump(), etl_settings(config), config.kept_columns
+    carrying = config.daily.max_carried if config.is_incremental else None
+    extended = days and days.parent and (days.parent.features.transform, days.parent.may_grow)
+    return fingerprint(config.seed, settings, versions, carrying, extended)
+
+
+def of_daily_lineage(config: Config, name: str, architectures: dict[str, str]) -> str:
+    """What gives a model's weights and its optimizer's state their meaning."""
+    settings, data = config.models[name], config.data
+    roles = {"label", "dense", "categorical", "multi_valued", "integer", "time", "crosses"}
+    features = data.model_dump(include={*roles, "missing", "model_size"}), data.logit_offset
+    joins = [(join.key, join.take) for join in data.joins]
+    shape = model.ARCHITECTURE_KEYS.get(settings.architecture, model.PLUGIN_KEYS) - {"dropout"}
+    keys = {*shape, "architecture", "backend", "pooling", "optimizer"}
+    etl = {key: value for key, value in etl_settings(config).items() if key != "also_write"}
+    own = settings.model_dump(include=keys), settings.optimizer_of_tables, architectures.get(name)
+    return fingerprint(features, joins, etl, own)
+
+
+def of_days(config: Config, architectures: dict[str, str]) -> str:
+    series = {name: of_daily_lineage(config, name, architectures) for name in config.models}
+    return fingerprint(
+        _daily_settings(config), config.data.model_dump(include={"train", "valid"}), series
+    )
+
+
+def _daily_settings(config: Config) -> Json:
+    unrelated = {"wait_hours", "max_champion_age_days", "keep_runs"}
+    return config.daily.model_dump(exclude=unrelated) if config.data.is_dated else {}
+
+
+def of_training(config: Config, name: str, plan: Plan, encoded: Manifest) -> str:
+    return fingerprint(_origin(config, name, plan, encoded), model_settings(config, name))
+
+
+def of_checkpoints(
+    config: Config,
+    name: str,
+    plan: Plan,
+    encoded: Manifest,
+    spec: "ModelSpec",
+    settings: "Hyperparameters",
+) -> str:
+    """Runs that share it take the same steps, so one can go on from the other's checkpoint."""
+    each_step = settings.model_dump(
+        exclude={"patience"} if settings.keeps_last else {"steps", "patience"}
+    )
+    return fingerprint(
+        _origin(config, name, plan, encoded), spec.architecture.model_dump(), each_step
+    )
+
+
+def _origin(config: Config, name: str, plan: Plan, encoded: Manifest) -> object:
+    return (
+        config.seed,
+        config.models[name].backend,
+        encoded.digests["training"],
+        plan.architectures.get(name),
+        plan.days and (plan.days.train, config.is_incremental),
+        (parent := plan.parent_of(name)) and parent.digest,
+    )
+
+
+def of_evaluation(config: Config, encoded: Manifest, trained: Manifest) -> str:
+    # The digests leave out the columns that are kept for evaluation alone.
+    kept = encoded.fingerprint if config.kept_columns else None
+    breakdown = config.evaluation.group_by, config.slices, kept
+    return fingerprint(encoded.digests, trained.digests, breakdown)
+
+
+def of_selection(evaluated: dict[str, Manifest]) -> str:
+    return fingerprint({name: manifest.fingerprint for name, manifest in evaluated.items()})
+
+
+def of_export(config: Config, selected: Manifest) -> str:
+    reading = config.data.file_options().model_dump()
+    return fingerprint(config.name, config.export.model_dump(), reading, selected.digests)
+
+
+def of_plan(
+    config: Config, inputs: Inputs, architectures: dict[str, str], days: TrainingDays | None
+) -> str:
+    models = {name: model_settings(config, name) for name in config.models}
+    others = config.model_dump(include={"name", "evaluation", "export", "tracking"})
+    return fingerprint(
+        of_etl(config, inputs, days), models, architectures, others, _daily_settings(config)
+    )

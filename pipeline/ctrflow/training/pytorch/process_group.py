@@ -1,0 +1,75 @@
+"""Ranks on torch.distributed."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from ctrflow.errors import StageError
+from ctrflow.transform.texts import Array
+
+_LOST = re.compile(r"Connection (closed|reset)|Timed out|Broken pipe|Read error", re.IGNORECASE)
+
+
+class TorchProcessGroup:
+    """Messages go over Gloo even beside GPUs, so that they never wait for one."""
+
+    def __init__(self, messages: dist.ProcessGroup, tensors: dist.ProcessGroup) -> None:
+        self._messages, self.tensors = messages, tensors
+        self.rank, self.size = messages.rank(), messages.size()
+
+    @classmethod
+    def form(cls, where: torch.device, seconds: float) -> "TorchProcessGroup":
+        backends = ("gloo", "nccl" if where.type == "cuda" else "gloo")
+        timeout = timedelta(seconds=seconds)
+        return cls(*(dist.new_group(backend=backend, timeout=timeout) for backend in backends))
+
+    def gather(self, value: Any) -> list[Any]:
+        data = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
+        sizes = [int(size) for size in self._all(torch.tensor([len(data)]))]
+        parts = self._all(torch.nn.functional.pad(data, (0, max(sizes) - len(data))))
+        return [
+            json.loads(p[:size].numpy().tobytes()) for p, size in zip(parts, sizes, strict=True)
+        ]
+
+    def any(self, *flags: bool) -> list[bool]:
+        counts = torch.tensor(flags, dtype=torch.int32)
+        dist.all_reduce(counts, group=self._messages)
+        return [count > 0 for count in counts.tolist()]
+
+    def concatenate(self, values: Array) -> Array:
+        """Every rank's array, where all are equally long."""
+        return torch.cat(self._all(torch.from_numpy(values).contiguous())).numpy()
+
+    def average(self, values: Tensor) -> Tensor:
+        """In place."""
+        dist.all_reduce(values, group=self.tensors)
+        return values.div_(self.size)
+
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            dist.broadcast(tensor, src=0, group=self.tensors)
+
+    def _all(self, own: Tensor) -> list[Tensor]:
+        parts = [torch.empty_like(own) for _ in range(self.size)]
+        dist.all_gather(parts, own, group=self._messages)
+        return parts
+
+
+@contextmanager
+def explaining_lost_workers() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not (match := _LOST.search(str(error))):
+            raise
+        raise StageError(
+            f"Another worker ended, or did not answer within worker_timeout_seconds "
+            f"({match[0].lower()}). The same command goes on from the last checkpoint."
+        ) from error
