@@ -1,4 +1,4 @@
-"""Which features count as label leaks. `test_promotion.py` follows one through the gate."""
+"""Which features count as label leaks. `release/test_promotion.py` follows one through the gate."""
 
 import re
 
