@@ -15,7 +15,7 @@ from ctrflow.errors import UserError
 from ctrflow.notes import TASK_URL
 from ctrflow.storage import Json
 from ctrflow_airflow.gpus import visible_gpus
-from ctrflow_airflow.launching import Command, Ending, LocalLaunch
+from ctrflow_airflow.launching import Command, CommandResult, LocalLaunch
 from ctrflow_airflow.links import MlflowLink
 from ctrflow_airflow.pods import PodLaunch
 from ctrflow_airflow.process import OUTPUT_MARK
@@ -63,18 +63,18 @@ class StageOperator(BaseOperator):
         runs = storage.absolute(self.runs or storage.home() / "runs").rstrip("/")
         out = f"{runs}/{self.pipeline or self.dag_id}/{_folder_name(context['run_id'])}"
         try:
-            ending = self._run(self._command(context, out), context)
+            result = self._run(self._command(context, out), context)
         except UserError as error:
             raise AirflowFailException(str(error)) from None
-        self._take_notes(context, ending.notes)
+        self._take_notes(context, result.notes)
         if alert := self.notes.get("alert"):
-            self._raise_alert(context, alert, is_failing=bool(ending.status))
-        if ending.status:
-            # A retry cannot mend a mistake, and AirflowFailException has none.
-            failure = AirflowFailException if ending.status == _USER_MISTAKE else AirflowException
-            is_stopped = ending.status == 128 + signal.SIGTERM
-            reason = "It was stopped." if is_stopped else self.notes.get("error") or ending.output
-            raise failure(f"ctrflow {self.stage} exited with {ending.status}:\n{reason}")
+            self._raise_alert(context, alert, is_failing=bool(result.status))
+        if result.status:
+            # A retry cannot fix a user's mistake, and AirflowFailException is not retried.
+            failure = AirflowFailException if result.status == _USER_MISTAKE else AirflowException
+            is_stopped = result.status == 128 + signal.SIGTERM
+            reason = "It was stopped." if is_stopped else self.notes.get("error") or result.output
+            raise failure(f"ctrflow {self.stage} exited with {result.status}:\n{reason}")
         self._succeeded(context, out)
         return out
 
@@ -92,7 +92,7 @@ class StageOperator(BaseOperator):
         """The processes that could each use a GPU."""
         return 0
 
-    def _run(self, command: Command, context: Context) -> Ending:
+    def _run(self, command: Command, context: Context) -> CommandResult:
         pool, workers = validate(Pool, dict(self.launch or {}), "launch"), self._workers()
         if page := getattr(context.get("ti"), "log_url", None):
             command.environment[TASK_URL] = page

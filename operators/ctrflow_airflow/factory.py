@@ -68,8 +68,8 @@ def build_task_group(
     with TaskGroup(group_id or loaded.name.replace(".", "_"), **group_arguments) as group:
         shared = {"runs": runs, "python": python, "on_alert": on_alert}
         shared["pipeline"] = f"{group.dag.dag_id}.{group.group_id}"
-        given = group.dag.default_args | group.default_args
-        _Tasks(loaded, config, shared, given, has_form=False).add(overrides)
+        default_args = group.dag.default_args | group.default_args
+        _Tasks(loaded, config, shared, default_args, has_form=False).add(overrides)
     return group
 
 
@@ -88,14 +88,14 @@ def build_dags(folder: str | os.PathLike[str], **arguments: Any) -> dict[str, DA
 
 
 class _Tasks:
-    """`given` are the user's own `default_args`, which come before the config's."""
+    """The user's own `default_args` take precedence over the config's settings."""
 
     def __init__(
         self,
         config: Config,
         source: str | os.PathLike[str],
         shared: dict[str, Any],
-        given: dict[str, Any],
+        default_args: dict[str, Any],
         *,
         has_form: bool,
     ) -> None:
@@ -106,13 +106,13 @@ class _Tasks:
         for problem in pool_problems(config, runs, config.tracking.uri):
             raise UserError(f"{source}: {problem}")
         self._shared = shared | {"runs": shared["runs"] or _untemplated(settings.runs)}
-        usual = {
+        defaults = {
             "retries": settings.retries,
             "retry_delay": timedelta(seconds=settings.retry_delay_seconds),
             "execution_timeout": settings.timeout_hours and timedelta(hours=settings.timeout_hours),
         }
-        self._usual: dict[str, Any] = {
-            key: value for key, value in usual.items() if key not in given
+        self._defaults: dict[str, Any] = {
+            key: value for key, value in defaults.items() if key not in default_args
         }
 
     def add(self, overrides: Sequence[str]) -> None:
@@ -124,7 +124,7 @@ class _Tasks:
         }
         plan = operators.PlanOperator(**self._task("plan"), **reading)
         if config.data.is_dated:  # its limit is daily.wait_hours
-            waiting: dict[str, Any] = self._usual | {"execution_timeout": None}
+            waiting: dict[str, Any] = self._defaults | {"execution_timeout": None}
             DaySensor(task_id="wait", **waiting, **reading) >> plan
         etl = operators.EtlOperator(**self._task("etl"), outlets=[Asset(f"{name}.encoded")])
         evaluations = [self._candidate(model, etl) for model in config.models]
@@ -140,7 +140,7 @@ class _Tasks:
             evaluations >> ended >> select
             etl >> select
         if config.daily.keep_runs or config.daily.max_champion_age_days:
-            # As a teardown, it runs after any ending, and leaves the run's state as it is.
+            # As a teardown, it runs however the run ended, and leaves the run's state as it is.
             promote >> operators.TidyOperator(**self._task("tidy"), **reading).as_teardown()
 
     def _candidate(self, name: str, etl: operators.EtlOperator) -> operators.EvaluateOperator:
@@ -158,7 +158,7 @@ class _Tasks:
     def _task(self, task_id: str, pool_name: str | None = None, slots: int = 1) -> dict[str, Any]:
         pool = self._config.pool(pool_name)
         launch = pool.model_dump(exclude_unset=True, exclude={"slots", "queue"})
-        arguments = {"task_id": task_id, **self._usual, **self._shared, "launch": launch}
+        arguments = {"task_id": task_id, **self._defaults, **self._shared, "launch": launch}
         if pool_name not in (None, DEFAULT_POOL):
             arguments |= {"pool": pool_name, "pool_slots": slots}
         arguments |= {"python": None} if pool.python else {}

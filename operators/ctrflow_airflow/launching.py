@@ -21,7 +21,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Ending:
+class CommandResult:
     status: int
     notes: Json
     output: str  # its last lines
@@ -37,7 +37,7 @@ class LocalLaunch:
 
     def run(
         self, command: Command, say: Callable[[str], None], on_notes: Callable[[Json], None]
-    ) -> Ending:
+    ) -> CommandResult:
         claim = claiming(self._gpus or [], self._workers if self._gpus else 0, say)
         with claim as locks, tempfile.NamedTemporaryFile(prefix="ctrflow-") as file:
             environment = command.environment | {NOTES_FILE: file.name, "PYTHONUNBUFFERED": "1"}
@@ -53,14 +53,14 @@ class LocalLaunch:
                 on_notes(notes())
 
             if self._is_stopped:
-                return Ending(1, {}, "The task was stopped while it waited.")
+                return CommandResult(1, {}, "The task was stopped while it waited.")
             program = [self._python, "-P", "-m", "ctrflow", *command.arguments]
             try:
                 self._process = StageProcess(program, environment, locks.values())
             except (FileNotFoundError, PermissionError) as error:
                 raise UserError(f"{error}. Check the pool's or the operator's python.") from None
             status = self._process.follow(on_line)
-            return Ending(status, notes(), "\n".join(self._process.last_lines))
+            return CommandResult(status, notes(), "\n".join(self._process.last_lines))
 
     def stop(self) -> None:
         self._is_stopped = True

@@ -153,7 +153,7 @@ class PromoteOperator(StageOperator):
 
 
 class TidyOperator(_ConfigOperator):
-    """Checks the champion's age, and removes old run folders. It comes last, after any ending."""
+    """Checks the champion's age, and removes old run folders. It runs last, even on failure."""
 
     stage = "tidy"
     operator_extra_links = ()

@@ -11,7 +11,7 @@ from ctrflow.config.scheduling import Pod
 from ctrflow.errors import UserError
 from ctrflow.notes import NOTES_FILE, parse_notes
 from ctrflow.storage import Json
-from ctrflow_airflow.launching import Command, Ending
+from ctrflow_airflow.launching import Command, CommandResult
 
 _CONTAINER = "base"  # as KubernetesPodOperator calls it
 _TERMINATION_LOG = "/dev/termination-log"
@@ -46,7 +46,7 @@ class PodLaunch:
             do_xcom_push=False,
         )
 
-    def run(self, command: Command, context: Context) -> Ending:
+    def run(self, command: Command, context: Context) -> CommandResult:
         self._operator = self.operator(command)
         try:
             self._operator.execute_sync(context)
@@ -55,7 +55,8 @@ class PodLaunch:
                 raise
         ended = self._ended()
         notes = parse_notes(ended and ended.message)
-        return Ending(ended.exit_code if ended else 0, notes, notes.get("error", "See its log."))
+        status = ended.exit_code if ended else 0
+        return CommandResult(status, notes, notes.get("error", "See its log."))
 
     def stop(self) -> None:
         if self._operator:

@@ -36,7 +36,7 @@ class _Listener:
             if pool not in slots:
                 most = max(other.pool_slots for other in own if other.pool == pool)
                 problems[task.task_id] = absent_pool(pool, most, who)
-            elif 0 < slots[pool] < needed:  # a pool of none is one that someone has paused
+            elif 0 < slots[pool] < needed:  # a pool of 0 slots is one that someone has paused
                 problems[task.task_id] = too_few_slots(pool, slots[pool], needed, who)
         conf = dict(dag_run.conf or {})
         if conf.pop(POOL_PROBLEMS, None) or problems:

@@ -74,7 +74,7 @@ class StageProcess:
         return self._process.returncode
 
     def stop(self) -> None:
-        """Ask it to end, which gives a trainer time for a checkpoint. The guard insists later."""
+        """Ask it to end, which gives a trainer time for a checkpoint. The guard kills it later."""
         assert self._guard.stdin is not None
         self._guard.stdin.close()
 

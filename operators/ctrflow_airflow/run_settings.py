@@ -70,7 +70,7 @@ def form(config: Config) -> dict[str, Param]:
             type="string",
             enum=["full", "incremental"],
             title="Mode",
-            description="From scratch, or on from the champion with the new days.",
+            description="From scratch, or a warm start from the champion with the new days.",
         )
     fields["promote"] = Param(
         config.promotion.to != "none",

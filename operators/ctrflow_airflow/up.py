@@ -101,7 +101,7 @@ def main(configs: str, airflow_port: int, mlflow_port: int) -> None:
         _refuse_taken(option, port)
     airflow, mlflow = (f"http://{_HOST}:{port}" for port in (airflow_port, mlflow_port))
     home = own_airflow.enter()
-    with _alone(home), ExitStack() as stack:
+    with _single_instance(home), ExitStack() as stack:
         password = _configure(home, configs, airflow, airflow_port, mlflow)
         services = _Services(home)
         stack.callback(services.stop)
@@ -150,7 +150,7 @@ def _refuse_taken(option: str, port: int) -> None:
 
 
 @contextmanager
-def _alone(home: Path) -> Iterator[None]:
+def _single_instance(home: Path) -> Iterator[None]:
     try:
         lock = FileLock(home / "up.lock").acquire(blocking=False)
     except Timeout:
@@ -201,18 +201,18 @@ def _mlflow_options(port: int) -> list[str]:
 
 
 def _pools(configs: list[Config]) -> dict[str, storage.Json]:
-    usual = {"cpu": usable_cores(), "gpu": len(visible_gpus()) or 1, "tpu": 1}
+    defaults = {"cpu": usable_cores(), "gpu": len(visible_gpus()) or 1, "tpu": 1}
     declared: dict[str, int] = {}
     for config in configs:
         for name, pool in config.pools.items():
             if name != DEFAULT_POOL:
-                usual.setdefault(name, 1)
+                defaults.setdefault(name, 1)
             if pool.slots:
                 name = "default_pool" if name == DEFAULT_POOL else name
                 declared[name] = max(declared.get(name, 0), pool.slots)
     return {
         name: {"slots": slots, "description": "ctrflow: a slot a worker"}
-        for name, slots in (usual | declared).items()
+        for name, slots in (defaults | declared).items()
     }
 
 

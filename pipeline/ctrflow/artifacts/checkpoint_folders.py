@@ -1,6 +1,6 @@
-"""The folders under `checkpoints/`: `step-N-COURSE` for a checkpoint, `best-N-COURSE` for a model.
+"""The folders under `checkpoints/`: `step-N-HASH` for a checkpoint, `best-N-HASH` for a model.
 
-Only files with the names that ctrflow gives are ever deleted there.
+HASH starts the training fingerprint. Only files with ctrflow's own names are ever deleted there.
 """
 
 import json
@@ -17,8 +17,8 @@ from ctrflow.transform.checksums import DamagedFileError, blaming, verify_files
 
 MANIFEST = "checkpoint.json"
 OPTIMIZER = "optimizer.safetensors"
-_COURSE_DIGITS = 12
-_FOLDER = re.compile(rf"(step|best)-(\d{{9,}})-([0-9a-f]{{{_COURSE_DIGITS}}})")
+_FINGERPRINT_DIGITS = 12
+_FOLDER = re.compile(rf"(step|best)-(\d{{9,}})-([0-9a-f]{{{_FINGERPRINT_DIGITS}}})")
 _OWN_FILE = re.compile(
     r"(\.ctrflow-\w+/)?(checkpoint|model)\.json|"
     r"(dense|optimizer|(tables|state)/\d+/\d+-\d+)\.safetensors"
@@ -34,15 +34,14 @@ class CheckpointFolder:
 
 class CheckpointFolders:
     def __init__(self, root: UPath, training_fingerprint: str) -> None:
-        self.root, self.training_fingerprint = root, training_fingerprint[:_COURSE_DIGITS]
+        self.root, self.training_fingerprint = root, training_fingerprint[:_FINGERPRINT_DIGITS]
 
     def own(self, kind: str, step: int) -> CheckpointFolder:
         return CheckpointFolder(step, kind, self.training_fingerprint)
 
     def folder(self, checkpoint: CheckpointFolder) -> UPath:
-        return (
-            self.root / f"{checkpoint.kind}-{checkpoint.step:09}-{checkpoint.training_fingerprint}"
-        )
+        name = f"{checkpoint.kind}-{checkpoint.step:09}-{checkpoint.training_fingerprint}"
+        return self.root / name
 
     def newest_first(self) -> list[CheckpointFolder]:
         found = set()
@@ -65,7 +64,7 @@ class CheckpointFolders:
                     os.rmdir(path)
 
     def copy(self, checkpoint: CheckpointFolder, target: UPath) -> None:
-        """As hard links where that works, since snapshots are never changed in place."""
+        """As hard links where that works, since checkpoints are never changed in place."""
         folder = self.folder(checkpoint)
         for name in filter(_OWN_FILE.fullmatch, storage.files_under(folder)):
             storage.check_fences()
@@ -79,7 +78,7 @@ class CheckpointFolders:
 
 
 def verify_state(folder: Path) -> None:
-    """The optimizer's state, which a model has if the next day is to go on from it."""
+    """The optimizer's state, which a model keeps if the next day is to warm-start from it."""
     if not (path := folder / MANIFEST).exists():
         return
     with blaming(path):

@@ -143,8 +143,8 @@ def read_region(folder: UPath, chunks: Iterable[Chunk], region: Region, width: i
     return result
 
 
-def _overlap(wanted: range, stored: tuple[int, int]) -> range:
-    return range(max(wanted.start, stored[0]), min(wanted.stop, stored[1]))
+def _overlap(span: range, stored: tuple[int, int]) -> range:
+    return range(max(span.start, stored[0]), min(span.stop, stored[1]))
 
 
 def _within(span: range, origin: int) -> slice:

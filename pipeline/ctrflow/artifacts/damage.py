@@ -12,6 +12,7 @@ from ctrflow.transform.checksums import DamagedFileError, NewerVersionError
 
 RUN_AGAIN = "`ctrflow run` with the same config and --out makes it again."
 COPY_AGAIN = f"Copy the whole export again. In a run folder, {RUN_AGAIN}"
+REBUILD = "Restore it, or run again with --set daily.rebuild=true."
 RESTORE = "Restore it in MLflow's artifact store, from export/ in its run folder or from a backup."
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 _LAYER = re.compile(r"^(.+?)\.(\d+)\.")
 
 
-def renumbering(stored: Iterable[str], wanted: Iterable[str]) -> Callable[[str], str]:
+def renumbering(stored: Iterable[str], current: Iterable[str]) -> Callable[[str], str]:
     """From stored names to those of the same network with dropout layers added or removed."""
-    places = dict(zip(_layers(stored), _layers(wanted), strict=True))
+    places = dict(zip(_layers(stored), _layers(current), strict=True))
 
     def renumbered(match: re.Match[str]) -> str:
         return "{}.{}.".format(*places[match[1], int(match[2])])

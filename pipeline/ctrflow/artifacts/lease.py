@@ -43,21 +43,21 @@ def lease(path: UPath) -> Iterator[None]:
             with suppress(Exception):  # the next beat may get through
                 own.renew()
 
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
     try:
         with storage.fenced(own.confirm):
             yield
         own.confirm()
     finally:
         ended.set()
-        heart.join()
+        thread.join()
         with suppress(Exception):  # it runs out by itself
             own.release()
 
 
 class _Generation:
-    """One holder's turn. It is made before its file, from when the others' wait counts."""
+    """One holder's term. Its clock starts before its file exists, so before any rival's wait."""
 
     def __init__(self, path: UPath, number: int) -> None:
         self._path, self._number, self._file = path, number, _file(path, number)

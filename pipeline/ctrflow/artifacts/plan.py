@@ -20,14 +20,14 @@ class ParentModel(BaseModel):
 
 
 class Parent(BaseModel):
-    """The run that an incremental one goes on from: the champion's, or else a contender's."""
+    """The run that an incremental one warm-starts from: the champion's, or else a contender's."""
 
     version: int
     folder: str
     features: Schema
     may_grow: bool  # whether its vocabularies take new values
-    series: DailyLineage  # of its selected model
-    models: dict[str, ParentModel]  # a candidate that it lacks starts anew, on the same new days
+    series: DailyLineage  # of its selected model; the name is a stored key
+    models: dict[str, ParentModel]  # a candidate that it lacks trains from scratch on the new days
 
 
 class TrainingDays(BaseModel):
@@ -35,7 +35,7 @@ class TrainingDays(BaseModel):
     newest: str
     parent: Parent | None = None
     rebuild_reason: str | None = None
-    is_routine: bool = False  # the champion could go on, and the rebuild is due by age or size
+    is_routine: bool = False  # a warm start was possible, but a rebuild is due by age or size
     chosen_by: str = ""  # a digest of the settings behind this choice
 
     def describe(self) -> str:
@@ -78,7 +78,7 @@ class Plan(BaseModel):
 
 
 def read_plan(folder: RunFolder) -> Plan | None:
-    """The folder's plan. A `config.yaml` that is not the one it froze is the user's."""
+    """Refuses a folder whose `config.yaml` is not the plan's frozen one: that is the user's."""
     path, frozen = folder / PLAN, folder / FROZEN_CONFIG
     plan = Plan.model_validate(_FORMAT.read(path)) if path.is_file() else None
     if frozen.exists() and not (plan and frozen_digest(folder) in plan.config_digests):

@@ -62,8 +62,8 @@ class RunFolder:
     def refuse_damaged(self, step: str, fingerprint: str) -> None:
         """Name the file, if that is why the step is not current."""
         manifest = self._manifest(step)
-        is_due = manifest and manifest.fingerprint == fingerprint
-        if manifest and is_due and (damage := self._first_damage(step, manifest)):
+        matches = manifest and manifest.fingerprint == fingerprint
+        if manifest and matches and (damage := self._first_damage(step, manifest)):
             raise damage
 
     def _first_damage(self, step: str, manifest: Manifest) -> DamagedError | None:
@@ -83,7 +83,7 @@ class RunFolder:
         work, started = self._private / "work" / step, time.perf_counter()
         storage.remove_tree(work)
         try:
-            outcome = make(storage.make_folder(work))
+            result = make(storage.make_folder(work))
             files = storage.files_under(work)
             self._replace(step, work, files)
         finally:
@@ -91,8 +91,8 @@ class RunFolder:
                 storage.remove_tree(work)
         manifest = Manifest(
             fingerprint=fingerprint,
-            digests=outcome.digests,
-            facts=outcome.facts,
+            digests=result.digests,
+            facts=result.facts,
             seconds=time.perf_counter() - started,
             files=files,
         )
@@ -125,7 +125,7 @@ class RunFolder:
             yield
 
     def clear(self, then: list[str]) -> None:
-        """Delete the steps' files, and then some more. The user's own stay."""
+        """Delete the steps' files, and last those named in `then`. The user's own stay."""
         for ledger in storage.files_under(self._private / "ledgers"):
             step = ledger.removesuffix(".json")
             for name in (_MANIFEST_NAME, *self._own_files(step)):
@@ -137,9 +137,9 @@ class RunFolder:
 
     def remove_remains(self) -> None:
         storage.remove_tree(self._private)
-        for path, _, _ in (
-            os.walk(self.root.path, topdown=False) if storage.is_local(self.root) else ()
-        ):
+        if not storage.is_local(self.root):
+            return
+        for path, _, _ in os.walk(self.root.path, topdown=False):
             with suppress(OSError):  # it holds a file of the user's
                 os.rmdir(path)
 

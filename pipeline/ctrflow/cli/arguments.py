@@ -64,7 +64,7 @@ def build_parser() -> ArgumentParser:
     rollback.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
     either = rollback.add_mutually_exclusive_group()
     either.add_argument("--to", metavar="VERSION", type=_at_least(1), help="another former one")
-    either.add_argument("--release", action="store_true", help="only let promotion go on again")
+    either.add_argument("--release", action="store_true", help="only lift the hold on promotion")
     _add_set(rollback, "override a key, such as promotion.triton=http://triton:8000")
 
     retire = command("retire", "end the challenger, and stop serving it", stage_commands.retire)

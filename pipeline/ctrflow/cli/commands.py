@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ctrflow import api, storage
-from ctrflow.config import recipes as shipped
+from ctrflow.config import recipes as builtin
 from ctrflow.config.files import FileOptions
 from ctrflow.config.loading import apply_overrides, validate
 from ctrflow.errors import UserError, listed, nearest
@@ -52,9 +52,8 @@ def fetch(arguments: Namespace) -> None:
 
     if arguments.name is None:
         for name, entry in PUBLIC_SETS.items():
-            print(
-                f"{name:15}  {entry.description}" + (f", from {entry.page}" if entry.page else "")
-            )
+            origin = f", from {entry.page}" if entry.page else ""
+            print(f"{name:15}  {entry.description}{origin}")
         return
     if (public := PUBLIC_SETS.get(arguments.name)) is None:
         hint = nearest(arguments.name, PUBLIC_SETS) or f" They are {listed(PUBLIC_SETS)}."
@@ -71,17 +70,15 @@ def fetch(arguments: Namespace) -> None:
     for download in public.downloads:
         fetching.fetch(download, folder, arguments.mirror)
     print(f"The files are in {Path(arguments.out, arguments.name)}.")
-    moved = (
-        "" if Path(arguments.out) == Path("data") else " (it looks in data/, so --set its paths)"
-    )
-    print(f"Next: ctrflow run {public.recipe}{moved}")
+    hint = "" if Path(arguments.out) == Path("data") else " (it looks in data/, so --set its paths)"
+    print(f"Next: ctrflow run {public.recipe}{hint}")
 
 
 def recipes(arguments: Namespace) -> None:
-    files = shipped.recipes()
+    files = builtin.recipes()
     if arguments.name is None:
         for name, path in files.items():
-            print(f"{name:{max(map(len, files))}}  {shipped.describe(path)[0]}")
+            print(f"{name:{max(map(len, files))}}  {builtin.describe(path)[0]}")
         print("\nRun one:   ctrflow run demo\nCopy one:  ctrflow recipes demo > mine.yaml")
     elif arguments.name in files:
         print(files[arguments.name].read_text(encoding="utf-8"), end="")
@@ -110,12 +107,7 @@ def synth(arguments: Namespace) -> None:
 def up(arguments: Namespace) -> None:
     if not find_spec("airflow"):
         raise UserError('ctrflow up needs Airflow. In a clone, run: pip install ".[airflow]"')
+    configs = storage.absolute(arguments.configs)
     ports = [str(arguments.airflow_port), str(arguments.mlflow_port)]
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "ctrflow_airflow.up",
-        storage.absolute(arguments.configs),
-    ]
-    os.execv(sys.executable, [*command, *ports])  # this package never imports Airflow
+    command = [sys.executable, "-P", "-m", "ctrflow_airflow.up"]
+    os.execv(sys.executable, [*command, configs, *ports])  # this package never imports Airflow

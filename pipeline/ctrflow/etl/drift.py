@@ -51,7 +51,7 @@ def _settings_behind(config: Config, column: str) -> dict[str, object]:
 
 
 def findings(config: Config, inputs: Json, reference: Json) -> list[Finding]:
-    """Both hold profiles by day, or else by input. A day that it lacks meets the newest."""
+    """Both are profiles by day, or else by input. A new day is compared with the newest."""
     newest = max((key for key in reference if key[0].isdigit()), default="")
     is_daily, found = config.data.is_dated or bool(config.schedule), []
     for key, now in inputs.items():

@@ -35,7 +35,7 @@ Featurize = Callable[[EtlJob, BulkTransform, Partition, Columns], Columns]
 
 @dataclass
 class EncodedPartition:
-    tallies: dict[str, ColumnStats] = field(default_factory=dict)
+    stats: dict[str, ColumnStats] = field(default_factory=dict)
     whole: ColumnStats = field(default_factory=ColumnStats)  # of all rows, before any sampling
     bucket_rows: Counter[int] = field(default_factory=Counter)
 
@@ -70,7 +70,7 @@ def encode_partition(
         chosen = np.flatnonzero(mask)
         weights = _weights(data, partition, split, raw)
         rows = pa.record_batch(features | weights)
-        result.tallies[split] = column_stats(transform, data.label.column, rows, raw, mask)
+        result.stats[split] = column_stats(transform, data.label.column, rows, raw, mask)
         ids = row_ids(partition)[chosen]
         if split == "train":
             keys = keyed.bits(ids, job.config.seed, "shuffle")
@@ -92,7 +92,7 @@ def encode_partition(
         result.whole = column_stats(
             transform, data.label.column, pa.record_batch(features), raw, every
         )
-    for own in () if data.downsample else result.tallies.values():
+    for own in () if data.downsample else result.stats.values():
         result.whole.add(own)
     draws = keyed.uniform(row_ids(partition), 0, "histogram")
     sample = np.flatnonzero(draws < _HISTOGRAM_ROWS / input_rows[partition.origin])
@@ -137,7 +137,7 @@ def _weights(data: DataConfig, partition: Partition, split: str, raw: Columns) -
 
 def _raw_rows(job: EtlJob, parsed: pa.RecordBatch, chosen: Array, ids: Array) -> pa.Table:
     columns = {}
-    for name in (*job.wanted.names, *job.config.kept_columns):
+    for name in (*job.read_spec.names, *job.config.kept_columns):
         column = parsed[name].take(chosen)
         is_text = pa.types.is_dictionary(column.type)
         columns[name] = (

@@ -1,4 +1,4 @@
-"""Extending the vocabularies of an earlier run, so that no id moves.
+"""Extending the vocabularies of a warm start's parent run, so that no id moves.
 
 Values that are still too rare are carried from run to run with their counts, in `carried/`.
 """
@@ -12,6 +12,7 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.arrays import from_texts, to_numpy, to_texts
+from ctrflow.artifacts.damage import REBUILD
 from ctrflow.etl import spill
 from ctrflow.etl.counting import COUNTS, shard_of
 from ctrflow.etl.job import EtlJob, Extension
@@ -21,7 +22,7 @@ from ctrflow.transform.spec import Table
 from ctrflow.transform.texts import Array, load_array
 
 
-class EarlierTable:
+class ParentTable:
     def __init__(self, job: EtlJob, parent: Extension, name: str) -> None:
         transform = job.load_transform(parent.folder / "transform")
         index = job.config.vocabulary_tables.index(name)
@@ -32,7 +33,7 @@ class EarlierTable:
         self.may_grow = parent.may_grow
 
     @classmethod
-    def of(cls, job: EtlJob, name: str) -> "EarlierTable | None":
+    def of(cls, job: EtlJob, name: str) -> "ParentTable | None":
         return cls(job, job.parent, name) if job.parent else None
 
     @property
@@ -44,8 +45,7 @@ class EarlierTable:
         return int(self._counts.sum()) + self.table.unknown_count
 
     def carried(self, shard: int, shards: int) -> Iterator[pa.RecordBatch]:
-        remedy = "Restore it, or start anew with --set daily.rebuild=true."
-        for entries in parquet_batches([self._carried], remedy=remedy):
+        for entries in parquet_batches([self._carried], remedy=REBUILD):
             yield entries.filter(shard_of(entries["value"], shards) == shard).cast(COUNTS)
 
     def set_known_aside(self, entries: pa.RecordBatch, path: UPath) -> pa.RecordBatch:

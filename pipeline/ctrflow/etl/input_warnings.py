@@ -46,8 +46,8 @@ def of_values(config: Config, fitted: FittedTable) -> Iterator[str]:
         )
 
 
-def of_rates(config: Config, tallies: Mapping[str, ColumnStats]) -> Iterator[str]:
-    missing, unknown = tallies["train"].missing_rates(), tallies["train"].unknown_rates()
+def of_rates(config: Config, stats: Mapping[str, ColumnStats]) -> Iterator[str]:
+    missing, unknown = stats["train"].missing_rates(), stats["train"].unknown_rates()
     explained: set[str] = set()
     for at, join in enumerate(config.data.joins):
         least = min((missing[name] for name in join.take if name in missing), default=0.0)
@@ -66,5 +66,5 @@ def of_rates(config: Config, tallies: Mapping[str, ColumnStats]) -> Iterator[str
                 "the workflow saw the values as these files spell them."
             )
     for split in ("valid", "test"):
-        if getattr(config.data, split) and split in tallies:  # other files may be saved otherwise
-            yield from tallies[split].surprises(missing, unknown, "training", f" in data.{split}")
+        if getattr(config.data, split) and split in stats:  # other files may be saved otherwise
+            yield from stats[split].surprises(missing, unknown, "training", f" in data.{split}")

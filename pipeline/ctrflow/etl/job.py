@@ -32,7 +32,7 @@ class EtlJob:
     parent: Extension | None = None
 
     @property
-    def wanted(self) -> ReadSpec:
+    def read_spec(self) -> ReadSpec:
         return ReadSpec.for_training(self.config.data, self.config.kept_columns)
 
     @property

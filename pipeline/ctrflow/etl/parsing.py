@@ -26,7 +26,7 @@ _ENTRY_BYTES = 12  # a counted value's offset and count
 
 
 @dataclass
-class _ParsedPiece:
+class _ParsedRange:
     rows: dict[str, int] = field(default_factory=dict)  # of each block
     distinct_bytes: Counter[str] = field(default_factory=Counter)
     bad_blocks: list[BadBlock] = field(default_factory=list)
@@ -57,18 +57,18 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
     non_clicks: dict[str, InputFile] = {}
     warnings: dict[str, InputFile] = {}
     by_file = _parse_files(job, executor, [file for _, file in files])
-    for (origin, file), pieces in zip(files, by_file, strict=True):
+    for (origin, file), parts in zip(files, by_file, strict=True):
         first_rows[origin].append(rows[origin])
-        for piece in pieces:
-            for name, count in piece.rows.items():
+        for part in parts:
+            for name, count in part.rows.items():
                 partitions.append(Partition(name, origin, rows[origin], count, file.day))
                 rows[origin] += count
             if origin == "train":
-                distinct_bytes += piece.distinct_bytes
-            bad_blocks += piece.bad_blocks
-            non_clicks |= dict.fromkeys(piece.non_clicks, file)
-            warnings |= dict.fromkeys(piece.warnings, file)
-        if not any(piece.rows or piece.bad_blocks for piece in pieces):
+                distinct_bytes += part.distinct_bytes
+            bad_blocks += part.bad_blocks
+            non_clicks |= dict.fromkeys(part.non_clicks, file)
+            warnings |= dict.fromkeys(part.warnings, file)
+        if not any(part.rows or part.bad_blocks for part in parts):
             progress.warn(f"{file.source} has no rows.")
     for warning, file in warnings.items():
         progress.warn(f"{file.source}: {warning}")
@@ -90,41 +90,41 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
 
 def _parse_files(
     job: EtlJob, executor: Executor, files: list[InputFile]
-) -> list[list[_ParsedPiece]]:
-    wanted = job.wanted
-    pieces = [
-        (index, f"{index}-{number}", piece)
+) -> list[list[_ParsedRange]]:
+    read_spec = job.read_spec
+    ranges = [
+        (index, f"{index}-{number}", file_range)
         for index, file in enumerate(files)
-        for number, piece in enumerate(cut(file, wanted, job.partition_size))
+        for number, file_range in enumerate(cut(file, read_spec, job.partition_size))
     ]
-    parsed: list[list[_ParsedPiece]] = [[] for _ in files]
+    parsed: list[list[_ParsedRange]] = [[] for _ in files]
     uncuttable: set[int] = set()
 
     def collect(label: str, tasks: list[tuple[int, str, FileRange]]) -> None:
-        with closing(executor.stream(label, partial(_parse_piece, job), tasks)) as results:
-            for (index, _, piece), result in zip(tasks, results, strict=True):
+        with closing(executor.stream(label, partial(_parse_range, job), tasks)) as results:
+            for (index, _, file_range), result in zip(tasks, results, strict=True):
                 if result.cut_inside_quotes:
                     uncuttable.add(index)
-                # After a cut inside quotes, what the later pieces of that file found is noise.
+                # After a cut inside quotes, what the later ranges of that file found is noise.
                 if index not in uncuttable:
                     _stop_at_bad_row(job, result)
                     parsed[index].append(result)
-                elif piece == FileRange(piece.file):
+                elif file_range == FileRange(file_range.file):
                     parsed[index] = [result]
 
-    collect("parsing", pieces)
+    collect("parsing", ranges)
     collect(
         "parsing again", [(at, f"{at}-whole", FileRange(files[at])) for at in sorted(uncuttable)]
     )
     return parsed
 
 
-def _parse_piece(job: EtlJob, task: tuple[int, str, FileRange]) -> _ParsedPiece:
-    _, prefix, piece = task
-    piece.file.source.check_unchanged()
+def _parse_range(job: EtlJob, task: tuple[int, str, FileRange]) -> _ParsedRange:
+    _, prefix, file_range = task
+    file_range.file.source.check_unchanged()
     transform = job.load_transform(job.unfitted_folder)
-    blocks = read_range(piece, job.wanted, job.partition_size)
-    result = _ParsedPiece()
+    blocks = read_range(file_range, job.read_spec, job.partition_size)
+    result = _ParsedRange()
     try:
         for number, block in enumerate(blocks):
             name = f"{prefix}-{number}"
@@ -136,11 +136,11 @@ def _parse_piece(job: EtlJob, task: tuple[int, str, FileRange]) -> _ParsedPiece:
                 result.rows[name] = len(block.rows)
                 result.distinct_bytes += _distinct_bytes(job.config, columns)
             if block.bad_rows:
-                result.bad_blocks.append(keep(job.scratch / f"{name}.bad", piece.file, block))
-            if piece == FileRange(piece.file):
+                result.bad_blocks.append(keep(job.scratch / f"{name}.bad", file_range.file, block))
+            if file_range == FileRange(file_range.file):
                 _stop_at_bad_row(job, result)  # at once, since a whole file may take long
     except CutInsideQuotes:
-        return _ParsedPiece(cut_inside_quotes=True)
+        return _ParsedRange(cut_inside_quotes=True)
     return result
 
 
@@ -164,9 +164,9 @@ def _distinct_bytes(config: Config, columns: Columns) -> Counter[str]:
     return sizes
 
 
-def _stop_at_bad_row(job: EtlJob, piece: _ParsedPiece) -> None:
-    if piece.bad_blocks and job.config.data.bad_rows == "stop":
-        bad = piece.bad_blocks[0]
+def _stop_at_bad_row(job: EtlJob, part: _ParsedRange) -> None:
+    if part.bad_blocks and job.config.data.bad_rows == "stop":
+        bad = part.bad_blocks[0]
         raise UserError(
             f"{describe(bad.file, bad.offset, bad.first)}\n"
             "Fix the row, or set data.bad_rows: skip to count and set aside such rows."

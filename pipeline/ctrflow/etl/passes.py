@@ -81,8 +81,8 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     encode = partial(encoding.encode_partition, job, splitter, featurize, buckets, input_rows)
     encoded = executor.map("encoding", encode, list(enumerate(parsed.partitions)))
     forget_transform()
-    files, tallies = _collect(encoded)
-    _check_labels(config, tallies)
+    files, stats = _collect(encoded)
+    _check_labels(config, stats)
     files["train"] = _shuffle(job, executor, parsed.partitions, encoded)
 
     distinct = _distinct_values(fitted, fitted_on)
@@ -90,15 +90,15 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     for partition, part in zip(parsed.partitions, encoded, strict=True):
         if partition.origin != "test":
             by_input.setdefault(partition.day or partition.origin, ColumnStats()).add(part.whole)
-    PROFILE.write(job.out / "profile.json", profile(tallies, distinct, parsed.bad_rows, by_input))
-    for warning in input_warnings.of_rates(config, tallies):
+    PROFILE.write(job.out / "profile.json", profile(stats, distinct, parsed.bad_rows, by_input))
+    for warning in input_warnings.of_rates(config, stats):
         progress.warn(warning)
     return Dataset(
         features=schema_of(config, spec),
-        splits={split: tally.split_info(files=files[split]) for split, tally in tallies.items()},
+        splits={split: own.split_info(files=files[split]) for split, own in stats.items()},
         digests=_digests(parsed.partitions, counted),
         logit_offset=config.data.logit_offset,
-        read=_record_ofs(config, inputs, parsed.spans, splitter.cuts),
+        read=_read_files(config, inputs, parsed.spans, splitter.cuts),
     )
 
 
@@ -134,11 +134,11 @@ def _fit(
     )
 
 
-def _check_labels(config: Config, tallies: dict[str, ColumnStats]) -> None:
-    for split, tally in tallies.items():
-        if not tally.weight:
+def _check_labels(config: Config, stats: dict[str, ColumnStats]) -> None:
+    for split, own in stats.items():
+        if not own.weight:
             raise UserError(f"Every {split} row has a weight of 0. Check data.weight.")
-    if not tallies["train"].label_deviation:
+    if not stats["train"].label_deviation:
         progress.warn(
             "all training rows have the same label, so there is nothing to learn. Check column "
             f"{config.data.label.column} and data.label."
@@ -162,7 +162,7 @@ def _digests(partitions: list[Partition], counted: list[Counted]) -> dict[str, s
     return {origin: f"{total % (1 << 64):016x}" for origin, total in sums.items()}
 
 
-def _record_ofs(
+def _read_files(
     config: Config, inputs: Inputs, spans: dict[str, list[range]], cuts: dict[str, float]
 ) -> dict[str, list[ReadFile]]:
     start = min(cuts.values(), default=None)
@@ -188,13 +188,13 @@ def _collect(
     encoded: list[encoding.EncodedPartition],
 ) -> tuple[dict[str, dict[str, int]], dict[str, ColumnStats]]:
     files: dict[str, dict[str, int]] = {}
-    tallies: dict[str, ColumnStats] = {}
+    stats: dict[str, ColumnStats] = {}
     for split in SPLITS:
         for index, part in enumerate(encoded):
-            if tally := part.tallies.get(split):
-                tallies.setdefault(split, ColumnStats()).add(tally)
-                files.setdefault(split, {})[encoding.part_name(index)] = tally.rows
-    return files, tallies
+            if own := part.stats.get(split):
+                stats.setdefault(split, ColumnStats()).add(own)
+                files.setdefault(split, {})[encoding.part_name(index)] = own.rows
+    return files, stats
 
 
 def _shuffle(

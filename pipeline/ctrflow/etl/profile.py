@@ -20,7 +20,7 @@ from ctrflow.transform.texts import Array
 PROFILE = Format("profile", 1)
 ALARMING_RISE = 0.5  # of a missing or an unknown rate
 SPELLING_MATTERS = "A category is its text: 7, 007 and 7.0 all differ, as do true and True."
-_VALUES_TO_JUDGE = 50
+_MIN_VALUES = 50
 
 
 @dataclass
@@ -91,7 +91,7 @@ class ColumnStats:
         ):
             for name, rate in rates.items():
                 before = usual.get(name, 0.0)
-                if self.values[name] >= _VALUES_TO_JUDGE and rate - before > ALARMING_RISE:
+                if self.values[name] >= _MIN_VALUES and rate - before > ALARMING_RISE:
                     yield (
                         f"{rate:.0%} of column {name}{here} is {what}, against {before:.0%} in "
                         f"{usually}. {hint}"
@@ -127,7 +127,7 @@ def column_stats(
 
 
 def profile(
-    tallies: dict[str, ColumnStats],
+    stats: dict[str, ColumnStats],
     distinct: dict[str, int],
     bad_rows: int,
     inputs: dict[str, ColumnStats] | None = None,
@@ -151,6 +151,6 @@ def profile(
             },
         }
 
-    splits = {name: describe(split) for name, split in tallies.items()}
-    by_input = {name: describe(own) for name, own in (inputs or tallies).items()}
+    splits = {name: describe(split) for name, split in stats.items()}
+    by_input = {name: describe(own) for name, own in (inputs or stats).items()}
     return {"splits": splits, "inputs": by_input, "distinct_values": distinct, "bad_rows": bad_rows}

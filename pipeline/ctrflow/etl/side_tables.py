@@ -16,21 +16,21 @@ from ctrflow.transform.vocabulary import Vocabulary
 
 
 def read_side_table(data: DataConfig, index: int, files: list[InputFile], size: int) -> SideTable:
-    join, wanted = data.joins[index], ReadSpec.for_join(data, index)
-    blocks = list(read_strictly(files, wanted, size))
+    join, spec = data.joins[index], ReadSpec.for_join(data, index)
+    blocks = list(read_strictly(files, spec, size))
     for warning in {warning for block in blocks for warning in block.warnings}:
         warn(f"{files[0].source}: {warning}")
     parts = [
         pa.table(
             {
                 name: block.rows[name] if kind == "number" else plain_text(block.rows[name])
-                for name, kind in wanted.columns.items()
+                for name, kind in spec.columns.items()
             }
         ).filter(pc.field(join.key).is_valid())
         for block in blocks
     ]
     if not sum(map(len, parts)):
-        raise UserError(f"{wanted.section}: the side table has no rows. Check its path.")
+        raise UserError(f"{spec.section}: the side table has no rows. Check its path.")
     table = pa.concat_tables(parts).sort_by(join.key)
     keys = whole(table[join.key])
     for key in keys[1:].filter(pc.equal(keys[1:], keys[:-1]))[:1]:

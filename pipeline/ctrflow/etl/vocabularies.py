@@ -21,7 +21,7 @@ from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions
 from ctrflow.etl import spill
 from ctrflow.etl.counting import COUNTS, Counted
 from ctrflow.etl.executor import Executor
-from ctrflow.etl.extending import EarlierTable, write_carried
+from ctrflow.etl.extending import ParentTable, write_carried
 from ctrflow.etl.job import EtlJob, Partition
 from ctrflow.etl.nvtabular.vocabulary import Imported
 from ctrflow.etl.vocabulary_files import Written, write_vocabulary
@@ -117,31 +117,29 @@ def _occurrences(table: str, counted: list[Counted]) -> tuple[int, int]:
     return sum(p.missing[table] for p in counted), sum(p.present[table] for p in counted)
 
 
-def _room(options: CategoricalOptions, values: int, earlier: EarlierTable | None) -> int:
-    if earlier and not earlier.may_grow:
+def _room(options: CategoricalOptions, values: int, parent: ParentTable | None) -> int:
+    if parent and not parent.may_grow:
         return 0
-    taken = PADDING_AND_MISSING_IDS + options.buckets + (earlier.size if earlier else 0)
+    taken = PADDING_AND_MISSING_IDS + options.buckets + (parent.size if parent else 0)
     return min(values, options.max_size - taken) if options.max_size else values
 
 
 def _total(job: EtlJob, partitions: list[Partition], shard: _Shard) -> _Sorted:
-    options, earlier = (
-        job.config.etl.categorical_options(shard.table),
-        EarlierTable.of(job, shard.table),
-    )
+    options = job.config.etl.categorical_options(shard.table)
+    parent = ParentTable.of(job, shard.table)
     parts = [spill.read(partition.counts(job), shard.part) for partition in partitions]
     fresh = sum(map(len, parts))
-    parts += earlier.carried(shard.number, shard.siblings) if earlier else ()
+    parts += parent.carried(shard.number, shard.siblings) if parent else ()
     entries = pa.Table.from_batches(parts)
     values = _encoded(job, whole(entries["value"]))
     totals = np.bincount(to_numpy(values.indices), to_numpy(entries["count"])).astype(np.int64)
     distinct = int(to_numpy(values.indices)[:fresh].max(initial=-1)) + 1  # numbered as they come
     del entries, parts
     kept = pa.record_batch([values.dictionary, totals], COUNTS)
-    if earlier:
-        kept = earlier.set_known_aside(kept, shard.path.with_suffix(".known"))
+    if parent:
+        kept = parent.set_known_aside(kept, shard.path.with_suffix(".known"))
     is_frequent = to_numpy(kept["count"]) >= options.min_count
-    frequent, carried = _room(options, int(is_frequent.sum()), earlier), _most_carried(job)
+    frequent, carried = _room(options, int(is_frequent.sum()), parent), _most_carried(job)
     kept = kept if carried else kept.filter(is_frequent)
     kept = kept.take(pc.sort_indices(kept, BY_RANK)[: frequent + carried])
     step = max(_VALUES_PER_MERGE // shard.siblings, _LEAST_VALUES_PER_PART)
@@ -177,8 +175,9 @@ def _merged(shards: list[_Sorted]) -> Iterator[pa.RecordBatch]:
         entries = pa.concat_batches(waiting)
         is_final = np.ones(len(entries), bool)
         for (count, value), _, _ in queue[stop : stop + 1]:
-            counts, earlier = -to_numpy(entries["count"]), pc.less(entries["value"], value.decode())
-            is_final = (counts < count) | ((counts == count) & to_numpy(earlier))
+            counts = -to_numpy(entries["count"])
+            is_before = pc.less(entries["value"], value.decode())
+            is_final = (counts < count) | ((counts == count) & to_numpy(is_before))
         waiting = [entries.filter(~is_final)]
         final = entries.filter(is_final)
         yield final.sort_by(BY_RANK) if len(shards) > 1 else final
@@ -186,14 +185,14 @@ def _merged(shards: list[_Sorted]) -> Iterator[pa.RecordBatch]:
 
 def _rank(job: EtlJob, task: _Ranking) -> FittedTable:
     options = job.config.etl.categorical_options(task.table)
-    earlier, missing, present = EarlierTable.of(job, task.table), task.missing, task.present
-    size = _room(options, sum(shard.kept for shard in task.shards), earlier)
+    parent, missing, present = ParentTable.of(job, task.table), task.missing, task.present
+    size = _room(options, sum(shard.kept for shard in task.shards), parent)
     ranked = BatchStream(chain([pa.record_batch([[], []], COUNTS)], _merged(task.shards)))
     parts = ranked.blocks(size)
-    if earlier:
+    if parent:
         known = [shard.path.with_suffix(".known") for shard in task.shards]
-        parts, size = chain(earlier.entries(known), parts), size + earlier.size
-        missing, present = missing + earlier.table.missing_count, present + earlier.present
+        parts, size = chain(parent.entries(known), parts), size + parent.size
+        missing, present = missing + parent.table.missing_count, present + parent.present
     written = _write(job, task.table, size, parts)
     if job.config.is_incremental:
         write_carried(job, task.table, ranked.blocks(_most_carried(job)))

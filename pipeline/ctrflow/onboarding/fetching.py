@@ -47,17 +47,17 @@ def fetch(download: Download, folder: Path, mirror: str | None = None) -> None:
 def _download(url: str, partial: Path) -> None:
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
-            return _download_rest(url, partial)
+            _download_rest(url, partial)
+            return
         except (OSError, HTTPException) as error:
             code = error.code if isinstance(error, HTTPError) else None
             if code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # it was all there
-                return None
+                return
             if not attempts_left or (code and code < HTTPStatus.INTERNAL_SERVER_ERROR):
                 raise StageError(
                     f"{url} could not be downloaded: {error}. The same command goes on from where "
                     "it stopped, and --mirror takes another address."
                 ) from None
-    return None
 
 
 def _download_rest(url: str, partial: Path) -> None:

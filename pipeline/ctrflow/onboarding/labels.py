@@ -1,4 +1,4 @@
-"""Guessing the label, and finding the columns that give it away."""
+"""Guessing the label, and finding the columns that leak it."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from ctrflow.transform.values import canonical_integer
 _NAMES = ["label", "click", "clicked", "is click", "is clicked", "target", "y", "converted"]
 _NAMES += ["conversion", "class", "outcome", "rating", "stars"]
 _CLICK_WORDS = ("click", "clicked", "y", "t", "positive", "buy", "purchase")
-_GIVES_AWAY = 0.98
+_LEAK_THRESHOLD = 0.98
 _LEAST_OF_EACH_CLASS = 8
 _TOO_UNLIKELY = 1e-9
 
@@ -58,7 +58,7 @@ def describe_label(column: Column) -> LabelGuess:
     )
 
 
-def gives_away(column: Column, label: LabelGuess) -> str | None:
+def leak_reason(column: Column, label: LabelGuess) -> str | None:
     """Why the column alone tells the label, if so. Each half of the rows predicts the other."""
     known = ~np.isnan(label.target)
     target, is_binary = label.target[known], set(label.target[known]) <= {0, 1}
@@ -87,7 +87,7 @@ def gives_away(column: Column, label: LabelGuess) -> str | None:
             fit = (
                 np.corrcoef(target, prediction)[0, 1] if prediction.std() and target.std() else 0.0
             )
-        if fit >= _GIVES_AWAY:
+        if fit >= _LEAK_THRESHOLD:
             measure = "an AUC" if is_binary else "a correlation"
             return f"alone it has {measure} of {fit:.3f}, so it probably gives the label away"
     return None

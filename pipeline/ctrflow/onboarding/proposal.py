@@ -13,7 +13,7 @@ from ctrflow.config import Config
 from ctrflow.config.loading import validate
 from ctrflow.config.yaml_text import inline_yaml, parse_yaml
 from ctrflow.errors import UserError, quoted
-from ctrflow.onboarding.labels import choose_label, describe_label, gives_away
+from ctrflow.onboarding.labels import choose_label, describe_label, leak_reason
 from ctrflow.onboarding.roles import Column, Role, guess_role
 from ctrflow.onboarding.sampling import FileSample, take_sample
 from ctrflow.readers.layout import ReadSpec
@@ -36,7 +36,7 @@ def propose(data: str, label: str | None, folder: Path | None) -> str:
         role = guess_role(column, is_list=name in sample.lists)
         if role.kind == "time" and any(other.kind == "time" for other in roles.values()):
             role = Role("none", "it is a second time column")
-        if role.kind != "none" and (why := gives_away(column, guess)):
+        if role.kind != "none" and (why := leak_reason(column, guess)):
             role = Role("none", why)
         roles[name] = role
     left_out = [f"Left out {quoted(n)}: {r.detail}." for n, r in roles.items() if r.kind == "none"]

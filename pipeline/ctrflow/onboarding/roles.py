@@ -15,7 +15,7 @@ _ID_NAME = re.compile(r"\b(id|uid|uuid|guid|key|code|zip|hash|user|item|ad|movie
 _ROW_NAME = re.compile(r"(id|index|idx|row|row (id|number)|unnamed 0)")
 _TIME_NAME = re.compile(r"\b(time|timestamp|datetime|date|ts|hour|day|at|column \d+)\b")
 _FEW_VALUES = 12
-_ROWS_TO_JUDGE = 20
+_MIN_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def guess_role(column: Column, *, is_list: bool) -> Role:
     distinct, rows = column.distinct, len(column.texts)
     if not distinct:
         return Role("none", "it is empty")
-    if len(set(column.texts.tolist())) == 1 and rows >= _ROWS_TO_JUDGE:
+    if len(set(column.texts.tolist())) == 1 and rows >= _MIN_ROWS:
         return Role("none", "it has one value")
     if is_list:
         return Role("multi_valued", "|")
@@ -85,7 +85,7 @@ def _is_row_id(column: Column) -> bool:
     rows, numbers = len(column.texts), column.numbers
     if _ROW_NAME.fullmatch(column.words) and len(column.distinct) == rows:
         return True
-    if rows < _ROWS_TO_JUDGE or len(column.distinct) < 0.98 * rows:
+    if rows < _MIN_ROWS or len(column.distinct) < 0.98 * rows:
         return False
     if numbers is None or not column.is_whole:
         return numbers is None

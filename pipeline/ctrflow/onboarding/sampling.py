@@ -1,7 +1,8 @@
 """A sample of a file that no config describes yet, with every column as text."""
 
 import re
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -47,7 +48,7 @@ class FileSample:
 @dataclass(frozen=True)
 class _Header:
     names: list[str]
-    made_up: bool = False
+    is_generated: bool = False
     lists: frozenset[str] = frozenset()
     nested: frozenset[str] = frozenset()
 
@@ -68,13 +69,13 @@ def take_sample(data: str) -> FileSample:
         if name and names.count(name) == 1 and name not in header.nested
         if not re.fullmatch(r"__\w+__", name)
     ]
-    listed_columns = header.names if header.made_up else None
+    listed_columns = header.names if header.is_generated else None
     separators = dict.fromkeys(header.lists, LIST_SEPARATOR)
-    wanted = ReadSpec(dict.fromkeys(usable, "text"), FileOptions(columns=listed_columns))
-    wanted = replace(wanted, separators=separators)
+    options = FileOptions(columns=listed_columns)
+    spec = ReadSpec(dict.fromkeys(usable, "text"), options, separators=separators)
     batches, bad_rows = [], 0
     for source in sources:
-        rows, bad = _read_some(inspect_source(source, wanted), wanted, _BLOCKS // len(sources))
+        rows, bad = _read_some(inspect_source(source, spec), spec, _BLOCKS // len(sources))
         batches += rows
         bad_rows += bad
     if not sum(map(len, batches)):
@@ -89,25 +90,22 @@ def take_sample(data: str) -> FileSample:
     return FileSample(columns, listed_columns, set(header.lists), unreadable, bad_rows)
 
 
-def _read_some(file: InputFile, wanted: ReadSpec, count: int) -> tuple[list[pa.RecordBatch], int]:
-    def read(pieces: list[FileRange]) -> tuple[list[pa.RecordBatch], int]:
+def _read_some(file: InputFile, spec: ReadSpec, count: int) -> tuple[list[pa.RecordBatch], int]:
+    def read(ranges: list[FileRange]) -> tuple[list[pa.RecordBatch], int]:
         blocks = [
             block
-            for piece in pieces
-            for block in islice(read_range(piece, wanted, _BLOCK_BYTES), count // len(pieces))
+            for file_range in ranges
+            for block in islice(read_range(file_range, spec, _BLOCK_BYTES), count // len(ranges))
         ]
         return [block.rows for block in blocks], sum(len(block.bad_rows) for block in blocks)
 
-    pieces = cut(file, wanted, _BLOCK_BYTES)
-    if len(pieces) > count:
-        try:
-            rows, bad_rows = read(
-                [pieces[round(at)] for at in np.linspace(0, len(pieces) - 1, count)]
-            )
-            if not bad_rows:  # else a piece may have begun inside quotes
+    ranges = cut(file, spec, _BLOCK_BYTES)
+    if len(ranges) > count:
+        places = np.linspace(0, len(ranges) - 1, count)
+        with suppress(CutInsideQuotes):
+            rows, bad_rows = read([ranges[round(at)] for at in places])
+            if not bad_rows:  # else a range may have begun inside quotes
                 return rows, 0
-        except CutInsideQuotes:
-            pass
     return read([FileRange(file)])
 
 
@@ -164,4 +162,4 @@ def _text_header(head: bytes) -> _Header | None:
     width = len(first.cells)
     is_criteo = width == len(synthetic_logs.COLUMNS) and first.cells[0] in ("0", "1")
     names = synthetic_logs.COLUMNS if is_criteo else [f"column{at + 1}" for at in range(width)]
-    return _Header(names, made_up=True)
+    return _Header(names, is_generated=True)

@@ -26,11 +26,11 @@ def store_frames(config: Config, out: UPath) -> Config:
 def _store(config: Config, folder: RunFolder, name: str, paths: list[str]) -> dict[str, str]:
     """Equal frames leave their files untouched, so the stages stay current."""
     if name.startswith("joins."):
-        wanted = ReadSpec.for_join(config.data, int(name.removeprefix("joins.")))
+        spec = ReadSpec.for_join(config.data, int(name.removeprefix("joins.")))
     else:
-        wanted = ReadSpec.for_training(config.data, config.kept_columns)
+        spec = ReadSpec.for_training(config.data, config.kept_columns)
     contents = {
-        f"{at:06d}.parquet": as_parquet(config.data.frames[path].rows, wanted, f"data.{name}")
+        f"{at:06d}.parquet": as_parquet(config.data.frames[path].rows, spec, f"data.{name}")
         for at, path in enumerate(paths)
     }
 

@@ -28,9 +28,9 @@ def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None)
         return inspect_split_binary(config, data.train)
     inputs = _logs(config, folder, days)
     for index, join in enumerate(data.joins):
-        wanted = ReadSpec.for_join(data, index)
+        spec = ReadSpec.for_join(data, index)
         paths = [on_day(path, days.newest if days else None) for path in join.path]
-        inputs[f"joins.{index}"] = inspect_files(paths, wanted, f"{wanted.section}.path")
+        inputs[f"joins.{index}"] = inspect_files(paths, spec, f"{spec.section}.path")
     if data.model_size:
         sizes = pin_file(storage.locate(data.model_size))
         rows_by_name(sizes, data.categorical)
@@ -51,16 +51,16 @@ def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None)
 
 
 def _logs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Inputs:
-    inputs, wanted = {}, ReadSpec.for_training(config.data, config.kept_columns)
+    inputs, spec = {}, ReadSpec.for_training(config.data, config.kept_columns)
     for split in SPLITS:
         if patterns := getattr(config.data, split):
             if isinstance(patterns, Synthetic):
                 patterns = [synthesize.logs(folder, split, patterns.synthetic, config.seed)]
             if days and DATE_FIELD.search(patterns[0]):
                 own = days.train if split == "train" else [days.newest]
-                inputs[split] = inspect_days(config, patterns, own, wanted, f"data.{split}")
+                inputs[split] = inspect_days(config, patterns, own, spec, f"data.{split}")
             else:
-                inputs[split] = inspect_files(patterns, wanted, f"data.{split}")
+                inputs[split] = inspect_files(patterns, spec, f"data.{split}")
     training = {file.source for file in inputs["train"]}
     for split in SPLITS[1:]:
         for file in inputs.get(split, []):

@@ -26,7 +26,7 @@ class BatchStream:
         return joined.slice(0, rows)
 
     def blocks(self, rows: int) -> Iterator[pa.RecordBatch]:
-        """The same, a part at a time."""
+        """The next rows, a block at a time."""
         while rows > 0 and len(block := self.take(min(rows, BLOCK_ROWS))):
             rows -= len(block)
             yield block

@@ -28,13 +28,13 @@ class Block:
 def convert_cells(
     raw: dict[str, Raw],
     rows: int,
-    wanted: ReadSpec,
+    spec: ReadSpec,
     layout: FileLayout,
     *,
     as_encoded: bool = False,
 ) -> Cells:
     constants = {name: pa.repeat(value, rows) for name, value in layout.constants.items()}
-    return convert(raw | constants, wanted, layout.decimal, as_encoded=as_encoded)
+    return convert(raw | constants, spec, layout.decimal, as_encoded=as_encoded)
 
 
 def make_block(

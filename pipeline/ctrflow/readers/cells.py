@@ -50,7 +50,7 @@ class Cells:
 
 
 def convert(
-    raw: dict[str, Raw], wanted: ReadSpec, decimal: str = ".", *, as_encoded: bool = False
+    raw: dict[str, Raw], spec: ReadSpec, decimal: str = ".", *, as_encoded: bool = False
 ) -> Cells:
     """`as_encoded` keeps dictionary arrays, which then have no null index and no unused value."""
     if not as_encoded:
@@ -58,34 +58,32 @@ def convert(
             name: own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own
             for name, own in raw.items()
         }
-    return _Converter(wanted, decimal).convert(raw)
+    return _Converter(spec, decimal).convert(raw)
 
 
 class _Converter:
-    def __init__(self, wanted: ReadSpec, decimal: str) -> None:
-        self.wanted, self.decimal, self.cells = wanted, decimal, Cells()
-        self.section = wanted.section
+    def __init__(self, spec: ReadSpec, decimal: str) -> None:
+        self.spec, self.decimal, self.cells = spec, decimal, Cells()
+        self.section = spec.section
 
     def convert(self, raw: dict[str, Raw]) -> Cells:
-        wanted, columns = self.wanted, self.cells.columns
-        if wanted.label:
-            self._label(wanted.label, raw[wanted.label.column])
-        if wanted.weight:
-            weights = self._numbers(wanted.weight, raw[wanted.weight])
+        spec, columns = self.spec, self.cells.columns
+        if spec.label:
+            self._label(spec.label, raw[spec.label.column])
+        if spec.weight:
+            weights = self._numbers(spec.weight, raw[spec.weight])
             unusable = ~((weights >= 0) & (weights < np.finfo(np.float32).max))
-            self._reject(
-                unusable, wanted.weight, raw[wanted.weight], "is not a weight of 0 or more"
-            )
-            columns[wanted.weight] = pa.array(weights)
+            self._reject(unusable, spec.weight, raw[spec.weight], "is not a weight of 0 or more")
+            columns[spec.weight] = pa.array(weights)
             columns[WEIGHT] = pa.array(_single(weights))
-        for name, kind in wanted.columns.items():
+        for name, kind in spec.columns.items():
             if kind == "number":
                 columns[name] = pa.array(self._dense(name, raw[name]))
             else:
                 text = self._text(name, raw[name])
                 columns[name] = self._integers(name, text) if kind == "integer" else text
-        if wanted.time:
-            self._time(*wanted.time)
+        if spec.time:
+            self._time(*spec.time)
         return self.cells
 
     def _text(self, name: str, raw: Raw, *, as_category: bool = True) -> pa.DictionaryArray:
@@ -101,7 +99,7 @@ class _Converter:
             self._reject_values(lost, name, column, why)
         values = pc.ascii_trim(self._decoded(name, column).fill_null(""), PADDING)
         values = self._without_unfit(name, column, values)
-        if markers := self.wanted.options.missing:
+        if markers := self.spec.options.missing:
             values = pc.if_else(pc.is_in(values, pa.array(markers)), "", values)
         return with_dictionary(column, values)
 
@@ -111,7 +109,7 @@ class _Converter:
             written = written.cast(pa.binary())
         with suppress(pa.ArrowInvalid):
             return typed_values.as_text(written)
-        between = self.wanted.separators.get(name, "").encode()
+        between = self.spec.separators.get(name, "").encode()
 
         def decoded(cell: bytes) -> str:
             return between.decode().join(
@@ -119,7 +117,7 @@ class _Converter:
             )
 
         values = map_in_python(written.fill_null(b""), decoded, pa.string())
-        if self.wanted.options.encoding:
+        if self.spec.options.encoding:
             changed = pc.not_equal(values.cast(pa.binary()), written).fill_null(False)
             why = f"is not UTF-8 (check {self.section}.encoding)"
             shown = map_in_python(written.fill_null(b""), _escaped, pa.string())
@@ -132,9 +130,9 @@ class _Converter:
         return values
 
     def _without_unfit(self, name: str, column: pa.DictionaryArray, values: pa.Array) -> pa.Array:
-        """Such values leave the dictionary too, or later passes would still work on them."""
+        """Rejects oversized or unstorable values, and blanks them so later passes skip them."""
         suspect = pc.starts_with(values, typed_values.UNFIT)
-        if name in self.wanted.limited:
+        if name in self.spec.limited:
             suspect = pc.or_(suspect, pc.greater(pc.binary_length(values), LONGEST_TEXT_BYTES))
         if not suspect.true_count:
             return values
@@ -143,10 +141,8 @@ class _Converter:
             for at in np.flatnonzero(to_numpy(suspect)).tolist()
             if (problem := self._unfit(name, values[at].as_py()))
         }
-        is_unfit, indices = (
-            np.isin(np.arange(len(values)), list(problems)),
-            to_numpy(column.indices),
-        )
+        is_unfit = np.isin(np.arange(len(values)), list(problems))
+        indices = to_numpy(column.indices)
         for row in np.flatnonzero(is_unfit[indices]).tolist():
             self.cells.problems.setdefault(row, problems[indices[row]])
         return pc.if_else(is_unfit, "", values)
@@ -154,7 +150,7 @@ class _Converter:
     def _unfit(self, name: str, text: str) -> str | None:
         if text.startswith(typed_values.UNFIT):
             return text.removeprefix(typed_values.UNFIT)
-        cell, separator = text.encode(), self.wanted.separators.get(name)
+        cell, separator = text.encode(), self.spec.separators.get(name)
         what, limit = "a value", LONGEST_TEXT_BYTES
         if separator and len(cell) > MAX_LINE_BYTES:
             what, limit = "a list", MAX_LINE_BYTES
@@ -169,7 +165,7 @@ class _Converter:
 
     def _joined(self, name: str, lists: pa.Array) -> pa.Array:
         """Lists as delimited text, which is how a request brings them."""
-        separator = self.wanted.separators.get(name)
+        separator = self.spec.separators.get(name)
         if separator is None:
             why = "is a list (name the column under data.multi_valued)"
             self._reject(np.ones(len(lists), bool), name, lists, why)
@@ -215,7 +211,7 @@ class _Converter:
 
     def _with_decimal_point(self, values: pa.Array) -> pa.Array:
         other = "," if self.decimal == "." else "."
-        if self.wanted.options.decimal:
+        if self.spec.options.decimal:
             groups = f"[{other}' \u00a0\u202f]"
             grouped = f"^[-+]?[1-9][0-9]{{0,2}}({groups}[0-9]{{3}})+([{self.decimal}][0-9]*)?$"
             ungrouped = pc.replace_substring_regex(values, groups, "")
@@ -228,7 +224,7 @@ class _Converter:
         if _has_encoded_numbers(raw):
             return spread(self._dense(name, raw.dictionary), raw)
         values = _single(self._numbers(name, raw))
-        for marker in numbers_among(self.wanted.options.missing):
+        for marker in numbers_among(self.spec.options.missing):
             values[values == np.float32(marker)] = np.nan
         values[~np.isfinite(values)] = np.nan
         return values
@@ -271,7 +267,7 @@ class _Converter:
     def _time(self, name: str, pattern: str) -> None:
         column = self.cells.columns[name]
         seconds = parse_times(column.dictionary, pattern)
-        expected = self.wanted.needs_time | to_numpy(pc.not_equal(column.dictionary, ""))
+        expected = self.spec.needs_time | to_numpy(pc.not_equal(column.dictionary, ""))
         why = f"is not a time in {pattern} form (check data.time.format)"
         self._reject_values(np.isnan(seconds) & expected, name, column, why)
         self.cells.columns[SECONDS] = pa.array(spread(seconds, column))

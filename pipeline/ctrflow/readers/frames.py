@@ -17,9 +17,9 @@ from ctrflow.readers.typed_values import LISTS, NESTED, UNFIT, is_flat, python_b
 _GROUP_ROWS = 1 << 16
 
 
-def read_frame(frame: Any, wanted: ReadSpec) -> pa.RecordBatch:
+def read_frame(frame: Any, spec: ReadSpec) -> pa.RecordBatch:
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
-        keys = dict.fromkeys(key for row in frame for key in row) if frame else wanted.names
+        keys = dict.fromkeys(key for row in frame for key in row) if frame else spec.names
         frame = {key: [row.get(key) for row in frame] for key in keys}
     if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
         raise UserError(
@@ -27,26 +27,26 @@ def read_frame(frame: Any, wanted: ReadSpec) -> pa.RecordBatch:
             "dict of columns or a list of dicts."
         )
     columns = _columns_of(frame)
-    positions, _ = match_columns([name for name, _ in columns], wanted, "The frame")
+    positions, _ = match_columns([name for name, _ in columns], spec, "The frame")
     raw = {
-        name: _as_arrow(name, columns[at][1], wanted.separators.get(name))
+        name: _as_arrow(name, columns[at][1], spec.separators.get(name))
         for name, at in positions.items()
     }
     for name in (name for name, column in raw.items() if not is_flat(column.type)):
         raise _unreadable("The frame", name, raw[name].type)
     if len({len(column) for column in raw.values()}) > 1:
         raise UserError("The frame's columns differ in length. Give each one value a row.")
-    block = typed_block(raw, 0, wanted, FileLayout("parquet"))
+    block = typed_block(raw, 0, spec, FileLayout("parquet"))
     for bad in block.bad_rows:
         raise UserError(f"The frame, row {bad.line + 1}: {bad.problem}.")
     return block.rows
 
 
-def as_parquet(frame: Any, wanted: ReadSpec, setting: str) -> pa.Buffer:
+def as_parquet(frame: Any, spec: ReadSpec, setting: str) -> pa.Buffer:
     """Equal frames give equal bytes. Unused columns are kept, since the champion may read them."""
     columns = _columns_of(frame)
-    positions, _ = match_columns([name for name, _ in columns], wanted, f"The frame in {setting}")
-    separators = {folded(name): separator for name, separator in wanted.separators.items()}
+    positions, _ = match_columns([name for name, _ in columns], spec, f"The frame in {setting}")
+    separators = {folded(name): separator for name, separator in spec.separators.items()}
     names, arrays = [], []
     for at, (name, values) in enumerate(columns):
         array = _as_arrow(name, values, separators.get(folded(name)))

@@ -22,13 +22,13 @@ _KEPT_DEPTH = 8
 
 
 def detect_json_lines(
-    head: bytes, source: Source, wanted: ReadSpec, layout: FileLayout
+    head: bytes, source: Source, spec: ReadSpec, layout: FileLayout
 ) -> FileLayout:
     rows = [row for line in head.split(b"\n") if (row := parse_row(line)) is not None]
     if not rows:
         raise UserError(f"{source} is not JSON Lines. Write one JSON object on each line.")
     header = list(dict.fromkeys(key for row in rows for key in row))
-    positions, constants = match_columns(header, wanted, source)
+    positions, constants = match_columns(header, spec, source)
     types = {
         name: _type_of([row.get(header[at]) for row in rows]) for name, at in positions.items()
     }
@@ -38,8 +38,8 @@ def detect_json_lines(
 
 
 class JsonLinesParser:
-    def __init__(self, layout: FileLayout, wanted: ReadSpec) -> None:
-        self.layout, self.wanted = layout, wanted
+    def __init__(self, layout: FileLayout, spec: ReadSpec) -> None:
+        self.layout, self.spec = layout, spec
         self.keys = {name: layout.header[at] for name, at in layout.positions.items()}
         self.options = arrow_json.ParseOptions(
             explicit_schema=pa.schema(
@@ -56,7 +56,7 @@ class JsonLinesParser:
             table = arrow_json.read_json(pa.BufferReader(data), reading, self.options)
             table.validate(full=True)  # Arrow's JSON reader lets text through that is not UTF-8
             raw = {name: table[key] for name, key in self.keys.items()}
-            cells = convert_cells(raw, len(table), self.wanted, self.layout)
+            cells = convert_cells(raw, len(table), self.spec, self.layout)
             if not cells.problems and len(table) == data.count(b"\n"):
                 return Block(cells.good_rows(), [], cells.non_clicks, cells.warnings), b""
         return self._parse_by_line(data), b""
@@ -76,14 +76,14 @@ class JsonLinesParser:
             for column, text in zip(columns.values(), texts, strict=True):
                 column.append(text)
         raw = {name: pa.array(texts, pa.binary()) for name, texts in columns.items()}
-        cells = convert_cells(raw, len(places), self.wanted, self.layout)
+        cells = convert_cells(raw, len(places), self.spec, self.layout)
         return make_block(cells, places.__getitem__, malformed)
 
     def _texts(self, line: bytes) -> list[bytes]:
         if (row := parse_row(line)) is None:
             raise ValueError("the line is not a JSON object")
         return [
-            python_bytes(name, row.get(key), self.wanted.separators.get(name))
+            python_bytes(name, row.get(key), self.spec.separators.get(name))
             for name, key in self.keys.items()
         ]
 

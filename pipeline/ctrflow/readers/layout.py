@@ -110,14 +110,14 @@ def folded(name: str) -> str:
 
 
 def match_columns(
-    header: Sequence[str], wanted: ReadSpec, origin: Source | str, hint: str = ""
+    header: Sequence[str], spec: ReadSpec, origin: Source | str, hint: str = ""
 ) -> tuple[dict[str, int], dict[str, str]]:
     """Each wanted column's position in the header, or else its value from the file's path."""
     by_folded: dict[str, list[int]] = {}
     for position, name in enumerate(header):
         by_folded.setdefault(folded(name), []).append(position)
     from_path = origin.partition_values if isinstance(origin, Source) else {}
-    names = wanted.names
+    names = spec.names
     positions, constants, absent = {}, {}, []
     for name in names:
         alike = by_folded.get(folded(name), [])

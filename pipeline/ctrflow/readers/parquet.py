@@ -29,53 +29,53 @@ def open_parquet(source: Source) -> Iterator[pq.ParquetFile]:
             raise OSError(error) from error
 
 
-def detect_parquet(source: Source, wanted: ReadSpec) -> FileLayout:
+def detect_parquet(source: Source, spec: ReadSpec) -> FileLayout:
     with open_parquet(source) as parquet:
         schema = parquet.schema_arrow
-    positions, constants = match_columns(schema.names, wanted, source)
+    positions, constants = match_columns(schema.names, spec, source)
     for name, at in positions.items():
         kind = schema.types[at]
-        if is_list(kind) and name not in wanted.separators:
+        if is_list(kind) and name not in spec.separators:
             raise UserError(f"{source}: column {name} holds lists. Name it in data.multi_valued.")
         if not is_flat(kind):
             raise UserError(f"{source}: column {name} is nested ({kind}). Flatten it first.")
     return FileLayout("parquet", schema.names, positions, constants)
 
 
-def row_group_ranges(source: Source, wanted: ReadSpec, size: int) -> list[tuple[int, int]]:
+def row_group_ranges(source: Source, spec: ReadSpec, size: int) -> list[tuple[int, int]]:
     """Runs of row groups of about a block each."""
     ranges, start, rows = [], 0, 0
     with open_parquet(source) as parquet:
         for group in range(parquet.num_row_groups):
             rows += parquet.metadata.row_group(group).num_rows
-            if rows >= _block_rows(wanted, size) or group + 1 == parquet.num_row_groups:
+            if rows >= _block_rows(spec, size) or group + 1 == parquet.num_row_groups:
                 ranges.append((start, group + 1))
                 start, rows = group + 1, 0
     return ranges
 
 
 def read_parquet(
-    file: InputFile, wanted: ReadSpec, size: int, start: int, stop: int | None
+    file: InputFile, spec: ReadSpec, size: int, start: int, stop: int | None
 ) -> Iterator[Block]:
     keys = {name: file.layout.header[at] for name, at in file.layout.positions.items()}
     with open_parquet(file.source) as parquet:
         first_row = _rows_before(parquet, start)
         groups = list(range(start, end := parquet.num_row_groups if stop is None else stop))
-        rows = _block_rows(wanted, size)
+        rows = _block_rows(spec, size)
         for batch in parquet.iter_batches(rows, groups, list(keys.values()), use_threads=False):
             raw = {name: batch[key] for name, key in keys.items()}
-            yield typed_block(raw, first_row, wanted, file.layout)
+            yield typed_block(raw, first_row, spec, file.layout)
             first_row += len(batch)
         check_rows(first_row, _rows_before(parquet, end))
 
 
 def typed_block(
-    raw: dict[str, pa.Array], first_row: int, wanted: ReadSpec, layout: FileLayout
+    raw: dict[str, pa.Array], first_row: int, spec: ReadSpec, layout: FileLayout
 ) -> Block:
     def place(row: int) -> tuple[int, bytes]:
         return first_row + row, str({name: _shown(raw[name][row]) for name in raw}).encode()
 
-    return make_block(convert_cells(raw, len(next(iter(raw.values()))), wanted, layout), place)
+    return make_block(convert_cells(raw, len(next(iter(raw.values()))), spec, layout), place)
 
 
 def _shown(cell: pa.Scalar) -> object:
@@ -89,5 +89,5 @@ def _rows_before(parquet: pq.ParquetFile, group: int) -> int:
     return sum(parquet.metadata.row_group(earlier).num_rows for earlier in range(group))
 
 
-def _block_rows(wanted: ReadSpec, size: int) -> int:
-    return max(size // (_BYTES_PER_CELL * len(wanted.names)), 1)
+def _block_rows(spec: ReadSpec, size: int) -> int:
+    return max(size // (_BYTES_PER_CELL * len(spec.names)), 1)

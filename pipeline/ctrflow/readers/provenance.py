@@ -1,4 +1,4 @@
-"""Which rows of which files went where, so that a model is never judged on its training rows."""
+"""Which rows of which files went where, so that a model is never evaluated on its training rows."""
 
 import hashlib
 import heapq
@@ -12,7 +12,7 @@ from ctrflow.readers.streams import open_text
 from ctrflow.schema.lineage import Content, Cut, ReadFile
 
 _SAMPLE_BYTES = 16 << 10
-_TELLING_BYTES = 2 << 10  # of rows in the sample, below which it is mostly a header
+_MIN_ROW_BYTES = 2 << 10  # of rows in the sample, below which it is mostly a header
 _PREFIX_BYTES = [64 << doubling for doubling in range(9)]  # up to 16 KB
 _LATER_START, _LATER_STOP = 128 << 10, 256 << 10
 _RUN_LINES, _RUNS_KEPT = 4, 8
@@ -40,7 +40,7 @@ def trained_on(training: Iterable[ReadFile], held_out: Iterable[ReadFile]) -> li
         file
         for file in held_out
         if any(
-            _is_same(used, file) and not _spared(used, file)
+            _is_same(used, file) and not _was_held_out(used, file)
             for key in _keys(file)
             for used in alike.get(key, [])
         )
@@ -55,14 +55,12 @@ def with_content(records: list[ReadFile], files: Sequence[InputFile]) -> list[Re
         try:
             file.source.check_unchanged()
             record = record_of(file, range(0), None)
-        except UserError:  # it is judged by its sample alone
+        except UserError:  # it is then identified by its sample alone
             continue
         found[record.path, record.sample] = record.content
     return [
-        record.model_copy(
-            update={"content": record.content or found.get((record.path, record.sample))}
-        )
-        for record in records
+        rec.model_copy(update={"content": rec.content or found.get((rec.path, rec.sample))})
+        for rec in records
     ]
 
 
@@ -73,9 +71,9 @@ def _keys(file: ReadFile) -> list[str]:
 def _is_same(used: ReadFile, held_out: ReadFile) -> bool:
     then, now = used.content, held_out.content
     if then and now and then.prefixes and now.prefixes:
-        part_ways = then.later and now.later and set(then.later).isdisjoint(now.later)
+        diverges = then.later and now.later and set(then.later).isdisjoint(now.later)
         shorter = min(len(then.prefixes), len(now.prefixes))
-        return then.prefixes[:shorter] == now.prefixes[:shorter] and not part_ways
+        return then.prefixes[:shorter] == now.prefixes[:shorter] and not diverges
     if used.sample != held_out.sample:
         return False
     if all(content.sample_tells for content in (then, now) if content):
@@ -84,7 +82,7 @@ def _is_same(used: ReadFile, held_out: ReadFile) -> bool:
     return used.rows == held_out.rows or (used.path == held_out.path and used.rows < held_out.rows)
 
 
-def _spared(used: ReadFile, held_out: ReadFile) -> bool:
+def _was_held_out(used: ReadFile, held_out: ReadFile) -> bool:
     then, now = used.cut, held_out.cut
     if then is None or now is None or then.by != now.by or now.start < then.start - 1e-12:
         return False
@@ -107,7 +105,7 @@ def _of_text(file: InputFile) -> tuple[bytes, Content]:
     return sample, Content(
         prefixes=tuple(_digest(rows[:size]) for size in _PREFIX_BYTES if size <= len(rows)),
         later=tuple(heapq.nsmallest(_RUNS_KEPT, runs)),
-        sample_tells=len(sample) < _SAMPLE_BYTES or sampled_rows >= _TELLING_BYTES,
+        sample_tells=len(sample) < _SAMPLE_BYTES or sampled_rows >= _MIN_ROW_BYTES,
     )
 
 
@@ -118,10 +116,8 @@ def _of_parquet(file: InputFile) -> tuple[bytes, Content]:
         tail = _last_bytes(stream, size, _SAMPLE_BYTES)
         footer_bytes = int.from_bytes(tail[-8:-4], "little")
         ending = _last_bytes(stream, size, footer_bytes + _SAMPLE_BYTES)
-    is_telling = footer_bytes + _TELLING_BYTES <= _SAMPLE_BYTES
-    return head + tail, Content(
-        prefixes=(_digest(head + ending),), later=(), sample_tells=is_telling
-    )
+    has_rows = footer_bytes + _MIN_ROW_BYTES <= _SAMPLE_BYTES
+    return head + tail, Content(prefixes=(_digest(head + ending),), later=(), sample_tells=has_rows)
 
 
 def _last_bytes(stream: IO[bytes], size: int, count: int) -> bytes:

@@ -2,11 +2,10 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Protocol
+from itertools import zip_longest
 
 from ctrflow.errors import UserError
 from ctrflow.readers.blocks import BadRow, Block
@@ -22,11 +21,7 @@ _HEAD_BYTES = 1 << 18
 
 
 class CutInsideQuotes(Exception):
-    """A piece ends in the middle of a quoted cell, so its file must be read in one piece."""
-
-
-class Locator(Protocol):
-    def __call__(self, offset: int, bad: BadRow) -> int: ...
+    """A range ends in the middle of a quoted cell, so its file must be read whole."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +33,13 @@ class FileRange:
     stop: int | None = None
 
 
-def inspect_files(patterns: list[str], wanted: ReadSpec, setting: str) -> list[InputFile]:
+def inspect_files(patterns: list[str], spec: ReadSpec, setting: str) -> list[InputFile]:
     """Find the files, and check from their first lines that each has the wanted columns."""
-    return [inspect_source(source, wanted) for source in find_sources(patterns, setting)]
+    return [inspect_source(source, spec) for source in find_sources(patterns, setting)]
 
 
-def inspect_source(source: Source, wanted: ReadSpec) -> InputFile:
-    return InputFile(source, _detect(source, wanted))
+def inspect_source(source: Source, spec: ReadSpec) -> InputFile:
+    return InputFile(source, _detect(source, spec))
 
 
 def read_head(source: Source, declared_encoding: str | None) -> tuple[bytes, FileLayout]:
@@ -72,46 +67,42 @@ def read_head(source: Source, declared_encoding: str | None) -> tuple[bytes, Fil
     return text, replace(layout, format="jsonl" if is_json else "text", start=len(head) - len(text))
 
 
-def _detect(source: Source, wanted: ReadSpec) -> FileLayout:
-    head, layout = read_head(source, wanted.options.encoding)
+def _detect(source: Source, spec: ReadSpec) -> FileLayout:
+    head, layout = read_head(source, spec.options.encoding)
     if layout.format == "parquet":
-        return detect_parquet(source, wanted)
+        return detect_parquet(source, spec)
     if layout.format == "jsonl":
-        return detect_json_lines(head, source, wanted, layout)
-    return detect_text(head, source, wanted, layout) if head else layout
+        return detect_json_lines(head, source, spec, layout)
+    return detect_text(head, source, spec, layout) if head else layout
 
 
-def cut(file: InputFile, wanted: ReadSpec, size: int) -> list[FileRange]:
-    """Pieces of about `size` bytes that can be read independently."""
+def cut(file: InputFile, spec: ReadSpec, size: int) -> list[FileRange]:
+    """Ranges of about `size` bytes that can be read independently."""
     if file.layout.format == "parquet":
-        return [FileRange(file, *groups) for groups in row_group_ranges(file.source, wanted, size)]
+        return [FileRange(file, *groups) for groups in row_group_ranges(file.source, spec, size)]
     if file.source.size <= size or not can_seek(file.source, file.layout):
         return [FileRange(file)]
     starts = range(file.layout.start, file.source.size, size)
-    return [
-        FileRange(file, start, stop)
-        for start, stop in pairwise([*starts, None])
-        if start is not None
-    ]
+    return [FileRange(file, start, stop) for start, stop in zip_longest(starts, starts[1:])]
 
 
-def read_range(piece: FileRange, wanted: ReadSpec, size: int) -> Iterator[Block]:
-    source, layout = piece.file.source, piece.file.layout
+def read_range(file_range: FileRange, spec: ReadSpec, size: int) -> Iterator[Block]:
+    source, layout = file_range.file.source, file_range.file.layout
     if layout.format == "empty":
         return
     if layout.format == "parquet":
-        yield from read_parquet(piece.file, wanted, size, piece.start, piece.stop)
+        yield from read_parquet(file_range.file, spec, size, file_range.start, file_range.stop)
         return
-    parser = (JsonLinesParser if layout.format == "jsonl" else TextParser)(layout, wanted)
+    parser = (JsonLinesParser if layout.format == "jsonl" else TextParser)(layout, spec)
     with open_text(source, layout) as stream:
-        stream.skip_to(max(piece.start - 1, layout.start))
-        if piece.start > layout.start:
-            stream.rest_of_line()  # the piece before reads this line
+        stream.skip_to(max(file_range.start - 1, layout.start))
+        if file_range.start > layout.start:
+            stream.rest_of_line()  # the range before reads this line
         leftover = b""
-        while piece.stop is None or stream.position < piece.stop:
+        while file_range.stop is None or stream.position < file_range.stop:
             offset = stream.position - len(leftover)
-            wanted_bytes = size if piece.stop is None else piece.stop - stream.position
-            data = stream.read(max(wanted_bytes, len(leftover)))
+            count = size if file_range.stop is None else file_range.stop - stream.position
+            data = stream.read(max(count, len(leftover)))
             is_last = not data
             if not data.endswith(b"\n"):
                 data += stream.rest_of_line()
@@ -122,23 +113,23 @@ def read_range(piece: FileRange, wanted: ReadSpec, size: int) -> Iterator[Block]
             block, leftover = parser.parse(ended, is_last=is_last)
             if leftover and ended is not data:
                 leftover = leftover[:-1]
-            if leftover and piece.stop is not None:
+            if leftover and file_range.stop is not None:
                 raise CutInsideQuotes
             del data, ended
             yield replace(block, offset=offset)
 
 
-def read_strictly(files: list[InputFile], wanted: ReadSpec, size: int) -> Iterator[Block]:
+def read_strictly(files: list[InputFile], spec: ReadSpec, size: int) -> Iterator[Block]:
     """Every row of the files, in order. A bad row is an error."""
     for file in files:
-        for block in read_range(FileRange(file), wanted, size):
+        for block in read_range(FileRange(file), spec, size):
             if block.bad_rows:
                 raise UserError(f"{describe(file, block.offset, block.bad_rows[0])}\nFix the row.")
             yield block
 
 
 @contextmanager
-def locator(file: InputFile) -> Iterator[Locator]:
+def locator(file: InputFile) -> Iterator[Callable[[int, BadRow], int]]:
     """Gives the line numbers of bad rows, in rising order. Only they need lines to be counted."""
     if file.layout.format == "parquet":
         yield lambda offset, bad: bad.line + 1

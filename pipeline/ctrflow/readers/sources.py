@@ -103,9 +103,8 @@ def _expand(pattern: str) -> Iterator[Source]:
         names = files.find(root)
         runs = tuple(_run_folders(names) - {f"{root}/"})
         for name in names:
-            if not (storage.is_hidden(name[len(root) :]) or name.startswith(runs)) and files.isfile(
-                name
-            ):
+            is_skipped = storage.is_hidden(name[len(root) :]) or name.startswith(runs)
+            if not is_skipped and files.isfile(name):
                 yield _source(path, name)
 
 
@@ -150,18 +149,15 @@ def _why_nothing(pattern: str) -> str:
         return f"the folder {pattern} holds no files. Put the logs there, or fix the path."
     if glob.has_magic(pattern):
         return f"no file matches {pattern}. Fix the pattern."
-    is_a_recipes = path.parent.parent.name == "data"
-    remedy = " Fix the path" + (
-        ", or see `ctrflow fetch` for public sets." if is_a_recipes else "."
-    )
+    remedy = " Fix the path."
+    if path.parent.parent.name == "data":  # where the recipes look
+        remedy = " Fix the path, or see `ctrflow fetch` for public sets."
     siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
     return f"{pattern} does not exist.{nearest(path.name, siblings) or remedy}"
 
 
 def _unreadable(name: str, error: Exception) -> UserError:
-    remedy = (
-        "Check its permissions."
-        if isinstance(error, PermissionError)
-        else "If it is truncated or damaged, copy it again."
-    )
+    remedy = "If it is truncated or damaged, copy it again."
+    if isinstance(error, PermissionError):
+        remedy = "Check its permissions."
     return UserError(f"{name} cannot be read: {error}. {remedy}")

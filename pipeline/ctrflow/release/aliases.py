@@ -33,7 +33,7 @@ class Releases:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """MLflow has no compare-and-swap. The repository is shared, and else this machine is."""
+        """MLflow has no compare-and-swap. The lock is in the repository, or else a local one."""
         database = self.registry.store.database
         folder = self._root or UPath(database.parent if database else storage.home())
         with ExitStack() as stack:
@@ -52,9 +52,9 @@ class Releases:
         """Publish, and then set the alias. Does nothing if the champion or the hold has changed."""
 
         def is_as_expected() -> bool:
-            now = self.registry.standing()
-            champions = (standing.aliases.get(CHAMPION) for standing in (now, expected))
-            return now.hold == expected.hold and len(set(champions)) == 1
+            current = self.registry.standing()
+            champions = (state.aliases.get(CHAMPION) for state in (current, expected))
+            return current.hold == expected.hold and len(set(champions)) == 1
 
         if not is_as_expected():
             return False
@@ -64,21 +64,21 @@ class Releases:
                 self.registry.set_alias(alias, version.number)
                 return True
         except BaseException:
-            with suppress(Exception):  # a rerun does it otherwise
-                self._put_back(alias, expected)
+            with suppress(Exception):  # if this fails too, a rerun reconciles it
+                self._republish(alias, expected)
             raise
         self.reconcile()
         return False
 
     def roll_back(self, to: int | None) -> str:
         with self.lock():
-            standing = self.registry.standing()
-            if (champion := self.registry.find(standing.aliases.get(CHAMPION))) is None:
+            state = self.registry.standing()
+            if (champion := self.registry.find(state.aliases.get(CHAMPION))) is None:
                 raise UserError(
                     f"{self._name} has no champion in {self.registry.store.public_registry_uri}, "
                     "so there is nothing to roll back. Check the config's name and tracking.uri."
                 )
-            unfinished = standing.hold if standing.hold and not standing.hold["done"] else None
+            unfinished = state.hold if state.hold and not state.hold["done"] else None
             target = self._former_champion(
                 champion, to or (unfinished and unfinished["to"]) or None
             )
@@ -86,14 +86,14 @@ class Releases:
             left = unfinished["from"] if unfinished and not to else champion.number
             hold = {"from": left, "to": target.number, "since": now(), "done": False}
             self.registry.set_hold(hold)  # first, so that a killed rollback is not promoted over
-            if not self.move(CHAMPION, target, AliasState(standing.aliases, hold)):
+            if not self.move(CHAMPION, target, AliasState(state.aliases, hold)):
                 raise UserError(
                     "The champion has changed meanwhile. Look at it, and run this again."
                 )
             if left > target.number:
                 verdict = f"version {left} was rolled back to version {target.number}"
                 self.registry.tag(left, outcome="rolled back", verdict=verdict)
-            if left > target.number and standing.aliases.get(CHALLENGER) == left:
+            if left > target.number and state.aliases.get(CHALLENGER) == left:
                 # Its clients keep getting answers, and no longer from the model at fault.
                 self.move(CHALLENGER, target, self.registry.standing())
                 progress.say(f"the challenger was version {left} too, and is rolled back with it")
@@ -149,8 +149,8 @@ class Releases:
             with self.registry.downloaded(version) as folder, reporting(RESTORE):
                 Export.find(folder).verify()
 
-    def _put_back(self, alias: str, standing: AliasState) -> None:
-        if version := self.registry.find(standing.aliases.get(alias)):
+    def _republish(self, alias: str, state: AliasState) -> None:
+        if version := self.registry.find(state.aliases.get(alias)):
             self._publish(alias, version)
 
     def _live(self, alias: str) -> LiveRepository | None:

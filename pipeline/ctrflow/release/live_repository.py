@@ -35,12 +35,12 @@ class _Version(BaseModel):
 
 
 class _Ledger(BaseModel):
-    """Written before any folder that it names, so it tells ours from the user's."""
+    """Written before any folder that it names, so it tells ctrflow's folders from the user's."""
 
     # A member has one config for all its versions. So other tensors need other members, whose
     # names end in a suffix. By a digest of the tensors:
     variants: dict[str, str] = {}
-    versions: dict[int, _Version] = {}  # those that are whole
+    versions: dict[int, _Version] = {}  # those that are fully copied
 
 
 class LiveRepository:
@@ -58,7 +58,7 @@ class LiveRepository:
                 f"{self._root} serves a version {version} of {self.name} from another registry. "
                 "Check tracking.uri, or publish into another promotion.repository."
             )
-        if not stored or stored.export != export or not self._is_whole(version, stored, live):
+        if not stored or stored.export != export or not self._is_intact(version, stored, live):
             with fetch() as folder:
                 with reporting(RESTORE):
                     (source := Export.find(folder)).verify()
@@ -115,16 +115,14 @@ class LiveRepository:
     def _models(self, variant: str) -> list[str]:
         return [*Ensemble.members(self.name, variant), self.name]
 
-    def _is_whole(self, version: int, stored: _Version, live: int | None) -> bool:
+    def _is_intact(self, version: int, stored: _Version, live: int | None) -> bool:
         folders = [f"{model}/{version}" for model in self._models(stored.variant)]
         if not all((self._root / folder).is_dir() for folder in folders):
             return False
         try:
             if storage.is_local(self._root):
                 Export(Path(self._root.path), self.name, version).verify()
-            elif (
-                version != live
-            ):  # every run asks about the live one, which is not worth a download
+            elif version != live:  # every run checks the live one, too often to download it
                 with (
                     tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch,
                     reporting(None, scratch, str(self._root).rstrip("/")),
@@ -199,16 +197,16 @@ class LiveRepository:
             if at:  # the transform's outputs are the model's inputs, under reserved names
                 tensors = [tensor | {"name": tensor["name"][2:-2]} for tensor in tensors]
             tensors = self._server.infer(model, version, tensors)
-        scores, due = tensors[0]["data"], info.sample_scores
-        if not np.allclose(scores, due, rtol=0, atol=info.sample_tolerance):
+        scores, expected = tensors[0]["data"], info.sample_scores
+        if not np.allclose(scores, expected, rtol=0, atol=info.sample_tolerance):
             raise StageError(
                 f"Triton scores the sample request with version {version} of {models[-1]} as "
-                f"{scores}, and not as {due}. Check that it reads promotion.repository, and that "
-                "it computes in full float32."
+                f"{scores}, and not as {expected}. Check that it reads promotion.repository, and "
+                "that it computes in full float32."
             )
 
     def _restore(self, earlier: dict[str, str]) -> None:
-        """The ensemble first, since it must never name a version that a member has let go."""
+        """The ensemble first, since it must never name a version that a member has unloaded."""
         for model, text in reversed(earlier.items()):
             with suppress(Exception):  # the first failure is the one to report
                 if not text:
@@ -219,7 +217,7 @@ class LiveRepository:
                         self._server.reload(model)
 
     def _prune(self, ledger: _Ledger, kept: set[int | None]) -> None:
-        """The registry has the others."""
+        """Remove all other versions. The registry still has them."""
         ledger.versions = {number: own for number, own in ledger.versions.items() if number in kept}
         self._save(ledger)
         in_use = {model for own in ledger.versions.values() for model in self._models(own.variant)}

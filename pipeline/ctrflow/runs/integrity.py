@@ -6,7 +6,7 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.artifacts.checkpoint_folders import verify_state
-from ctrflow.artifacts.damage import RUN_AGAIN, reading
+from ctrflow.artifacts.damage import REBUILD, RUN_AGAIN, reading
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.plan import Parent
 from ctrflow.artifacts.run_folder import Manifest
@@ -14,8 +14,6 @@ from ctrflow.serving.exported_tables import verify_tables
 from ctrflow.serving.repository import REPOSITORY, Export, ExportInfo
 from ctrflow.serving.verification import INFO
 from ctrflow.transform.verification import CHECKSUMS, checksums_file, verify_transform
-
-_START_ANEW = "Restore it, or run again with --set daily.rebuild=true."
 
 
 def add_checksums(step: str, work: UPath) -> None:
@@ -52,9 +50,9 @@ def verify_model(folder: Path, trained: Manifest) -> None:
 
 
 def verify_parents_transform(parent: Parent) -> None:
-    """Training checks the parent's weights as it loads them, and the ETL tells of a lost folder."""
+    """Training checks the parent's weights as it loads them, and the ETL reports a lost folder."""
     if storage.files_under((folder := storage.locate(parent.folder) / "etl") / "transform"):
-        _verify_transform_of(folder, _START_ANEW)
+        _verify_transform_of(folder, REBUILD)
 
 
 def _verify_transform_of(etl: UPath, remedy: str) -> None:

@@ -19,7 +19,7 @@ from ctrflow.tracking.runs import TrackedRun
 
 
 class _NotCurrentError(UserError):
-    """An earlier step has not run."""
+    """An earlier step is missing or out of date."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Run:
     folder: RunFolder
     plan: Plan
     tracked: TrackedRun
-    is_catching_up: bool = False  # steps are then only recorded, and never made
+    is_catching_up: bool = False  # steps are only logged to MLflow, and never built
     skipped: set[str] = field(default_factory=set)
     _required: dict[str, Manifest] = field(default_factory=dict)  # by step, as they were read
     _verified: set[str] = field(default_factory=set)  # steps, so each is hashed once a command
@@ -60,14 +60,14 @@ class Run:
         def make_with_checksums(work: UPath) -> StepResult:
             if step == "etl" and self.plan.parent:
                 integrity.verify_parents_transform(self.plan.parent)
-            outcome = make(work)
+            result = make(work)
             integrity.add_checksums(step, work)
-            return outcome
+            return result
 
         if self.is_catching_up:
             return record_unless_done(self._require(step, fingerprint))
         with self.folder.lock(step):
-            found = self._whole(step, fingerprint)
+            found = self._intact(step, fingerprint)
             if found and still_holds(found):
                 self._verify_input(step)
                 manifest = found
@@ -130,8 +130,8 @@ class Run:
     def exported(self) -> Manifest:
         return self._require("export", fingerprints.of_export(self.config, self.selected()))
 
-    def _whole(self, step: str, fingerprint: str) -> Manifest | None:
-        """As `RunFolder.current`, with the checksums. Damage is told of, and then made good."""
+    def _intact(self, step: str, fingerprint: str) -> Manifest | None:
+        """As `RunFolder.current`, with the checksums. Damage is reported, and the step reruns."""
         try:
             if found := self.folder.current(step, fingerprint):
                 self._verify(step, found)

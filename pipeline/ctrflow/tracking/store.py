@@ -31,7 +31,7 @@ _PACKAGES = {
 }
 _CLOUD_CLIENTS = ("azure", "boto3", "botocore", "google")  # it lets their errors through
 _SECONDS_FOR_A_FILE = 3600
-_SECONDS_TO_LEAVE_ALONE = 30  # a server that was just found down
+_BACKOFF_SECONDS = 30  # after a server was found down
 _is_optional = ContextVar("is_optional", default=False)
 
 
@@ -112,7 +112,7 @@ class TrackingStore:
     @contextmanager
     def _explaining(self, uri: str, settings: str) -> Iterator[None]:
         since = self._down_since
-        if _is_optional.get() and since and time.monotonic() - since < _SECONDS_TO_LEAVE_ALONE:
+        if _is_optional.get() and since and time.monotonic() - since < _BACKOFF_SECONDS:
             raise _DownError
         try:
             yield
@@ -145,7 +145,7 @@ class TrackingStore:
 
     @contextmanager
     def unless_down(self) -> Iterator[None]:
-        """For logging that can be made up for. An outage ends the block, and is no error."""
+        """For logging that can be repeated later. An outage ends the block, and is no error."""
         token = _is_optional.set(True)
         try:
             with suppress(_DownError), _few_retries():

@@ -50,15 +50,15 @@ def inspect_split_binary(config: Config, patterns: list[str]) -> Inputs:
 def adopt_split_binary(config: Config, inputs: Inputs, out: UPath) -> Dataset:
     table_rows = list(read_table_rows(inputs["model_size"][0].source).values())
     schema = save_identity_transform(config, table_rows, out)
-    splits, digests, tallies, read = {}, {}, {}, {}
+    splits, digests, stats, read = {}, {}, {}, {}
     for split in split_binary.FOLDERS:
         files = [file.source for file in inputs[split]]
         rows = split_binary.BinarySplit(files, schema, held_out=split != "train")
         origin = files[0].path.rpartition("/")[0]
-        tallies[split], digests[split] = scan(rows, origin, schema, split, out)
-        splits[split] = tallies[split].split_info(binary_files=files)
+        stats[split], digests[split] = scan(rows, origin, schema, split, out)
+        splits[split] = stats[split].split_info(binary_files=files)
         read[split] = [record_of(inputs[split][0], range(rows.rows), None)]
-    PROFILE.write(out / "profile.json", profile(tallies, {}, bad_rows=0))
+    PROFILE.write(out / "profile.json", profile(stats, {}, bad_rows=0))
     offset = config.data.logit_offset
     return Dataset(features=schema, splits=splits, digests=digests, logit_offset=offset, read=read)
 

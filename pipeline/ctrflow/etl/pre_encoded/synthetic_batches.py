@@ -27,14 +27,14 @@ def inspect_synthetic(config: Config) -> Inputs:
 def adopt_synthetic(config: Config, out: UPath) -> Dataset:
     table_rows, tables = config.data.drawn_table_rows, len(config.data.categorical)
     schema = save_identity_transform(config, (table_rows * tables)[:tables], out)
-    splits, digests, tallies = {}, {}, {}
+    splits, digests, stats = {}, {}, {}
     for split, rows in _rows(config).items():
         measured = min(rows, _ROWS_TO_MEASURE) if split == "train" else rows
-        drawn = SyntheticSplit(measured, config.seed, split, schema)
-        tallies[split], digest = scan(drawn, "synthetic", schema, split, out)
-        tallies[split].rows, digests[split] = rows, storage.fingerprint(digest, rows)[:16]
-        splits[split] = tallies[split].split_info(synthetic_seed=config.seed)
-    PROFILE.write(out / "profile.json", profile(tallies, {}, bad_rows=0))
+        batches = SyntheticSplit(measured, config.seed, split, schema)
+        stats[split], digest = scan(batches, "synthetic", schema, split, out)
+        stats[split].rows, digests[split] = rows, storage.fingerprint(digest, rows)[:16]
+        splits[split] = stats[split].split_info(synthetic_seed=config.seed)
+    PROFILE.write(out / "profile.json", profile(stats, {}, bad_rows=0))
     return Dataset(features=schema, splits=splits, digests=digests)
 
 

@@ -23,9 +23,9 @@ class TextLine:
     next_number: int
 
 
-def detect_text(head: bytes, source: Source, wanted: ReadSpec, layout: FileLayout) -> FileLayout:
+def detect_text(head: bytes, source: Source, spec: ReadSpec, layout: FileLayout) -> FileLayout:
     """Complete a layout. `head` is whole lines of UTF-8, from `layout.start` on."""
-    options = wanted.options
+    options = spec.options
     hint = re.match(rb'"?sep=(.)"?\r?\n', head)  # Excel's first line
     skipped = options.skip_lines if options.skip_lines is not None else int(bool(hint))
     declared = options.separator or (hint and decode_legacy(hint[1]))
@@ -33,35 +33,35 @@ def detect_text(head: bytes, source: Source, wanted: ReadSpec, layout: FileLayou
         separator: read_lines(head, separator, options.quoting, skipped, _LINES_SEARCHED_FOR_HEADER)
         for separator in ([declared] if declared else SEPARATORS)
     }
-    separator, header_line = _find_header(readings, wanted)
+    separator, header_line = _find_header(readings, spec)
     if not readings[separator]:
         return FileLayout("empty")
     if options.columns and header_line is None:
-        separator, header, first_row = _fit_columns(readings, source, wanted)
-        advice = f" They are named in {wanted.section}.columns."
+        separator, header, first_row = _fit_columns(readings, source, spec)
+        advice = f" They are named in {spec.section}.columns."
     else:
-        advice = "" if header_line else _no_header_advice(wanted)
+        advice = "" if header_line else _no_header_advice(spec)
         separator = separator if header_line else likeliest_separator(readings)
         header_line = header_line or first_full_line(readings[separator])
         header, first_row = header_line.cells, header_line.next_number
     if len(header) > MAX_COLUMNS:
         raise UserError(
             f"{source} has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. "
-            f"Check {wanted.section}.separator, or drop the unused columns."
+            f"Check {spec.section}.separator, or drop the unused columns."
         )
-    positions, constants = match_columns(header, wanted, source, advice)
+    positions, constants = match_columns(header, spec, source, advice)
     if header_line:
-        _refuse_rows_above(header_line, readings[separator], source, wanted)
-        _warn_of_another_order(header, source, wanted)
+        _refuse_rows_above(header_line, readings[separator], source, spec)
+        _warn_of_another_order(header, source, spec)
     rows = read_lines(head, separator, options.quoting, first_row, _LINES_SEARCHED_FOR_NUMBERS)
-    numeric = [positions[name] for name in wanted.numbers if name in positions]
+    numeric = [positions[name] for name in spec.numbers if name in positions]
     return replace(
         layout,
         header=header,
         positions=positions,
         constants=constants,
         separator=separator,
-        decimal=options.decimal or _detect_decimal(rows, numeric, separator, source, wanted),
+        decimal=options.decimal or _detect_decimal(rows, numeric, separator, source, spec),
         start=layout.start + _offset_of_line(head, first_row),
     )
 
@@ -109,34 +109,34 @@ def _offset_of_line(data: bytes, number: int) -> int:
 
 
 def _find_header(
-    readings: dict[str, list[TextLine]], wanted: ReadSpec
+    readings: dict[str, list[TextLine]], spec: ReadSpec
 ) -> tuple[str, TextLine | None]:
     """The earliest line that names the most wanted columns."""
-    names = {folded(name) for name in wanted.names}
-    searched = 1 if wanted.options.skip_lines is not None else None
+    names = {folded(name) for name in spec.names}
+    searched = 1 if spec.options.skip_lines is not None else None
     best: tuple[str, TextLine | None] = (next(iter(readings)), None)
-    most = len(names) - 1 if wanted.options.columns else 0
+    most = len(names) - 1 if spec.options.columns else 0
     for separator, lines in readings.items():
         for line in lines[:searched]:
             if (found := len(names & {folded(cell) for cell in line.cells})) > most:
                 best, most = (separator, line), found
-    if best[1] is None and wanted.options.columns:  # a header in which a wanted name is misspelt
-        listed = [folded(name) for name in wanted.options.columns]
+    if best[1] is None and spec.options.columns:  # a header in which a wanted name is misspelt
+        listed = [folded(name) for name in spec.options.columns]
         for separator, lines in readings.items():
             if lines and [folded(cell) for cell in lines[0].cells] == listed:
                 return separator, lines[0]
     return best
 
 
-def _no_header_advice(wanted: ReadSpec) -> str:
+def _no_header_advice(spec: ReadSpec) -> str:
     return (
-        f" If the file has no header, name its columns in {wanted.section}.columns. If they were "
-        f"not told apart, set {wanted.section}.separator."
+        f" If the file has no header, name its columns in {spec.section}.columns. If they were "
+        f"not told apart, set {spec.section}.separator."
     )
 
 
 def _refuse_rows_above(
-    header: TextLine, lines: list[TextLine], source: Source, wanted: ReadSpec
+    header: TextLine, lines: list[TextLine], source: Source, spec: ReadSpec
 ) -> None:
     """Title lines are skipped, but never ones that could be data."""
     for line in lines:
@@ -145,22 +145,22 @@ def _refuse_rows_above(
             raise UserError(
                 f"{source}, line {line.number + 1} looks like a row, but the header is on line "
                 f"{header.number + 1}. To ignore what is above it, set "
-                f"{wanted.section}.skip_lines: {header.number}."
+                f"{spec.section}.skip_lines: {header.number}."
             )
 
 
-def _warn_of_another_order(header: list[str], source: Source, wanted: ReadSpec) -> None:
-    named, declared = (list(map(folded, n)) for n in (header, wanted.options.columns or []))
+def _warn_of_another_order(header: list[str], source: Source, spec: ReadSpec) -> None:
+    named, declared = (list(map(folded, n)) for n in (header, spec.options.columns or []))
     if [name for name in named if name in declared] != [n for n in declared if n in named]:
-        warn(f"{source} has a header, which wins over the order of {wanted.section}.columns.")
+        warn(f"{source} has a header, which wins over the order of {spec.section}.columns.")
 
 
 def _fit_columns(
-    readings: dict[str, list[TextLine]], source: Source, wanted: ReadSpec
+    readings: dict[str, list[TextLine]], source: Source, spec: ReadSpec
 ) -> tuple[str, list[str], int]:
     """For a file without a header: its separator, its columns, and its first row's line."""
-    columns = wanted.options.columns or []
-    headers = [columns, [name for name in columns if name not in wanted.unneeded]]
+    columns = spec.options.columns or []
+    headers = [columns, [name for name in columns if name not in spec.unneeded]]
 
     def fitting(choice: tuple[list[str], str]) -> tuple[int, int]:
         width, lines = len(choice[0]), readings[choice[1]]
@@ -173,19 +173,19 @@ def _fit_columns(
         line = first_full_line(readings[separator])
         raise UserError(
             f"{source}, line {line.number + 1} has {len(line.cells)} cells when split at "
-            f"{quoted(separator)}, but {wanted.section}.columns names {len(columns)}. List every "
-            f"column there, or set {wanted.section}.separator."
+            f"{quoted(separator)}, but {spec.section}.columns names {len(columns)}. List every "
+            f"column there, or set {spec.section}.separator."
         )
     first, *others = readings[separator]
     is_title = len(header) > 2 and sum(map(bool, first.cells)) == 1 and len(first.cells) == 1
-    if is_title and others and wanted.options.skip_lines is None:
+    if is_title and others and spec.options.skip_lines is None:
         warn(f"{source}, line {first.number + 1} is taken as a title: {quoted(first.cells[0])}")
         return separator, header, first.next_number
-    return separator, header, wanted.options.skip_lines or first.number
+    return separator, header, spec.options.skip_lines or first.number
 
 
 def _detect_decimal(
-    rows: list[TextLine], columns: list[int], separator: str, source: Source, wanted: ReadSpec
+    rows: list[TextLine], columns: list[int], separator: str, source: Source, spec: ReadSpec
 ) -> str:
     """A later number with the other mark is a bad row, so a wrong guess is never silent."""
     marked = [
@@ -201,6 +201,6 @@ def _detect_decimal(
         if "," in text or separator == ";":
             raise UserError(
                 f"{source}, line {row.number + 1}: in {quoted(text)}, the mark could be a decimal "
-                f'one or group thousands. Set {wanted.section}.decimal to "." or ",".'
+                f'one or group thousands. Set {spec.section}.decimal to "." or ",".'
             )
     return "."

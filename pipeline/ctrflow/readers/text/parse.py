@@ -1,7 +1,7 @@
 """Parsing a block of delimited text.
 
 A kernel splits a large block without quotes, and Arrow reads any other regular one. The rest are
-first tidied record by record, which also finds the line of each bad row.
+first repaired record by record, which also finds the line of each bad row.
 """
 
 import codecs
@@ -24,7 +24,7 @@ _CACHE_SIZED = 1 << 20  # Arrow parses twice as fast in steps that fit the CPU's
 
 
 @dataclass
-class _Tidy:
+class _Repaired:
     records: list[bytes] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
     malformed: list[BadRow] = field(default_factory=list)
@@ -33,9 +33,9 @@ class _Tidy:
 
 
 class TextParser:
-    def __init__(self, layout: FileLayout, wanted: ReadSpec) -> None:
-        self.layout, self.wanted = layout, wanted
-        self.dialect = Dialect.of(layout.separator, wanted.options.quoting)
+    def __init__(self, layout: FileLayout, spec: ReadSpec) -> None:
+        self.layout, self.spec = layout, spec
+        self.dialect = Dialect.of(layout.separator, spec.options.quoting)
         self.width = len(layout.header)
         self.named_width = max(at for at, name in enumerate(layout.header) if name) + 1
 
@@ -49,14 +49,14 @@ class TextParser:
                 cells = cells or self._read(data, quotes=has_quotes, typed=True)
                 if not cells.problems:
                     return Block(cells.good_rows(), [], cells.non_clicks, cells.warnings), b""
-        tidy = self._tidy(data, is_last)
-        cells = self._read(b"".join(tidy.records), quotes=True, typed=False)
+        result = self._repair(data, is_last)
+        cells = self._read(b"".join(result.records), quotes=True, typed=False)
         block = make_block(
             cells,
-            lambda row: (tidy.lines[row], self._as_written(tidy.records[row])),
-            tidy.malformed,
+            lambda row: (result.lines[row], self._as_written(result.records[row])),
+            result.malformed,
         )
-        return block, b"" if tidy.complete else written.split(b"\n", tidy.lines_read)[-1]
+        return block, b"" if result.complete else written.split(b"\n", result.lines_read)[-1]
 
     def _quotes_are_simple(self, data: bytes) -> bool:
         block = pa.scalar(data, pa.large_binary())
@@ -64,7 +64,7 @@ class TextParser:
 
     def _may_repeat_header(self, data: bytes) -> bool:
         """Files that were joined end to end. With a label or a number, the parse itself tells."""
-        if self.wanted.label or self.wanted.numbers:
+        if self.spec.label or self.spec.numbers:
             return False
         return self.dialect.separator.join(name.encode() for name in self.layout.header) in data
 
@@ -81,20 +81,20 @@ class TextParser:
         if not columns:
             return None
         raw = dict(zip(positions, columns, strict=True))
-        raw |= {name: self._as_numbers(raw[name]) for name in self.wanted.numbers if name in raw}
-        return convert_cells(raw, len(columns[0]), self.wanted, self.layout, as_encoded=True)
+        raw |= {name: self._as_numbers(raw[name]) for name in self.spec.numbers if name in raw}
+        return convert_cells(raw, len(columns[0]), self.spec, self.layout, as_encoded=True)
 
     def _as_numbers(self, column: pa.DictionaryArray) -> pa.DictionaryArray:
         """It stays text unless all its values are plain numbers."""
         if self.layout.decimal == ".":
-            markers = pa.array(["", *self.wanted.options.missing], pa.binary())
+            markers = pa.array(["", *self.spec.options.missing], pa.binary())
             present = pc.if_else(pc.is_in(column.dictionary, markers), None, column.dictionary)
             with suppress(pa.ArrowInvalid):
                 return with_dictionary(column, present.cast(pa.float64()))
         return column
 
     def _read(self, data: bytes, *, quotes: bool, typed: bool) -> Cells:
-        numbers = self.wanted.numbers if typed else []
+        numbers = self.spec.numbers if typed else []
         types = {
             str(at): pa.float64() if name in numbers else pa.binary()
             for name, at in self.layout.positions.items()
@@ -117,32 +117,32 @@ class TextParser:
                 csv.ConvertOptions(
                     column_types=types,
                     include_columns=list(types),
-                    null_values=["", *self.wanted.options.missing],
+                    null_values=["", *self.spec.options.missing],
                     decimal_point=self.layout.decimal,
                 ),
             )
         raw = {name: table[str(at)] for name, at in self.layout.positions.items()}
-        return convert_cells(raw, len(table), self.wanted, self.layout)
+        return convert_cells(raw, len(table), self.spec, self.layout)
 
-    def _tidy(self, data: bytes, is_last: bool) -> _Tidy:
-        tidy, at = _Tidy(), 0
+    def _repair(self, data: bytes, is_last: bool) -> _Repaired:
+        result, at = _Repaired(), 0
         regular = self.dialect.regular_record(self.width).match
         while at < len(data):
             match = regular(data, at)
             if match and self._is_plain_row(text := match[0]):
-                tidy.records.append(text)
-                tidy.lines.append(tidy.lines_read)
-                tidy.lines_read, at = tidy.lines_read + 1, match.end()
+                result.records.append(text)
+                result.lines.append(result.lines_read)
+                result.lines_read, at = result.lines_read + 1, match.end()
                 continue
             record = self.dialect.split(data, at)
             if record.unclosed and not is_last and len(data) - at < MAX_LINE_BYTES:
-                tidy.complete = False
+                result.complete = False
                 break
             text = data[at : record.end]
-            if problem := self._mend(record.cells, text, tidy):
-                tidy.malformed.append(bad_row(tidy.lines_read, problem, self._as_written(text)))
-            tidy.lines_read, at = tidy.lines_read + text.count(b"\n"), record.end
-        return tidy
+            if problem := self._normalize(record.cells, text, result):
+                result.malformed.append(bad_row(result.lines_read, problem, self._as_written(text)))
+            result.lines_read, at = result.lines_read + text.count(b"\n"), record.end
+        return result
 
     def _is_plain_row(self, text: bytes) -> bool:
         """One line that is not blank, cannot be the header, and means the same with quoting on."""
@@ -154,16 +154,16 @@ class TextParser:
             and (self.dialect.quoting or b'"' not in text)
         )
 
-    def _mend(self, cells: list[bytes] | None, text: bytes, tidy: _Tidy) -> str | None:
+    def _normalize(self, cells: list[bytes] | None, text: bytes, result: _Repaired) -> str | None:
         """Keep an irregular record in regular form, or drop a blank one, or say what is wrong."""
-        quoting = f"{self.wanted.section}.quoting"
+        quoting = f"{self.spec.section}.quoting"
         if cells is None:
             return (
                 f"a quote is not closed at a cell's end (if quotes are text, set {quoting}: false)"
             )
         stripped = [cell.strip() for cell in cells]
         if not any(stripped) or stripped == [b"\x1a"]:
-            if self.wanted.label or not text.strip() or len(cells) != self.width:
+            if self.spec.label or not text.strip() or len(cells) != self.width:
                 return None
         elif [decode_legacy(cell).lstrip("\ufeff") for cell in stripped] == self.layout.header:
             return None
@@ -171,10 +171,10 @@ class TextParser:
             return f"the row has {len(cells)} cells, not {self.named_width}"
         counts = [line.count(self.dialect.separator) + 1 for line in text.splitlines()]
         spans_rows = len(counts) > 1 and set(counts) == {self.width} and self.width > 1
-        if spans_rows and self.wanted.options.quoting is None:
+        if spans_rows and self.spec.options.quoting is None:
             return f"a quote spans lines that look like rows (set {quoting} to true or false)"
-        tidy.records.append(self.dialect.join((cells + [b""] * self.width)[: self.width]))
-        tidy.lines.append(tidy.lines_read)
+        result.records.append(self.dialect.join((cells + [b""] * self.width)[: self.width]))
+        result.lines.append(result.lines_read)
         return None
 
     def _as_written(self, text: bytes) -> bytes:
