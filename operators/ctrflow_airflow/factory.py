@@ -39,7 +39,7 @@ def build_dag(
     loaded = load_config(config := _as_recipe(config))
     defaults: dict[str, Any] = {
         "dag_id": loaded.name,
-        "schedule": _schedule(loaded),
+        "schedule": _timetable(loaded.schedule),
         "tags": ["ctrflow"],
         "max_active_runs": 1,
         "catchup": False,
@@ -165,8 +165,8 @@ class _Tasks:
         return arguments | ({"queue": pool.queue} if pool.queue else {})
 
 
-def _schedule(config: Config) -> Any:
-    if isinstance(schedule := config.schedule, OnAsset):
+def _timetable(schedule: str | OnAsset | None) -> Any:
+    if isinstance(schedule, OnAsset):
         return [Asset(schedule.asset) if schedule.external else _reference(schedule.asset)]
     if schedule is None:
         return None

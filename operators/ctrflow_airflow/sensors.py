@@ -10,8 +10,8 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from ctrflow import storage
-from ctrflow.config import Config
-from ctrflow.config.daily import DATE_FIELD, on_day
+from ctrflow.config import DataConfig
+from ctrflow.config.daily import DATE_FIELD, DailyConfig, on_day
 from ctrflow.errors import UserError
 from ctrflow_airflow.configured import config_of_run
 from ctrflow_airflow.operators import unchosen_tasks
@@ -44,7 +44,9 @@ class DaySensor(BaseOperator):
         refuse_missing_pools(context, unchosen_tasks(self, context))
         try:
             config = config_of_run(self.config, self.overrides, context, has_form=self.has_form)
-            missing = [path for path in _awaited(config) if not storage.matches(path)]
+            missing = [
+                path for path in _awaited(config.data, config.daily) if not storage.matches(path)
+            ]
         except UserError as error:
             raise AirflowFailException(str(error)) from None
         if missing:
@@ -82,15 +84,11 @@ class FilesTrigger(BaseTrigger):
         return f"{missing[0]} is still missing." if missing else None
 
 
-def _awaited(config: Config) -> list[str]:
-    if not config.data.is_dated:
+def _awaited(data: DataConfig, daily: DailyConfig) -> list[str]:
+    if not data.is_dated:
         return []
-    data = config.data
     is_held_out = isinstance(data.valid, list) and DATE_FIELD.search(data.valid[0])
     given = [data.valid if is_held_out else data.train, data.test, *(j.path for j in data.joins)]
     dated = [p for paths in given if isinstance(paths, list) for p in paths if DATE_FIELD.search(p)]
-    day = config.daily.newest_day()
-    return [
-        on_day(path, day)
-        for path in dict.fromkeys([config.daily.marker] if config.daily.marker else dated)
-    ]
+    day = daily.newest_day()
+    return [on_day(path, day) for path in dict.fromkeys([daily.marker] if daily.marker else dated)]

@@ -99,6 +99,12 @@ class RunFolder:
         _MANIFEST.write(self / step / _MANIFEST_NAME, manifest.model_dump())
         return manifest
 
+    def ensure(self, step: str, fingerprint: str, make: Callable[[UPath], StepResult]) -> None:
+        """Build a short step unless it is current, waiting for any other process that does."""
+        with self.lock(step, wait=True):
+            if not self.current(step, fingerprint):
+                self.build(step, fingerprint, make)
+
     @contextmanager
     def lock(self, step: str, *, wait: bool = False) -> Iterator[None]:
         """One writer at a time. Steps that `wait` are short, and unguarded on an object store."""

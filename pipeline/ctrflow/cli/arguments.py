@@ -6,6 +6,8 @@ from collections.abc import Callable
 import ctrflow
 from ctrflow.cli import commands, stage_commands
 
+Handler = Callable[[Namespace], None]
+
 _STAGES = {
     "plan": "check the config against its files, and pin both",
     "etl": "fit the transform, encode the rows and check them",
@@ -24,25 +26,29 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"ctrflow {ctrflow.__version__}")
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, purpose: str, handle: Callable[[Namespace], None]) -> ArgumentParser:
+    def command(name: str, purpose: str, handle: Handler) -> ArgumentParser:
         added = choices.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         added.set_defaults(handle=handle)
         return added
 
-    def on_config(name: str, purpose: str, handle: Callable[[Namespace], None]) -> ArgumentParser:
+    def on_config(name: str, purpose: str, handle: Handler) -> ArgumentParser:
         added = command(name, purpose, handle)
         added.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
+        return added
+
+    def on_run(name: str, purpose: str, handle: Handler) -> ArgumentParser:
+        added = on_config(name, purpose, handle)
         added.add_argument("--out", metavar="DIR", help="the run folder (default: runs/NAME)")
         added.add_argument("--date", help="of the run, for paths with {date}: 2026-01-31 or today")
         _add_set(added, "override a key, such as etl.min_count=5")
         return added
 
     for name, purpose in {"run": "run every stage that is not current", **_STAGES}.items():
-        stage = on_config(name, purpose, stage_commands.stage)
+        stage = on_run(name, purpose, stage_commands.stage)
         if name in ("run", "plan", "train", "evaluate"):
             stage.add_argument("--model", action="append", metavar="NAME", help="only this model")
-    on_config("tidy", "check the champion's age, and remove old runs", stage_commands.tidy)
-    doctor = on_config("doctor", "check a config against this environment", stage_commands.doctor)
+    on_run("tidy", "check the champion's age, and remove old runs", stage_commands.tidy)
+    doctor = on_run("doctor", "check a config against this environment", stage_commands.doctor)
     doctor.add_argument("--only", help=SUPPRESS)  # how it asks another interpreter
 
     up = command("up", "start Airflow and MLflow on this machine", commands.up)
@@ -53,22 +59,16 @@ def build_parser() -> ArgumentParser:
         default=".",
         help="a YAML file, or a folder of them",
     )
-    up.add_argument(
-        "--airflow-port", metavar="N", type=_at_least(1), default=8080, help="default: 8080"
-    )
-    up.add_argument(
-        "--mlflow-port", metavar="N", type=_at_least(1), default=5000, help="default: 5000"
-    )
+    for flag, port in {"--airflow-port": 8080, "--mlflow-port": 5000}.items():
+        up.add_argument(flag, metavar="N", type=_at_least(1), default=port, help=f"default: {port}")
 
-    rollback = command("rollback", "restore the last champion, and hold", stage_commands.rollback)
-    rollback.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
+    rollback = on_config("rollback", "restore the last champion, and hold", stage_commands.rollback)
     either = rollback.add_mutually_exclusive_group()
     either.add_argument("--to", metavar="VERSION", type=_at_least(1), help="another former one")
     either.add_argument("--release", action="store_true", help="only lift the hold on promotion")
     _add_set(rollback, "override a key, such as promotion.triton=http://triton:8000")
 
-    retire = command("retire", "end the challenger, and stop serving it", stage_commands.retire)
-    retire.add_argument("config", metavar="CONFIG", help="a YAML file or a recipe's name")
+    retire = on_config("retire", "end the challenger, and stop serving it", stage_commands.retire)
     _add_set(retire, "override a key, such as promotion.triton=http://triton:8000")
 
     predict = command("predict", "score raw rows", commands.predict)

@@ -64,9 +64,8 @@ def doctor(arguments: Namespace) -> None:
     problems = 0
     for name, is_fine, text in examine(config, api.run_folder(config, arguments.out)):
         problems += not is_fine
-        print(
-            f"{'ok' if is_fine else 'PROBLEM':9}{name}: {indent(text, ' ' * 9).strip()}", flush=True
-        )
+        status = "ok" if is_fine else "PROBLEM"
+        print(f"{status:9}{name}: {indent(text, ' ' * 9).strip()}", flush=True)
     if problems:
         raise UserError(f"{problems} problem(s) found.")
 
@@ -75,9 +74,9 @@ def _releases(arguments: Namespace) -> "Releases":
     config = load_config(arguments.config, arguments.set)
 
     from ctrflow.release.aliases import Releases
-    from ctrflow.tracking.store import TrackingStore
+    from ctrflow.tracking.registry import Registry
 
-    return Releases(config, TrackingStore.of(config))
+    return Releases(config.name, Registry.of(config), config.promotion)
 
 
 def _config(arguments: Namespace, default_date: str | None = None) -> Config:

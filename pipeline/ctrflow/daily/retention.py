@@ -11,14 +11,13 @@ from ctrflow.artifacts.run_folder import CHECKPOINTS, RunFolder
 from ctrflow.config import Config
 from ctrflow.errors import UserError
 from ctrflow.tracking.registry import CHAMPION, Registry
-from ctrflow.tracking.store import TrackingStore
 
 
 def tidy(config: Config, out: UPath) -> list[str]:
     """Returns the alerts."""
     if not (config.daily.keep_runs or config.daily.max_champion_age_days):
         return []
-    registry = Registry(TrackingStore.of(config), config.registered_model)
+    registry = Registry.of(config)
     if config.daily.keep_runs:
         _remove_old_runs(config.name, registry, out, config.daily.keep_runs)
     champion, limit = registry.champion(), config.daily.max_champion_age_days
@@ -47,8 +46,8 @@ def _remove_old_runs(pipeline: str, registry: Registry, out: UPath, keep: int) -
         try:
             with folder.idle():
                 for model in folder.root.glob(f"train/*/{CHECKPOINTS}"):
-                    for snapshot in (snapshots := CheckpointFolders(model, "")).newest_first():
-                        snapshots.remove(snapshot)
+                    for checkpoint in (checkpoints := CheckpointFolders(model, "")).newest_first():
+                        checkpoints.remove(checkpoint)
                 folder.clear(then=[FROZEN_CONFIG, PLAN])
             folder.remove_remains()
             progress.say(f"tidy: removed {storage.shown(name)}")
@@ -72,9 +71,9 @@ def _runs_beside(out: UPath, pipeline: str, registry: Registry) -> dict[str, Pla
 
 
 def _folders_of_aliases(registry: Registry) -> set[str]:
-    standing = registry.standing()
-    numbers = {*standing.aliases.values(), standing.hold["from"] if standing.hold else None}
-    champion = registry.find(standing.aliases.get(CHAMPION))
+    state = registry.standing()
+    numbers = {*state.aliases.values(), state.hold["from"] if state.hold else None}
+    champion = registry.find(state.aliases.get(CHAMPION))
     if champion:
         numbers |= {int(n) for n in map(champion.tags.get, ("previous", "contender")) if n}
     return {version.tags.get("out", "") for version in map(registry.find, numbers) if version}

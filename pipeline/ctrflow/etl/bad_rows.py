@@ -10,7 +10,6 @@ from upath import UPath
 from ctrflow import progress
 from ctrflow.errors import UserError
 from ctrflow.etl import spill
-from ctrflow.etl.job import EtlJob
 from ctrflow.readers.blocks import BadRow, Block
 from ctrflow.readers.layout import InputFile
 from ctrflow.readers.reader import describe, locator
@@ -30,19 +29,19 @@ def keep(path: UPath, file: InputFile, block: Block) -> BadBlock:
     return BadBlock(file, block.offset, path, len(block.bad_rows), block.bad_rows[0])
 
 
-def set_aside(job: EtlJob, blocks: list[BadBlock], good_rows: int) -> int:
+def set_aside(blocks: list[BadBlock], good_rows: int, max_share: float, out: UPath) -> int:
     if not blocks:
         return 0
-    count, limit = sum(block.count for block in blocks), job.config.data.max_bad_share
+    count = sum(block.count for block in blocks)
     share = count / (count + good_rows)
     summary = f"{count:,} of {count + good_rows:,} rows ({share:.2%}) are bad"
     first = describe(blocks[0].file, blocks[0].offset, blocks[0].first)
-    if share > limit:
+    if share > max_share:
         raise UserError(
-            f"{summary}, and data.max_bad_share allows {limit:.2%}. The first is {first}\n"
+            f"{summary}, and data.max_bad_share allows {max_share:.2%}. The first is {first}\n"
             "Fix the rows, or raise data.max_bad_share."
         )
-    with (job.out / "bad_rows.csv").open("w", encoding="utf-8", newline="") as stream:
+    with (out / "bad_rows.csv").open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream)
         writer.writerow(["file", "line", "problem", "row"])
         for file, own_blocks in groupby(blocks, key=lambda block: block.file):
@@ -50,8 +49,7 @@ def set_aside(job: EtlJob, blocks: list[BadBlock], good_rows: int) -> int:
             with locator(file) as line_number:
                 for block in own_blocks:
                     for bad in (BadRow(**row) for row in spill.read(block.spilled).to_pylist()):
-                        writer.writerow(
-                            [name, line_number(block.offset, bad), bad.problem, bad.text]
-                        )
+                        line = line_number(block.offset, bad)
+                        writer.writerow([name, line, bad.problem, bad.text])
     progress.warn(f"{summary}, and are set aside in etl/bad_rows.csv. The first is {first}")
     return count

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ctrflow import keyed
 from ctrflow.arrays import spread, to_numpy, to_texts
-from ctrflow.config import Config
+from ctrflow.config import Config, DataConfig
 from ctrflow.etl import spill
 from ctrflow.etl.bulk import split_bags
 from ctrflow.etl.job import EtlJob, Partition
@@ -42,15 +42,15 @@ def count_partition(
     """Writes one part of counts for each shard of each table, in the order of `shards`."""
     config, rows = job.config, spill.read(partition.parsed(job))
     masks = splitter.masks(partition, rows)
-    counted = Counted(
-        _digest(config, partition, rows), {split: int(mask.sum()) for split, mask in masks.items()}
-    )
+    split_rows = {split: int(mask.sum()) for split, mask in masks.items()}
+    counted = Counted(_digest(config.data, partition, rows), split_rows)
     if "train" not in masks:
         return counted
     training = np.flatnonzero(masks["train"])
     for name in config.data.dense:
         values, counts = np.unique(to_numpy(rows[name]).take(training), return_counts=True)
-        counted.moments[name] = Moments.of(unfitted_dense(config, name).unscaled(values), counts)
+        unscaled = unfitted_dense(config.etl, name).unscaled(values)
+        counted.moments[name] = Moments.of(unscaled, counts)
         distinct = values[~np.isnan(values)]
         counted.sketches[name] = sketch(mix(distinct.view(np.uint32).astype(np.uint64) + 1))
     for name in config.binned.values():
@@ -106,10 +106,10 @@ def _table_counts(
     return pa.concat_batches(entries).slice(0, 0 if hash_only else None)
 
 
-def _digest(config: Config, partition: Partition, rows: pa.RecordBatch) -> int:
+def _digest(data: DataConfig, partition: Partition, rows: pa.RecordBatch) -> int:
     """A sum over rows of a hash of each one's place and content, so partitions simply add up."""
     hashes = keyed.bits(row_ids(partition), 0, "digest")
-    for name in (TARGET, *ReadSpec.for_training(config.data).names[1:]):
+    for name in (TARGET, *ReadSpec.for_training(data).names[1:]):
         column = rows[name]
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         if pa.types.is_dictionary(column.type):

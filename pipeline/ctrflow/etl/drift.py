@@ -43,10 +43,8 @@ def _settings_behind(config: Config, column: str) -> dict[str, object]:
         (column in data.dense, column in data.integer, data.multi_valued.get(column)),
         (sorted(data.missing), data.crosses.get(column), bool(data.model_size)),
     )
-    vocabulary = (
-        config.etl.categorical_options(table) if table in config.vocabulary_tables else None
-    )
-    ids = reading, vocabulary, config.etl.shared.get(table)
+    options = config.etl.categorical_options(table) if table in config.vocabulary_tables else None
+    ids = reading, options, config.etl.shared.get(table)
     return {"missing_rate": reading, "histogram": reading, "unknown_rate": ids}
 
 
@@ -65,9 +63,8 @@ def findings(config: Config, inputs: Json, reference: Json) -> list[Finding]:
             level: Literal["warn", "stop"] = "stop" if size > (limits.stop or math.inf) else "warn"
             if size > ((limit := getattr(limits, level)) or math.inf):
                 place = key if is_day else f"data.{key}"
-                found.append(
-                    Finding(level, f"{place}: {text} (checks.{name}.{level} is {limit:g}).")
-                )
+                setting = f"checks.{name}.{level} is {limit:g}"
+                found.append(Finding(level, f"{place}: {text} ({setting})."))
     return sorted(found, key=lambda finding: finding.level)
 
 
@@ -81,17 +78,11 @@ def _changes(now: Json, then: Json, *, is_binary: bool) -> Iterator[tuple[str, f
     yield "rows", _factor(*rows), "it has {:,} rows, against {:,}".format(*rows)
     rates = now["label_rate"], then["label_rate"]
     if None not in rates and is_binary and is_beyond_chance(*rates):
-        yield (
-            "label_rate",
-            _factor(*rates),
-            "the click rate is {:.2%}, against {:.2%}".format(*rates),
-        )
+        text = "the click rate is {:.2%}, against {:.2%}".format(*rates)
+        yield "label_rate", _factor(*rates), text
     elif None not in rates and not is_binary and min(rates) >= 0:
-        yield (
-            "label_rate",
-            _factor(*rates),
-            "the mean label is {:.4g}, against {:.4g}".format(*rates),
-        )
+        text = "the mean label is {:.4g}, against {:.4g}".format(*rates)
+        yield "label_rate", _factor(*rates), text
     for column in (column for column in now["columns"] if column in then["columns"]):
         ours, theirs = now["columns"][column], then["columns"][column]
         for name, what in (("missing_rate", "missing"), ("unknown_rate", "unknown")):

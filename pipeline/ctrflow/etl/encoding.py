@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from upath import UPath
 
 from ctrflow import keyed, storage
 from ctrflow.arrays import plain_text, to_numpy
@@ -61,8 +62,9 @@ def encode_partition(
     index, partition = task
     data, transform = job.config.data, job.load_transform(job.transform_folder)
     parsed = spill.read(partition.parsed(job))
-    raw = columns_of(parsed)
-    features = {data.label.column: raw[TARGET], **featurize(job, transform, partition, raw)}
+    raw, label = columns_of(parsed), data.label.column
+    features = {label: raw[TARGET], **featurize(job, transform, partition, raw)}
+    raw_names = [*job.read_spec.names, *job.config.kept_columns]
     result = EncodedPartition()
     for split, mask in splitter.masks(partition, parsed).items():
         if not mask.any():
@@ -70,18 +72,18 @@ def encode_partition(
         chosen = np.flatnonzero(mask)
         weights = _weights(data, partition, split, raw)
         rows = pa.record_batch(features | weights)
-        result.stats[split] = column_stats(transform, data.label.column, rows, raw, mask)
+        result.stats[split] = column_stats(transform, label, rows, raw, mask)
         ids = row_ids(partition)[chosen]
         if split == "train":
             keys = keyed.bits(ids, job.config.seed, "shuffle")
-            result.bucket_rows = _scatter(job, partition, rows, chosen, keys, buckets)
+            result.bucket_rows = _scatter(partition.scattered(job), rows, chosen, keys, buckets)
         else:
             held_out = rows.take(chosen).append_column(ROW_ID, pa.array(ids))
             write_parquet(job.out / split / part_name(index), pa.table(held_out))
             folder = storage.make_folder(job.out / "raw" / split)
             with (folder / part_name(index)).open("wb") as stream:
                 pq.write_table(
-                    _raw_rows(job, parsed, chosen, ids),
+                    _raw_rows(raw_names, parsed, chosen, ids),
                     stream,
                     write_statistics=False,
                     use_dictionary=False,
@@ -89,11 +91,10 @@ def encode_partition(
                 )
     if data.downsample:
         every = np.ones(partition.rows, bool)
-        result.whole = column_stats(
-            transform, data.label.column, pa.record_batch(features), raw, every
-        )
-    for own in () if data.downsample else result.stats.values():
-        result.whole.add(own)
+        result.whole = column_stats(transform, label, pa.record_batch(features), raw, every)
+    else:
+        for own in result.stats.values():
+            result.whole.add(own)
     draws = keyed.uniform(row_ids(partition), 0, "histogram")
     sample = np.flatnonzero(draws < _HISTOGRAM_ROWS / input_rows[partition.origin])
     result.whole.histograms = histograms(data, raw, sample)
@@ -110,17 +111,12 @@ def shuffle_bucket(job: EtlJob, partitions: list[Partition], task: tuple[int, in
 
 
 def _scatter(
-    job: EtlJob,
-    partition: Partition,
-    rows: pa.RecordBatch,
-    chosen: Array,
-    keys: Array,
-    buckets: int,
+    path: UPath, rows: pa.RecordBatch, chosen: Array, keys: Array, buckets: int
 ) -> Counter[int]:
     bucket = ((keys >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
     order, bounds = spill.grouped(bucket, buckets)
     rows = rows.take(chosen[order]).append_column(_KEY, pa.array(keys[order]))
-    spill.write_parts(partition.scattered(job), rows.schema, (rows[a:b] for a, b in bounds))
+    spill.write_parts(path, rows.schema, (rows[a:b] for a, b in bounds))
     return Counter({at: stop - start for at, (start, stop) in enumerate(bounds)})
 
 
@@ -135,9 +131,9 @@ def _weights(data: DataConfig, partition: Partition, split: str, raw: Columns) -
     return {WEIGHT: pa.array(weights.astype(np.float32))}
 
 
-def _raw_rows(job: EtlJob, parsed: pa.RecordBatch, chosen: Array, ids: Array) -> pa.Table:
+def _raw_rows(names: list[str], parsed: pa.RecordBatch, chosen: Array, ids: Array) -> pa.Table:
     columns = {}
-    for name in (*job.read_spec.names, *job.config.kept_columns):
+    for name in names:
         column = parsed[name].take(chosen)
         is_text = pa.types.is_dictionary(column.type)
         columns[name] = (

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 
 from ctrflow import progress, storage
-from ctrflow.config import Config
+from ctrflow.config import Config, DataConfig
 from ctrflow.etl import input_warnings
 from ctrflow.etl.job import EtlJob
 from ctrflow.etl.side_tables import read_side_table
@@ -34,7 +34,7 @@ def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
     """Save what the derived columns need. Returns a digest of the side tables."""
     data = job.config.data
     with storage.local_draft(job.unfitted_folder) as folder:
-        _unfitted_spec(job.config).save(folder)
+        _unfitted_spec(data).save(folder)
         for index in range(len(data.joins)):
             side = read_side_table(data, index, inputs[f"joins.{index}"], job.partition_size)
             side.save(folder / JOINS / str(index))
@@ -48,14 +48,14 @@ def save_fitted(job: EtlJob, fitted: Fitted, joins_digest: str) -> TransformSpec
     with storage.local_draft(job.transform_folder) as folder:
         spec.save(folder)
     for table in fitted.tables:
-        for warning in input_warnings.of_values(job.config, table):
+        for warning in input_warnings.of_values(job.config.etl, table):
             progress.warn(warning)
     return spec
 
 
 def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> TransformSpec:
     spec = replace(
-        _unfitted_spec(config),
+        _unfitted_spec(config.data),
         extends=fitted.extends,
         dense=fitted.dense,
         bins=fitted.bins,
@@ -84,8 +84,8 @@ def schema_of(config: Config, spec: TransformSpec) -> Schema:
     )
 
 
-def _unfitted_spec(config: Config) -> TransformSpec:
-    data, time = config.data, config.data.time
+def _unfitted_spec(data: DataConfig) -> TransformSpec:
+    time = data.time
     return TransformSpec(
         inputs=column_types(data, data.inputs),
         missing=data.missing,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from ctrflow.config import Config
+from ctrflow.config import DataConfig, EtlConfig
 from ctrflow.errors import listed, quoted
 from ctrflow.etl.profile import ALARMING_RISE, SPELLING_MATTERS, ColumnStats
 from ctrflow.etl.vocabularies import FittedTable
@@ -12,7 +12,7 @@ _NEARLY_ALL = 0.999
 _INTEGER_HINT = "If they are integers, list the column under data.integer."
 
 
-def of_values(config: Config, fitted: FittedTable) -> Iterator[str]:
+def of_values(etl: EtlConfig, fitted: FittedTable) -> Iterator[str]:
     """From a table's most frequent values."""
     name, sample = fitted.table.name, fitted.sample
 
@@ -41,15 +41,15 @@ def of_values(config: Config, fitted: FittedTable) -> Iterator[str]:
         )
     if not sample and fitted.distinct:
         yield (
-            f"no value of column {name} occurs {config.etl.categorical_options(name).min_count} "
+            f"no value of column {name} occurs {etl.categorical_options(name).min_count} "
             "times in training, so it tells the model nothing. Drop it, or lower etl.min_count."
         )
 
 
-def of_rates(config: Config, stats: Mapping[str, ColumnStats]) -> Iterator[str]:
+def of_rates(data: DataConfig, etl: EtlConfig, stats: Mapping[str, ColumnStats]) -> Iterator[str]:
     missing, unknown = stats["train"].missing_rates(), stats["train"].unknown_rates()
     explained: set[str] = set()
-    for at, join in enumerate(config.data.joins):
+    for at, join in enumerate(data.joins):
         least = min((missing[name] for name in join.take if name in missing), default=0.0)
         if least - missing.get(join.key, 0.0) > ALARMING_RISE:
             explained.update(join.take)
@@ -60,11 +60,11 @@ def of_rates(config: Config, stats: Mapping[str, ColumnStats]) -> Iterator[str]:
     if empty := [n for n, rate in missing.items() if rate > _NEARLY_ALL and n not in explained]:
         yield f"all or nearly all training rows lack a value in {listed(empty)}. Check the files."
     for name, rate in unknown.items():
-        if rate > 0.5 and config.etl.categorical_options(config.etl.table_of(name)).vocabulary_from:
+        if rate > 0.5 and etl.categorical_options(etl.table_of(name)).vocabulary_from:
             yield (
                 f"{rate:.0%} of column {name} is unknown to its imported vocabulary. Check that "
                 "the workflow saw the values as these files spell them."
             )
     for split in ("valid", "test"):
-        if getattr(config.data, split) and split in stats:  # other files may be saved otherwise
+        if getattr(data, split) and split in stats:  # other files may be saved otherwise
             yield from stats[split].surprises(missing, unknown, "training", f" in data.{split}")

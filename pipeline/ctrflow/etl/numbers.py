@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ctrflow.config import Config
+from ctrflow.config import EtlConfig
 from ctrflow.transform.spec import Bins, Dense
 from ctrflow.transform.texts import Array
 
@@ -32,14 +32,14 @@ class Moments:
         return Moments(count, self.mean + gap * share, squares)
 
 
-def unfitted_dense(config: Config, name: str) -> Dense:
-    options = config.etl.dense_options(name)
+def unfitted_dense(etl: EtlConfig, name: str) -> Dense:
+    options = etl.dense_options(name)
     return Dense(name, options.fill, options.min, options.max, options.log)
 
 
-def fit_dense(config: Config, name: str, moments: Moments) -> Dense:
-    dense = unfitted_dense(config, name)
-    if not config.etl.dense_options(name).standardize:
+def fit_dense(etl: EtlConfig, name: str, moments: Moments) -> Dense:
+    dense = unfitted_dense(etl, name)
+    if not etl.dense_options(name).standardize:
         return dense
     deviation = math.sqrt(moments.squares / max(moments.count - 1, 1))
     return standardized(dense, moments.mean, deviation)
@@ -51,9 +51,9 @@ def standardized(dense: Dense, mean: float, deviation: float) -> Dense:
     return replace(dense, mean=_rounded(mean), deviation=_rounded(deviation))
 
 
-def fit_bins(config: Config, name: str, sample: Array) -> Bins:
+def fit_bins(etl: EtlConfig, name: str, sample: Array) -> Bins:
     """Edges that coincide are merged, so a column may get fewer bins than were asked for."""
-    sample, count = sample[np.isfinite(sample)], config.etl.dense_options(name).bins or 1
+    sample, count = sample[np.isfinite(sample)], etl.dense_options(name).bins or 1
     if not len(sample):
         return Bins(name, [])
     edges = np.unique(np.quantile(sample, np.arange(1, count) / count, method="inverted_cdf"))

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ctrflow import progress
 from ctrflow.arrays import to_numpy
-from ctrflow.config import Config
+from ctrflow.config import DataConfig, EtlConfig
 from ctrflow.config.data import SPLITS
 from ctrflow.errors import DataStopError, UserError, listed, quoted
 from ctrflow.etl import spill
@@ -72,8 +72,8 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
             progress.warn(f"{file.source} has no rows.")
     for warning, file in warnings.items():
         progress.warn(f"{file.source}: {warning}")
-    _refuse_third_label(job, non_clicks)
-    bad_rows = set_aside(job, bad_blocks, good_rows=rows.total())
+    _refuse_third_label(job.config.data.label.column, non_clicks)
+    bad_rows = set_aside(bad_blocks, rows.total(), job.config.data.max_bad_share, job.out)
     for day in sorted({f.day for _, f in files if f.day} - {part.day for part in partitions}):
         raise DataStopError(
             f"The files of {day} have no rows. Fix them, or add it to daily.exclude."
@@ -91,11 +91,11 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
 def _parse_files(
     job: EtlJob, executor: Executor, files: list[InputFile]
 ) -> list[list[_ParsedRange]]:
-    read_spec = job.read_spec
+    spec = job.read_spec
     ranges = [
         (index, f"{index}-{number}", file_range)
         for index, file in enumerate(files)
-        for number, file_range in enumerate(cut(file, read_spec, job.partition_size))
+        for number, file_range in enumerate(cut(file, spec, job.partition_size))
     ]
     parsed: list[list[_ParsedRange]] = [[] for _ in files]
     uncuttable: set[int] = set()
@@ -107,15 +107,14 @@ def _parse_files(
                     uncuttable.add(index)
                 # After a cut inside quotes, what the later ranges of that file found is noise.
                 if index not in uncuttable:
-                    _stop_at_bad_row(job, result)
+                    _stop_at_bad_row(job.config.data, result)
                     parsed[index].append(result)
                 elif file_range == FileRange(file_range.file):
                     parsed[index] = [result]
 
     collect("parsing", ranges)
-    collect(
-        "parsing again", [(at, f"{at}-whole", FileRange(files[at])) for at in sorted(uncuttable)]
-    )
+    whole_files = [(at, f"{at}-whole", FileRange(files[at])) for at in sorted(uncuttable)]
+    collect("parsing again", whole_files)
     return parsed
 
 
@@ -134,11 +133,11 @@ def _parse_range(job: EtlJob, task: tuple[int, str, FileRange]) -> _ParsedRange:
                 columns = transform.derive(block.rows)
                 spill.write(job.scratch / f"{name}.parsed", _narrowed(columns))
                 result.rows[name] = len(block.rows)
-                result.distinct_bytes += _distinct_bytes(job.config, columns)
+                result.distinct_bytes += _distinct_bytes(job.config.data, job.config.etl, columns)
             if block.bad_rows:
                 result.bad_blocks.append(keep(job.scratch / f"{name}.bad", file_range.file, block))
             if file_range == FileRange(file_range.file):
-                _stop_at_bad_row(job, result)  # at once, since a whole file may take long
+                _stop_at_bad_row(job.config.data, result)  # now: a whole file may take long
     except CutInsideQuotes:
         return _ParsedRange(cut_inside_quotes=True)
     return result
@@ -156,16 +155,16 @@ def _narrowed(columns: Columns) -> pa.RecordBatch:
     return pa.record_batch({name: narrow(column) for name, column in columns.items()})
 
 
-def _distinct_bytes(config: Config, columns: Columns) -> Counter[str]:
+def _distinct_bytes(data: DataConfig, etl: EtlConfig, columns: Columns) -> Counter[str]:
     sizes: Counter[str] = Counter()
-    for name in (*config.data.single_valued, *config.data.multi_valued):
+    for name in (*data.single_valued, *data.multi_valued):
         values = columns[name].dictionary
-        sizes[config.etl.table_of(name)] += values.nbytes + _ENTRY_BYTES * len(values)
+        sizes[etl.table_of(name)] += values.nbytes + _ENTRY_BYTES * len(values)
     return sizes
 
 
-def _stop_at_bad_row(job: EtlJob, part: _ParsedRange) -> None:
-    if part.bad_blocks and job.config.data.bad_rows == "stop":
+def _stop_at_bad_row(data: DataConfig, part: _ParsedRange) -> None:
+    if part.bad_blocks and data.bad_rows == "stop":
         bad = part.bad_blocks[0]
         raise UserError(
             f"{describe(bad.file, bad.offset, bad.first)}\n"
@@ -173,11 +172,11 @@ def _stop_at_bad_row(job: EtlJob, part: _ParsedRange) -> None:
         )
 
 
-def _refuse_third_label(job: EtlJob, non_clicks: dict[str, InputFile]) -> None:
+def _refuse_third_label(column: str, non_clicks: dict[str, InputFile]) -> None:
     """Labels of three values are not binary, and one of them may be a misspelt click."""
     if len(non_clicks) > 1:
         found = listed(f"{quoted(text)} ({non_clicks[text].source})" for text in sorted(non_clicks))
         raise UserError(
-            f"column {job.config.data.label.column} has several values that are not clicks: "
-            f"{found}. List each value under data.label.positive or data.label.negative."
+            f"column {column} has several values that are not clicks: {found}. "
+            "List each value under data.label.positive or data.label.negative."
         )

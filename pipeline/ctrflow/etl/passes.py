@@ -24,7 +24,7 @@ from ctrflow.etl.nvtabular.vocabulary import read_vocabulary
 from ctrflow.etl.parsing import parse_inputs
 from ctrflow.etl.profile import PROFILE, ColumnStats, profile
 from ctrflow.etl.sketch import count_distinct
-from ctrflow.etl.splits import plan_splits
+from ctrflow.etl.splits import Splitter, plan_splits
 from ctrflow.etl.vocabularies import fit_vocabularies, save_imported, shard_counts
 from ctrflow.readers import kernels
 from ctrflow.readers.layout import Inputs
@@ -41,10 +41,8 @@ def run_etl(config: Config, inputs: Inputs, out: UPath, parent: Extension | None
     """Write the encoded splits, the transform and the profile into the empty folder `out`."""
     scratch = storage.make_folder(out / f"scratch-{uuid.uuid4().hex[:8]}")
     with open_executor(config.etl) as executor:
-        size = executor.partition_size
-        uses_kernels = kernels.are_worth_loading(
-            min(size, sum(file.source.size for file in inputs["train"]))
-        )
+        size, train_bytes = executor.partition_size, sum(f.source.size for f in inputs["train"])
+        uses_kernels = kernels.are_worth_loading(min(size, train_bytes))
         job = EtlJob(config, out, scratch, size, uses_kernels, parent)
         dataset = _run(job, executor, inputs)
     storage.remove_tree(scratch)
@@ -76,13 +74,13 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
         featurize = nvtabular.encoded_features
     spec = save_fitted(job, fitted, joins_digest)
 
-    buckets = _bucket_count(job, spec, fitted_on)
+    buckets = _bucket_count(job.partition_size, spec, fitted_on)
     input_rows = {origin: spans[-1].stop for origin, spans in parsed.spans.items()}
     encode = partial(encoding.encode_partition, job, splitter, featurize, buckets, input_rows)
     encoded = executor.map("encoding", encode, list(enumerate(parsed.partitions)))
     forget_transform()
     files, stats = _collect(encoded)
-    _check_labels(config, stats)
+    _check_labels(config.data.label.column, stats)
     files["train"] = _shuffle(job, executor, parsed.partitions, encoded)
 
     distinct = _distinct_values(fitted, fitted_on)
@@ -91,14 +89,14 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
         if partition.origin != "test":
             by_input.setdefault(partition.day or partition.origin, ColumnStats()).add(part.whole)
     PROFILE.write(job.out / "profile.json", profile(stats, distinct, parsed.bad_rows, by_input))
-    for warning in input_warnings.of_rates(config, stats):
+    for warning in input_warnings.of_rates(config.data, config.etl, stats):
         progress.warn(warning)
     return Dataset(
         features=schema_of(config, spec),
         splits={split: own.split_info(files=files[split]) for split, own in stats.items()},
         digests=_digests(parsed.partitions, counted),
         logit_offset=config.data.logit_offset,
-        read=_read_files(config, inputs, parsed.spans, splitter.cuts),
+        read=_read_files(inputs, parsed.spans, splitter),
     )
 
 
@@ -111,37 +109,33 @@ def _fit(
     counted: list[Counted],
 ) -> Fitted:
     config = job.config
-    tables = dict(
-        zip(shards, fit_vocabularies(job, executor, shards, partitions, counted), strict=True)
-    )
+    tables = {t.table.name: t for t in fit_vocabularies(job, executor, shards, partitions, counted)}
     for name in set(config.vocabulary_tables) - set(tables):
         files = [file.source for file in inputs[f"vocabulary.{name}"]]
         tables[name] = save_imported(job, name, read_vocabulary(files), counted)
     ordered = [tables[name] for name in config.vocabulary_tables]
     if job.parent:  # the weights were learned on these scales
-        earlier = job.load_transform(job.parent.folder / "transform").spec
-        return Fitted(earlier.dense, earlier.bins, ordered, earlier.fingerprint)
-    return Fitted(
-        dense=[
-            fit_dense(config, name, sum((part.moments[name] for part in counted), Moments()))
-            for name in config.data.dense
-        ],
-        bins={
-            name: fit_bins(config, column, np.concatenate([p.samples[column] for p in counted]))
-            for name, column in config.binned.items()
-        },
-        tables=ordered,
-    )
+        parent = job.load_transform(job.parent.folder / "transform").spec
+        return Fitted(parent.dense, parent.bins, ordered, parent.fingerprint)
+    dense = [
+        fit_dense(config.etl, name, sum((part.moments[name] for part in counted), Moments()))
+        for name in config.data.dense
+    ]
+    bins = {
+        name: fit_bins(config.etl, column, np.concatenate([p.samples[column] for p in counted]))
+        for name, column in config.binned.items()
+    }
+    return Fitted(dense, bins, ordered)
 
 
-def _check_labels(config: Config, stats: dict[str, ColumnStats]) -> None:
+def _check_labels(column: str, stats: dict[str, ColumnStats]) -> None:
     for split, own in stats.items():
         if not own.weight:
             raise UserError(f"Every {split} row has a weight of 0. Check data.weight.")
     if not stats["train"].label_deviation:
         progress.warn(
             "all training rows have the same label, so there is nothing to learn. Check column "
-            f"{config.data.label.column} and data.label."
+            f"{column} and data.label."
         )
 
 
@@ -150,9 +144,8 @@ def _distinct_values(fitted: Fitted, counted: list[Counted]) -> dict[str, int]:
         name: count_distinct(part.sketches[name] for part in counted)
         for name in counted[0].sketches
     }
-    return {
-        table.table.name: table.distinct for table in fitted.tables if table.distinct is not None
-    } | estimated
+    exact = {own.table.name: own.distinct for own in fitted.tables if own.distinct is not None}
+    return exact | estimated
 
 
 def _digests(partitions: list[Partition], counted: list[Counted]) -> dict[str, str]:
@@ -163,10 +156,10 @@ def _digests(partitions: list[Partition], counted: list[Counted]) -> dict[str, s
 
 
 def _read_files(
-    config: Config, inputs: Inputs, spans: dict[str, list[range]], cuts: dict[str, float]
+    inputs: Inputs, spans: dict[str, list[range]], splitter: Splitter
 ) -> dict[str, list[ReadFile]]:
-    start = min(cuts.values(), default=None)
-    cut = None if start is None else Cut(by=config.data.split.by, seed=config.seed, start=start)
+    start, by = min(splitter.cuts.values(), default=None), splitter.data.split.by
+    cut = None if start is None else Cut(by=by, seed=splitter.seed, start=start)
     return {
         origin: [
             record_of(file, span, cut if origin == "train" else None)
@@ -177,11 +170,11 @@ def _read_files(
     }
 
 
-def _bucket_count(job: EtlJob, spec: TransformSpec, counted: list[Counted]) -> int:
+def _bucket_count(partition_size: int, spec: TransformSpec, counted: list[Counted]) -> int:
     label_weight_and_key = 4
     row_cells = len(spec.dense) + len(spec.sparse) + label_weight_and_key
     cells = sum(part.rows["train"] * row_cells + part.bag_items for part in counted)
-    return 1 + cells * _CELL_BYTES // (job.partition_size * _BUCKET_PER_PARTITION_BYTE)
+    return 1 + cells * _CELL_BYTES // (partition_size * _BUCKET_PER_PARTITION_BYTE)
 
 
 def _collect(

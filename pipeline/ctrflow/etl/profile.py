@@ -135,21 +135,15 @@ def profile(
     """`inputs` are by day or by input, if they differ from the splits."""
 
     def describe(split: ColumnStats) -> Json:
-        unknown = split.unknown_rates()
-        return {
-            "rows": split.rows,
-            "label_rate": split.label_mean,
-            "columns": {
-                name: {"missing_rate": split.missing[name] / count}
-                | ({"unknown_rate": unknown[name]} if name in unknown else {})
-                | (
-                    {"histogram": split.histograms[name].tolist()}
-                    if name in split.histograms
-                    else {}
-                )
-                for name, count in split.values.items()
-            },
+        columns: Json = {
+            name: {"missing_rate": split.missing[name] / count}
+            for name, count in split.values.items()
         }
+        for name, rate in split.unknown_rates().items():
+            columns[name]["unknown_rate"] = rate
+        for name in columns.keys() & split.histograms.keys():
+            columns[name]["histogram"] = split.histograms[name].tolist()
+        return {"rows": split.rows, "label_rate": split.label_mean, "columns": columns}
 
     splits = {name: describe(split) for name, split in stats.items()}
     by_input = {name: describe(own) for name, own in (inputs or stats).items()}

@@ -1,6 +1,6 @@
 """Which split each row goes to. It follows from the seed and the row's place, or from its time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ctrflow import keyed
 from ctrflow.arrays import to_numpy
-from ctrflow.config import Config
+from ctrflow.config import DataConfig
 from ctrflow.errors import UserError
 from ctrflow.etl import spill
 from ctrflow.etl.executor import Executor
@@ -25,7 +25,8 @@ def row_ids(partition: Partition) -> Array:
 
 @dataclass(frozen=True)
 class Splitter:
-    config: Config
+    data: DataConfig
+    seed: int
     input_rows: int
     # Where each held-out split begins, last split first: a time, or a number between 0 and 1.
     cuts: dict[str, float]
@@ -35,11 +36,11 @@ class Splitter:
         left = np.ones(partition.rows, bool)
         if partition.origin != "train":
             return {partition.origin: left}
-        data, seed, masks = self.config.data, self.config.seed, {}
-        by_time = data.split.by == "time"
-        places = (
-            to_numpy(rows[SECONDS]) if by_time else keyed.uniform(row_ids(partition), seed, "split")
-        )
+        data, seed, masks = self.data, self.seed, {}
+        if data.split.by == "time":
+            places = to_numpy(rows[SECONDS])
+        else:
+            places = keyed.uniform(row_ids(partition), seed, "split")
         for split, start in self.cuts.items():
             masks[split] = left & (places >= start)
             left &= ~masks[split]
@@ -50,19 +51,19 @@ class Splitter:
 
     def sampled(self, partition: Partition) -> Array:
         """The rows that quantiles are taken from: the same for any partition size."""
-        draws = keyed.uniform(row_ids(partition), self.config.seed, "sample")
+        draws = keyed.uniform(row_ids(partition), self.seed, "sample")
         return draws < _SAMPLE_ROWS / self.input_rows
 
 
 def plan_splits(job: EtlJob, executor: Executor, partitions: list[Partition]) -> Splitter:
-    cuts, start = {}, 1.0
-    for split, share in reversed(job.config.data.held_out_shares.items()):
+    data, cuts, start = job.config.data, {}, 1.0
+    for split, share in reversed(data.held_out_shares.items()):
         cuts[split] = start = start - share
-    splitter = Splitter(job.config, sum(partition.rows for partition in partitions), cuts)
-    if job.config.data.split.by == "random":
+    splitter = Splitter(data, job.config.seed, sum(part.rows for part in partitions), cuts)
+    if data.split.by == "random":
         return splitter
     samples = executor.map("ordering by time", partial(_sample_times, job, splitter), partitions)
-    return Splitter(job.config, splitter.input_rows, _time_cuts(np.concatenate(samples), cuts))
+    return replace(splitter, cuts=_time_cuts(np.concatenate(samples), cuts))
 
 
 def _sample_times(job: EtlJob, splitter: Splitter, partition: Partition) -> Array:

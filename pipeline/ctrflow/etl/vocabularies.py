@@ -85,10 +85,8 @@ def fit_vocabularies(
 ) -> list[FittedTable]:
     owners = [table for table, count in counts.items() for _ in range(count)]
     shards = [
-        _Shard(
-            table, part, part - owners.index(table), counts[table], job.scratch / f"{part}.sorted"
-        )
-        for part, table in enumerate(owners)
+        _Shard(table, at, at - owners.index(table), counts[table], job.scratch / f"{at}.sorted")
+        for at, table in enumerate(owners)
     ]
     totalled = executor.map("totalling counts", partial(_total, job, partitions), shards)
     tasks = [
@@ -131,7 +129,7 @@ def _total(job: EtlJob, partitions: list[Partition], shard: _Shard) -> _Sorted:
     fresh = sum(map(len, parts))
     parts += parent.carried(shard.number, shard.siblings) if parent else ()
     entries = pa.Table.from_batches(parts)
-    values = _encoded(job, whole(entries["value"]))
+    values = _dictionary_encode(whole(entries["value"]), uses_kernels=job.uses_kernels)
     totals = np.bincount(to_numpy(values.indices), to_numpy(entries["count"])).astype(np.int64)
     distinct = int(to_numpy(values.indices)[:fresh].max(initial=-1)) + 1  # numbered as they come
     del entries, parts
@@ -149,8 +147,8 @@ def _total(job: EtlJob, partitions: list[Partition], shard: _Shard) -> _Sorted:
     return _Sorted(shard.path, distinct, frequent, firsts)
 
 
-def _encoded(job: EtlJob, values: pa.Array) -> pa.DictionaryArray:
-    if not job.uses_kernels:
+def _dictionary_encode(values: pa.Array, *, uses_kernels: bool) -> pa.DictionaryArray:
+    if not uses_kernels:
         return values.dictionary_encode()
     from ctrflow.readers.kernels.cells import dictionary_encode
 

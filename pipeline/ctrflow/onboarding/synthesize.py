@@ -34,10 +34,8 @@ def logs(folder: RunFolder, split: str, rows: int, seed: int) -> str:
             stream.write("\t".join(synthetic_logs.COLUMNS).encode() + b"\n")
             return StepResult(facts={"best_auc": write(stream, rows, seed, split)})
 
-    step, fingerprint = f"synthetic/{split}", storage.fingerprint(rows, seed)
-    with folder.lock(step, wait=True):
-        if not folder.current(step, fingerprint):
-            folder.build(step, fingerprint, make)
+    step = f"synthetic/{split}"
+    folder.ensure(step, storage.fingerprint(rows, seed), make)
     return str(folder / step / _FILE)
 
 

@@ -1,1 +1,1 @@
-"""Holding a config against its files and this machine, before any heavy work."""
+"""Checking a config against its files and this machine, before any heavy work."""

@@ -1,4 +1,4 @@
-"""`ctrflow doctor`: hold a config against this environment, and change nothing."""
+"""`ctrflow doctor`: check a config against this environment, and change nothing."""
 
 import json
 import os
@@ -24,11 +24,11 @@ from ctrflow.planning.inputs import inspect_inputs
 from ctrflow.planning.requirements import check_machine, inspect_architectures
 from ctrflow.serving.triton_server import TritonServer
 
-Finding = tuple[str, bool, str]  # what was checked, whether it is in order, and a sentence
+Diagnosis = tuple[str, bool, str]  # what was checked, whether it is in order, and a sentence
 _SECONDS_TO_WAIT = 120
 
 
-def examine(config: Config, out: UPath) -> Iterator[Finding]:
+def examine(config: Config, out: UPath) -> Iterator[Diagnosis]:
     checks: dict[str, Callable[[], str]] = {
         "packages": partial(_machine, config, None),
         **{f"model {name}": partial(_machine, config, name) for name in config.models},
@@ -58,7 +58,7 @@ def examine_interpreter(config: Config, model: str | None) -> str:
             check_machine(config, command, [])
         return "the ETL's and the export's are installed"
     check_machine(config, "train", [model])
-    inspect_architectures(config)
+    inspect_architectures(config.models)
     settings = config.models[model]
     if settings.backend != "torch":
         from ctrflow.training.tensorflow import environment
@@ -88,14 +88,14 @@ def _machine(config: Config, model: str | None) -> str:
     done = _run([pool.python, "-P", *command], {CONFIG_IN_ENVIRONMENT: frozen_text(config)})
     if done.returncode:
         reason = (done.stderr.strip().splitlines() or ["it failed"])[-1].removeprefix("error: ")
-        raise UserError(f"With {pool.python}: {reason}\nMend that, or change pools.{name}.python.")
+        raise UserError(f"With {pool.python}: {reason}\nFix that, or change pools.{name}.python.")
     return f"with {pool.python}, {done.stdout.strip()}"
 
 
 def _inputs(config: Config, out: UPath) -> str:
     if any(isinstance(getattr(config.data, s), Synthetic) for s in ("train", "valid", "test")):
         return "synthetic"
-    days = last_days(config) if config.data.is_dated else None
+    days = last_days(config.data, config.daily) if config.data.is_dated else None
     inputs = inspect_inputs(config, RunFolder(out), days)
     sizes = [file.source.size for files in inputs.values() for file in files]
     span = f", {days.train[0]} to {days.newest}" if days else ""
@@ -115,22 +115,20 @@ def _writable(folder: UPath) -> str:
 
 def _tracking(config: Config) -> str:
     from ctrflow.tracking.registry import Registry
-    from ctrflow.tracking.store import TrackingStore
 
-    store = TrackingStore.of(config)
-    registry = Registry(store, config.registered_model)
+    registry = Registry.of(config)
+    store = registry.store
     if config.promotion.to != "none":
         registry.require_aliases()
     for database in (store.database, store.registry_database):
         if database and not database.exists():
             _writable(UPath(database.parent))
             return f"sqlite:///{database} will be created"
-    standing = registry.standing()
-    aliases = "".join(f"; the {alias} is version {n}" for alias, n in standing.aliases.items())
-    stores = " with the registry ".join(
-        dict.fromkeys([store.public_uri, store.public_registry_uri])
-    )
-    return f"{stores} answers{aliases}{'; promotion is on hold' if standing.hold else ''}"
+    state = registry.standing()
+    aliases = "".join(f"; the {alias} is version {n}" for alias, n in state.aliases.items())
+    uris = dict.fromkeys([store.public_uri, store.public_registry_uri])
+    hold = "; promotion is on hold" if state.hold else ""
+    return f"{' with the registry '.join(uris)} answers{aliases}{hold}"
 
 
 def _pools(config: Config) -> str:
@@ -142,24 +140,22 @@ def _pools(config: Config) -> str:
     for template in (pod.template for pod in pods if pod.template):
         if not os.path.isfile(template):
             problems.append(f"The pod template {template} does not exist. Fix its path.")
-    slots = _airflows_pools()
-    for name, model in config.models.items() if slots is not None else ():
+    slots = _airflow_pool_slots()
+    for name, model in config.models.items():
         if slots is None or model.pool in (None, DEFAULT_POOL):
             continue
+        who = f"model {name}"
         if model.pool not in slots:
-            problems.append(absent_pool(model.pool, model.workers, f"model {name}"))
+            problems.append(absent_pool(model.pool, model.workers, who))
         elif 0 <= slots[model.pool] < model.workers:
-            problems.append(
-                too_few_slots(model.pool, slots[model.pool], model.workers, f"model {name}")
-            )
+            problems.append(too_few_slots(model.pool, slots[model.pool], model.workers, who))
     if problems:
         raise UserError("\n".join(dict.fromkeys(problems)))
-    return "the config is in order; " + (
-        "no Airflow was found to ask" if slots is None else "Airflow has the pools"
-    )
+    airflow = "no Airflow was found to ask" if slots is None else "Airflow has the pools"
+    return f"the config is in order; {airflow}"
 
 
-def _airflows_pools() -> dict[str, int] | None:
+def _airflow_pool_slots() -> dict[str, int] | None:
     """Of the Airflow that the environment names, or else of `ctrflow up`'s."""
     own = storage.home() / "airflow"
     is_named = {"AIRFLOW_HOME", "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"} & os.environ.keys()

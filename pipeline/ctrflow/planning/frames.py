@@ -41,10 +41,6 @@ def _store(config: Config, folder: RunFolder, name: str, paths: list[str]) -> di
         return StepResult()
 
     step = f"frames/{name}"
-    fingerprint = storage.fingerprint(
-        [hashlib.sha256(own).hexdigest() for own in contents.values()]
-    )
-    with folder.lock(step, wait=True):
-        if not folder.current(step, fingerprint):
-            folder.build(step, fingerprint, make)
+    digests = [hashlib.sha256(own).hexdigest() for own in contents.values()]
+    folder.ensure(step, storage.fingerprint(digests), make)
     return {path: str(folder / step / file) for path, file in zip(paths, contents, strict=True)}

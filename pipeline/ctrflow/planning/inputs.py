@@ -39,12 +39,12 @@ def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None)
         if workflow := config.etl.categorical_options(table).vocabulary_from:
             from ctrflow.etl.nvtabular.vocabulary import find_vocabulary
 
-            files = find_vocabulary(config, table, workflow)
+            files = find_vocabulary(config.etl, table, workflow)
             inputs[f"vocabulary.{table}"] = [InputFile(file, FileLayout("other")) for file in files]
     if config.etl.engine == "nvtabular":
         from ctrflow.etl.nvtabular.engine import find_interpreter
 
-        find_interpreter(config)
+        find_interpreter(config.etl.nvtabular_python)
         if not storage.is_local(folder.root):
             raise UserError("etl.engine: nvtabular needs a local --out. Change one of them.")
     return inputs
@@ -58,7 +58,9 @@ def _logs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Input
                 patterns = [synthesize.logs(folder, split, patterns.synthetic, config.seed)]
             if days and DATE_FIELD.search(patterns[0]):
                 own = days.train if split == "train" else [days.newest]
-                inputs[split] = inspect_days(config, patterns, own, spec, f"data.{split}")
+                inputs[split] = inspect_days(
+                    patterns, own, config.daily.marker, spec, f"data.{split}"
+                )
             else:
                 inputs[split] = inspect_files(patterns, spec, f"data.{split}")
     training = {file.source for file in inputs["train"]}

@@ -4,7 +4,7 @@ import shlex
 from importlib.util import find_spec
 
 from ctrflow import progress, storage
-from ctrflow.config import Config
+from ctrflow.config import Config, ModelConfig
 from ctrflow.config.model_checks import sharding_problems
 from ctrflow.errors import UserError
 from ctrflow.serving.saved_model_copy import refuse_foreign_folder
@@ -22,9 +22,9 @@ _PACKAGES = {
 _PACKAGES["run"] = _PACKAGES["etl"] | _PACKAGES["export"]
 
 
-def inspect_architectures(config: Config) -> dict[str, str]:
+def inspect_architectures(models: dict[str, ModelConfig]) -> dict[str, str]:
     """A digest of the code of each model whose architecture is the user's own."""
-    own = {name: model for name, model in config.models.items() if model.is_plugin}
+    own = {name: model for name, model in models.items() if model.is_plugin}
     if not own:
         return {}
     from ctrflow.models.plugins import check_plugin
@@ -35,21 +35,20 @@ def inspect_architectures(config: Config) -> dict[str, str]:
 def check_machine(config: Config, command: str, names: list[str]) -> None:
     """For a command, and the models that it is about."""
     needed = dict(_PACKAGES.get(command, {}))
-    for name in names if command in ("run", "train") else ():
-        model = config.models[name]
-        if model.backend == "torch":
-            needed |= {"torch": "torch", "numba": "numba"}
+    trained = names if command in ("run", "train") else []
+    if any(config.models[name].backend == "torch" for name in trained):
+        needed |= {"torch": "torch", "numba": "numba"}
     if missing := [package for module, package in needed.items() if not find_spec(module)]:
         raise UserError(
             f"ctrflow {command} needs packages that this Python lacks. Run it in another "
             f"environment, or run: pip install {shlex.join(missing)}"
         )
-    for name in names if command in ("run", "train") else ():
-        _check_model(config, name)
+    for name in trained:
+        _check_model(name, config.models[name], config.tables)
 
 
-def _check_model(config: Config, name: str) -> None:
-    model, key, launch = config.models[name], f"models.{name}", led_launch()
+def _check_model(name: str, model: ModelConfig, tables: list[str]) -> None:
+    key, launch = f"models.{name}", led_launch()
     if launch and model.engine != launch.engine:
         setting = "backend: torch" if launch.engine == "torch" else "distribution: horovod"
         raise UserError(
@@ -61,9 +60,9 @@ def _check_model(config: Config, name: str) -> None:
             f"{key}.workers has no effect: {launch.launcher} started {launch.ranks} ranks."
         )
     if model.backend == "torch" and (launch or model.workers > 1):
-        for problem in sharding_problems(key, model, config.tables):
+        for problem in sharding_problems(key, model, tables):
             raise UserError(problem)
-        if config.tables:
+        if tables:
             require_torchrec(name)
     if model.backend == "torch" and model.device == "cuda":
         from ctrflow.training.pytorch.model import choose_device

@@ -26,12 +26,7 @@ class Block:
 
 
 def convert_cells(
-    raw: dict[str, Raw],
-    rows: int,
-    spec: ReadSpec,
-    layout: FileLayout,
-    *,
-    as_encoded: bool = False,
+    raw: dict[str, Raw], rows: int, spec: ReadSpec, layout: FileLayout, *, as_encoded: bool = False
 ) -> Cells:
     constants = {name: pa.repeat(value, rows) for name, value in layout.constants.items()}
     return convert(raw | constants, spec, layout.decimal, as_encoded=as_encoded)

@@ -83,8 +83,8 @@ class FileLayout:
 
     format: Literal["text", "jsonl", "parquet", "split_binary", "empty", "other"]
     header: list[str] = field(default_factory=list)
-    positions: dict[str, int] = field(default_factory=dict)  # in `header`, of the wanted columns
-    constants: dict[str, str] = field(default_factory=dict)  # wanted columns that the path gives
+    positions: dict[str, int] = field(default_factory=dict)  # in `header`, of the spec's columns
+    constants: dict[str, str] = field(default_factory=dict)  # columns that the path gives
     encoding: str = "utf-8"
     carriage_returns: bool = False  # lines end with CR alone
     separator: str = ""
@@ -112,7 +112,7 @@ def folded(name: str) -> str:
 def match_columns(
     header: Sequence[str], spec: ReadSpec, origin: Source | str, hint: str = ""
 ) -> tuple[dict[str, int], dict[str, str]]:
-    """Each wanted column's position in the header, or else its value from the file's path."""
+    """Each requested column's position in the header, or else its value from the file's path."""
     by_folded: dict[str, list[int]] = {}
     for position, name in enumerate(header):
         by_folded.setdefault(folded(name), []).append(position)

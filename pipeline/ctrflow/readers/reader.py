@@ -34,7 +34,7 @@ class FileRange:
 
 
 def inspect_files(patterns: list[str], spec: ReadSpec, setting: str) -> list[InputFile]:
-    """Find the files, and check from their first lines that each has the wanted columns."""
+    """Find the files, and check from their first lines that each has the spec's columns."""
     return [inspect_source(source, spec) for source in find_sources(patterns, setting)]
 
 

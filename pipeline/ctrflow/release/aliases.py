@@ -9,27 +9,22 @@ from upath import UPath
 from ctrflow import progress, storage
 from ctrflow.artifacts.damage import RESTORE, reporting
 from ctrflow.artifacts.locks import exclusive
-from ctrflow.config import Config
+from ctrflow.config.promotion import PromotionConfig
 from ctrflow.errors import UserError
 from ctrflow.full_disk import naming_full_disk
 from ctrflow.release.live_repository import LiveRepository
 from ctrflow.serving.repository import CHALLENGER_SUFFIX, Export
 from ctrflow.serving.triton_server import TritonServer
 from ctrflow.tracking.registry import CHALLENGER, CHAMPION, AliasState, Registry, Version
-from ctrflow.tracking.store import TrackingStore
 
 
 class Releases:
-    def __init__(self, config: Config, store: TrackingStore) -> None:
-        self.registry, self._name = Registry(store, config.registered_model), config.name
-        rules = config.promotion
+    def __init__(self, name: str, registry: Registry, rules: PromotionConfig) -> None:
+        self._name, self.registry = name, registry
         self._root = storage.locate(rules.repository) if rules.repository else None
         self._server = (
             TritonServer(rules.triton, rules.load_timeout_seconds) if rules.triton else None
         )
-
-    def served_name(self, alias: str) -> str:
-        return self._name + (CHALLENGER_SUFFIX if alias == CHALLENGER else "")
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -43,18 +38,17 @@ class Releases:
 
     def reconcile(self) -> None:
         """Have the repository serve what the aliases name."""
-        aliases = self.registry.standing().aliases if self._root else {}
+        state = self.registry.standing() if self._root else AliasState()
         for alias in (CHAMPION, CHALLENGER):
-            if version := self.registry.find(aliases.get(alias)):
-                self._publish(alias, version)
+            self._republish(alias, state)
 
     def move(self, alias: str, version: Version, expected: AliasState) -> bool:
         """Publish, and then set the alias. Does nothing if the champion or the hold has changed."""
 
         def is_as_expected() -> bool:
             current = self.registry.standing()
-            champions = (state.aliases.get(CHAMPION) for state in (current, expected))
-            return current.hold == expected.hold and len(set(champions)) == 1
+            is_same_champion = current.aliases.get(CHAMPION) == expected.aliases.get(CHAMPION)
+            return is_same_champion and current.hold == expected.hold
 
         if not is_as_expected():
             return False
@@ -79,9 +73,8 @@ class Releases:
                     "so there is nothing to roll back. Check the config's name and tracking.uri."
                 )
             unfinished = state.hold if state.hold and not state.hold["done"] else None
-            target = self._former_champion(
-                champion, to or (unfinished and unfinished["to"]) or None
-            )
+            number = to or (unfinished["to"] if unfinished else None)
+            target = self._former_champion(champion, number)
             self.refuse_damaged(target)
             left = unfinished["from"] if unfinished and not to else champion.number
             hold = {"from": left, "to": target.number, "since": now(), "done": False}
@@ -154,7 +147,7 @@ class Releases:
             self._publish(alias, version)
 
     def _live(self, alias: str) -> LiveRepository | None:
-        name = self.served_name(alias)
+        name = self._name + (CHALLENGER_SUFFIX if alias == CHALLENGER else "")
         return None if self._root is None else LiveRepository(self._root, name, self._server)
 
     def _publish(self, alias: str, version: Version) -> None:
@@ -165,9 +158,8 @@ class Releases:
             is_new = live.publish(version.number, export, lambda: self.registry.downloaded(version))
         if is_new:
             checked = "; a Triton in explicit mode must now load it"
-            checked = (
-                f", and Triton at {self._server.address} serves it" if self._server else checked
-            )
+            if self._server:
+                checked = f", and Triton at {self._server.address} serves it"
             where = f"{live.name} in {storage.shown(self._root)}"
             progress.say(f"version {version.number} is published as {where}{checked}")
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.arrays import plain_text, to_numpy
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.plan import FROZEN_CONFIG
+from ctrflow.config import DataConfig
 from ctrflow.dataset.encoded import Dataset
 from ctrflow.errors import NewerFormatError, UserError, listed
 from ctrflow.etl.profile import ColumnStats
@@ -21,7 +23,7 @@ from ctrflow.evaluation.comparison import Compared, Comparison
 from ctrflow.evaluation.gate_rules import Check
 from ctrflow.evaluation.held_out import HeldOut, text_of
 from ctrflow.readers.batch_stream import BatchStream
-from ctrflow.readers.layout import ReadSpec
+from ctrflow.readers.layout import Inputs, ReadSpec
 from ctrflow.readers.provenance import trained_on, with_content
 from ctrflow.readers.reader import FileRange, inspect_source, read_range
 from ctrflow.runs.checks import leak_checks
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     from ctrflow.serving.predictor import Predictor
 
 _BLOCK_BYTES = 8 << 20
-_WITHOUT = "To promote without a comparison, set promotion.against_champion: false."
+_SKIP_HINT = "To promote without a comparison, set promotion.against_champion: false."
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) 
         note = "It was not compared with the champion, since promotion.against_champion is false."
         return GateResult(checks, note=note if champion else "")
     lineage = StoredModel(run.folder / f"train/{name}/model").spec.lineage
-    checks += _seen_before("This model", lineage, run, dataset)
+    checks += _check_lineage("This model", lineage, dataset, run.plan.inputs)
     if champion is None:
         note = "It was not compared, since no other version was the champion."
         return GateResult(checks, note=note if all(check.passed for check in checks) else "")
@@ -83,45 +85,48 @@ def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) 
     try:
         with registry.downloaded(champion) as folder:
             predictor = Predictor(folder)
-            dropped = _dropped_inputs(run, predictor, dataset)
-            against = _face(run, name, dataset, champion.number, predictor)
+            dropped = _dropped_inputs(run.config.data, predictor, dataset)
+            against = _compare(run, name, dataset, champion.number, predictor)
     except NewerFormatError:
         raise
     except UserError as error:
         detail = f"The champion, version {champion.number}, cannot score these rows. {error}"
-        against = GateResult([Check("Comparison", False, f"{detail} {_WITHOUT}")])
+        against = GateResult([Check("Comparison", False, f"{detail} {_SKIP_HINT}")])
     result = GateResult(checks + against.checks, against.compared)
     note = f"This config drops {listed(dropped, 20)}, which version {champion.number} uses."
     if dropped and against.reasons:
-        return replace(result, remedy=f"{note} {_how_to_replace(run)}")
+        return replace(result, remedy=f"{note} {_how_to_replace(run.folder.root, rules.to)}")
     return replace(result, note=note if dropped else "")
 
 
-def _dropped_inputs(run: Run, champion: "Predictor", dataset: Dataset) -> list[str]:
+def _dropped_inputs(data: DataConfig, champion: "Predictor", dataset: Dataset) -> list[str]:
     """With joined columns, which are features and not inputs."""
     theirs, ours = (
         [*schema.dense, *schema.model_size()]
         for schema in (champion.info.model.features, dataset.features)
     )
-    kept = {*ours, *run.config.data.inputs, *run.config.data.joined}
+    kept = {*ours, *data.inputs, *data.joined}
     return [name for name in dict.fromkeys([*champion.info.inputs, *theirs]) if name not in kept]
 
 
-def _how_to_replace(run: Run) -> str:
-    out = storage.shown(run.folder.root)
+def _how_to_replace(folder: UPath, alias: str) -> str:
+    out = storage.shown(folder)
     command = ["ctrflow", "promote", f"{out}/{FROZEN_CONFIG}", "--out", out]
-    command += [] if run.config.promotion.to == CHAMPION else ["--set", f"promotion.to={CHAMPION}"]
+    command += [] if alias == CHAMPION else ["--set", f"promotion.to={CHAMPION}"]
     return (
         "If the champion owes its scores to a label leak, or to a column that requests no longer "
         f"bring, replace it with `{shlex.join(command)} --set promotion.against_champion=false`."
     )
 
 
-def _face(run: Run, name: str, dataset: Dataset, number: int, champion: "Predictor") -> GateResult:
+def _compare(
+    run: Run, name: str, dataset: Dataset, number: int, champion: "Predictor"
+) -> GateResult:
     spec, group_by = champion.info.model, run.config.evaluation.group_by
     if spec.features.task != dataset.features.task:
         raise UserError(f"It predicts a {spec.features.task} label.")
-    if checks := _seen_before(f"The champion, version {number},", spec.lineage, run, dataset):
+    who = f"The champion, version {number},"
+    if checks := _check_lineage(who, spec.lineage, dataset, run.plan.inputs):
         return GateResult(checks)
     held_out, comparison = run.held_out(name, "valid"), Comparison(spec.features.task)
     with progress.track(f"promote: version {number}", dataset.splits["valid"].rows) as advance:
@@ -130,14 +135,14 @@ def _face(run: Run, name: str, dataset: Dataset, number: int, champion: "Predict
             comparison.add(scored, champion.score_frame(rows, ColumnStats()), groups)
             advance(len(rows))
     compared = comparison.finish()
-    return GateResult(
-        list(gate_rules.against_champion(compared, number, run.config.promotion)), compared
-    )
+    checks = list(gate_rules.against_champion(compared, number, run.config.promotion))
+    return GateResult(checks, compared)
 
 
-def _seen_before(who: str, lineage: Lineage, run: Run, dataset: Dataset) -> list[Check]:
+def _check_lineage(who: str, lineage: Lineage, dataset: Dataset, inputs: Inputs) -> list[Check]:
+    """A failed check if the model trained on rows that are held out now."""
     origin = "valid" if "valid" in dataset.read else "train"
-    held_out = with_content(dataset.read.get(origin, []), run.plan.inputs.get(origin, []))
+    held_out = with_content(dataset.read.get(origin, []), inputs.get(origin, []))
     seen = trained_on(lineage.files, held_out)
     if lineage.data_digest == dataset.digests.get("valid"):  # the same rows in another format
         seen = held_out
@@ -146,7 +151,7 @@ def _seen_before(who: str, lineage: Lineage, run: Run, dataset: Dataset) -> list
     files = listed((storage.shown(file.path) for file in seen), 3)
     detail = (
         f"{who} trained on rows that are held out now, in {files}, so they cannot judge it. "
-        f"Validate on newer rows, with data.valid. {_WITHOUT}"
+        f"Validate on newer rows, with data.valid. {_SKIP_HINT}"
     )
     return [Check("Lineage", False, detail)]
 
@@ -156,22 +161,22 @@ def _rows_for(champion: "Predictor", run: Run, held_out: HeldOut) -> Iterator[pa
     if not (lacking := [name for name in champion.info.inputs if name not in held_out.columns()]):
         yield from held_out.raw()
         return
-    more = BatchStream(_read_again(run, champion, lacking, held_out))
+    spec = ReadSpec.for_training(run.config.data, run.config.kept_columns)
+    more = BatchStream(_read_again(run.plan.inputs, spec, champion, lacking, held_out))
     for rows in held_out.raw():
         added = more.take(len(rows))
         yield pa.record_batch([*rows.columns, *added.columns], [*rows.schema.names, *lacking])
 
 
 def _read_again(
-    run: Run, champion: "Predictor", names: list[str], held_out: HeldOut
+    inputs: Inputs, ours: ReadSpec, champion: "Predictor", names: list[str], held_out: HeldOut
 ) -> Iterator[pa.RecordBatch]:
     """With the ETL's columns too, so that the same rows are bad, and the places agree."""
-    files = run.plan.inputs.get("valid") or run.plan.inputs["train"]
+    files = inputs.get("valid") or inputs["train"]
     if not files or files[0].layout.format == "split_binary":
         raise UserError(f"They lack {listed(names)}.")
-    ours = ReadSpec.for_training(run.config.data, run.config.kept_columns)
     theirs = champion.wanted(ours.options)
-    wanted = replace(
+    spec = replace(
         ours,
         columns=ours.columns | dict.fromkeys(names, "text"),
         separators=theirs.separators | ours.separators,
@@ -180,9 +185,7 @@ def _read_again(
     places, first = np.empty(0, np.int64), 0
     for file in files:
         file.source.check_unchanged()
-        for block in read_range(
-            FileRange(inspect_source(file.source, wanted)), wanted, _BLOCK_BYTES
-        ):
+        for block in read_range(FileRange(inspect_source(file.source, spec)), spec, _BLOCK_BYTES):
             end = first + len(block.rows)
             while (not len(places) or places[-1] < end) and (ids := next(chosen, None)) is not None:
                 places = np.concatenate([places, ids])

@@ -14,7 +14,7 @@ from ctrflow.evaluation.sums import Metrics
 from ctrflow.runs import fingerprints, reports
 from ctrflow.runs.run import Run
 
-_FEW_ROWS = 20
+_FEW_CLICKS = 20
 
 
 def evaluate(run: Run, name: str) -> Manifest:
@@ -27,8 +27,8 @@ def evaluate(run: Run, name: str) -> Manifest:
 
         dataset, metrics, curves = Dataset.load(run.folder / "etl"), {}, {}
         config, task = run.config.models[name], dataset.features.task
-        is_tensorflows_gpu = config.backend == "tensorflow" and config.device == "cuda"
-        device = choose_device("auto" if is_tensorflows_gpu else config.device)
+        is_tensorflow_gpu = config.backend == "tensorflow" and config.device == "cuda"
+        device = choose_device("auto" if is_tensorflow_gpu else config.device)
         with run.model(name) as folder:
             model = TorchModel.load(StoredModel(folder), device)  # its mappings outlive a download
         for split in (split for split in dataset.splits if split != "train"):
@@ -56,7 +56,7 @@ def evaluate(run: Run, name: str) -> Manifest:
 
 
 def _warn_of_few_clicks(split: str, metrics: Metrics) -> None:
-    if metrics.get("auc") is not None and metrics["clicks"] < _FEW_ROWS:
+    if metrics.get("auc") is not None and metrics["clicks"] < _FEW_CLICKS:
         progress.warn(
             f"the {split} rows hold {metrics['clicks']} click(s): their AUC is mostly chance."
         )

@@ -5,6 +5,8 @@ from upath import UPath
 from ctrflow import storage
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.run_folder import Manifest, StepResult
+from ctrflow.config import DataConfig
+from ctrflow.config.export import ExportConfig
 from ctrflow.dataset.encoded import Dataset
 from ctrflow.dataset.loader import in_order
 from ctrflow.etl.profile import PROFILE
@@ -33,7 +35,8 @@ def export(run: Run) -> Manifest:
         encoded = next(iter(in_order(valid, BLOCK_ROWS))).take(slice(len(raw)))
         with run.model(name) as model_folder, storage.local_draft(work / REPOSITORY) as repository:
             saved, written = StoredModel(model_folder), Export(repository, run.config.name)
-            write_export(written, saved, info := _info(run, saved))
+            info = _info(saved, run.config.data, run.config.export, run.folder / "etl")
+            write_export(written, saved, info)
             engine = run.config.etl.engine
             difference = check_export(written, info, saved, raw, encoded, scores, engine)
         summary = f"{len(raw):,} raw rows score within {difference:.0e} of evaluation"
@@ -46,14 +49,13 @@ def export(run: Run) -> Manifest:
     return run.step("export", fingerprints.of_export(run.config, selected), make, record)
 
 
-def _info(run: Run, saved: StoredModel) -> ExportInfo:
-    data = run.config.data
-    columns = PROFILE.read(run.folder / "etl/profile.json")["splits"]["valid"]["columns"]
+def _info(saved: StoredModel, data: DataConfig, options: ExportConfig, etl: UPath) -> ExportInfo:
+    columns = PROFILE.read(etl / "profile.json")["splits"]["valid"]["columns"]
     return ExportInfo(
         model=saved.spec,
         model_digest=saved.digest,
         inputs=column_types(data, data.inputs),
-        options=run.config.export,
+        options=options,
         file_options=data.file_options(),
         training_only_columns=[
             name for name in ReadSpec.for_training(data).names if name not in data.inputs

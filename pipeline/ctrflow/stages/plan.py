@@ -1,38 +1,27 @@
 """Check the config against the files, and pin both. Mistakes surface here, before heavy work."""
 
 import time
-from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from upath import UPath
 
 from ctrflow import progress, storage
-from ctrflow.artifacts.plan import (
-    FROZEN_CONFIG,
-    Plan,
-    Reference,
-    TrainingDays,
-    frozen_digest,
-    read_plan,
-    write_plan,
-)
+from ctrflow.artifacts.plan import FROZEN_CONFIG, Plan, frozen_digest, read_plan, write_plan
 from ctrflow.artifacts.run_folder import RunFolder
 from ctrflow.config import Config
-from ctrflow.config.loading import frozen_text, load_config
+from ctrflow.config.loading import frozen_text
 from ctrflow.config.model_checks import implied_architecture
 from ctrflow.config.remote import pool_problems
 from ctrflow.errors import UserError
-from ctrflow.etl.drift import comparable
-from ctrflow.etl.profile import PROFILE
 from ctrflow.notes import is_scheduled
 from ctrflow.planning.inputs import inspect_inputs
+from ctrflow.planning.out_folder import inspect_out_folder, refuse_champion_folder
 from ctrflow.planning.requirements import inspect_architectures
 from ctrflow.runs import fingerprints
 from ctrflow.training.hyperparameters import DEFAULTS_VERSION
 
 if TYPE_CHECKING:
     from ctrflow.runs.run import Run
-    from ctrflow.tracking.registry import Registry
     from ctrflow.tracking.runs import TrackedRun
 
 
@@ -42,13 +31,15 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
         progress.warn(warning)
     folder = RunFolder(out)
     with storage.reaching(out):
-        earlier = _refuse_foreign_files(config, folder)
-    architectures = inspect_architectures(config)
-    kept = earlier if keeps_inputs and earlier and _is_of(config, earlier) else None
+        earlier = inspect_out_folder(folder, config.models)
+    architectures = inspect_architectures(config.models)
+    kept = earlier if keeps_inputs and earlier and _matches(config, earlier) else None
     # Mistakes in the files show before MLflow's slow import, unless the days depend on it.
     is_dated = config.data.is_dated
     inputs = kept.inputs if kept else None if is_dated else inspect_inputs(config, folder, None)
 
+    from ctrflow.daily.data_check import champion_reference
+    from ctrflow.daily.warm_start import choose_days
     from ctrflow.runs.run import Run
     from ctrflow.tracking.registry import Registry
     from ctrflow.tracking.runs import TrackedRun
@@ -58,14 +49,15 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
     for problem in pool_problems(config, str(out), store.public_uri) if is_scheduled() else ():
         raise UserError(problem)
     registry = Registry(store, config.registered_model)
-    days = _days(config, registry, architectures, earlier) if is_dated else None
+    earlier_days = earlier.days if earlier else None
+    days = choose_days(config, registry, architectures, earlier_days) if is_dated else None
     inputs = inputs or inspect_inputs(config, folder, days)
-    reference = _reference(config, registry)
+    reference = champion_reference(config, registry)
     with folder.lock("plan", wait=True):
         earlier = read_plan(folder)
         fingerprint = fingerprints.of_plan(config, inputs, architectures, days)
         if earlier and earlier.fingerprint != fingerprint and config.is_incremental:
-            _refuse_the_champions_folder(registry, out)
+            refuse_champion_folder(out, registry.champion())
         tracked = TrackedRun.find(store, earlier.mlflow_run_id) if earlier else None
         if tracked and earlier and earlier.fingerprint != fingerprint:
             if tracked.status == "RUNNING":  # nothing will finish it now
@@ -105,7 +97,7 @@ def reopen(config: Config, out: UPath) -> "Run":
 
     folder = RunFolder(out)
     pinned = read_plan(folder)
-    if pinned is None or not _is_of(config, pinned):
+    if pinned is None or not _matches(config, pinned):
         return plan(config, out)
     store = TrackingStore.of(config)
     tracked: TrackedRun | None = TrackedRun(store, pinned.mlflow_run_id)
@@ -120,54 +112,10 @@ def reopen(config: Config, out: UPath) -> "Run":
     return Run(config, folder, pinned, tracked)
 
 
-def _is_of(config: Config, pinned: Plan) -> bool:
+def _matches(config: Config, pinned: Plan) -> bool:
+    """Whether the config would give this plan, with the files that it pinned."""
     own = fingerprints.of_plan(config, pinned.inputs, pinned.architectures, pinned.days)
     return pinned.fingerprint == own
-
-
-def _days(
-    config: Config,
-    registry: "Registry",
-    architectures: dict[str, str],
-    earlier: Plan | None,
-) -> TrainingDays:
-    """A rerun keeps its start, though the champion may by now be its own model."""
-    from ctrflow.daily.warm_start import choose_start
-
-    chosen_by = fingerprints.of_days(config, architectures)
-    if (
-        earlier
-        and earlier.days
-        and earlier.days.chosen_by == chosen_by
-        and config.daily.incremental
-    ):
-        return earlier.days
-    days = choose_start(config, registry, architectures)
-    return days.model_copy(update={"chosen_by": chosen_by})
-
-
-def _refuse_the_champions_folder(registry: "Registry", out: UPath) -> None:
-    if (champion := registry.champion()) and champion.tags.get("out") == str(out):
-        raise UserError(
-            f"{storage.shown(out)} holds the champion, version {champion.number}, which the next "
-            "run goes on from. With other settings or files, this run would replace its weights. "
-            "Use another --out, or in Airflow a new run."
-        )
-
-
-def _reference(config: Config, registry: "Registry") -> Reference | None:
-    champion = registry.champion()
-    if champion is None or "export" not in champion.tags:
-        return None
-    with ExitStack() as stack:
-        try:
-            path = stack.enter_context(registry.downloaded(champion, "profile.json"))
-            earlier = load_config(stack.enter_context(registry.downloaded(champion, FROZEN_CONFIG)))
-        except UserError as error:
-            progress.warn(f"the data is not checked. {error}")
-            return None
-        inputs = comparable(PROFILE.read(path)["inputs"], earlier, config)
-        return Reference(version=champion.number, inputs=inputs)
 
 
 def _announce(config: Config, folder: RunFolder, pinned: Plan, tracked: "TrackedRun") -> None:
@@ -186,13 +134,3 @@ def _announce(config: Config, folder: RunFolder, pinned: Plan, tracked: "Tracked
     if pinned.days:
         tracked.set_tag("ctrflow.start", pinned.days.describe())
         progress.say(f"plan: {pinned.days.describe()}")
-
-
-def _refuse_foreign_files(config: Config, folder: RunFolder) -> Plan | None:
-    if folder.root.is_file():
-        raise UserError(f"--out {folder.root} is a file. Give a folder.")
-    earlier = read_plan(folder)
-    per_model = [f"{stage}/{name}" for stage in ("train", "evaluate") for name in config.models]
-    for step in ("etl", *per_model, "select", "export", "promote"):
-        folder.refuse_foreign(step)
-    return earlier

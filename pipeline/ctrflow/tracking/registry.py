@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ctrflow import storage
 from ctrflow.artifacts.damage import RESTORE, reporting
+from ctrflow.config import Config
 from ctrflow.errors import UserError
 from ctrflow.storage import Json
 from ctrflow.tracking import uris
@@ -40,14 +41,17 @@ class Registry:
         self._kind = uris.scheme(store.public_registry_uri)
         self._is_catalog = self._kind == uris.UNITY_CATALOG
         # Unity Catalog takes no dot in a tag's key, and shorter values.
-        self._prefix, self._longest_tag = (
-            ("ctrflow_", 1000) if self._is_catalog else ("ctrflow.", 5000)
-        )
+        self._prefix = "ctrflow_" if self._is_catalog else "ctrflow."
+        self._longest_tag = 1000 if self._is_catalog else 5000
         if self._is_catalog and not uris.has_three_parts(name):
             raise UserError(
                 f"Unity Catalog names a model in three parts, and {name} does not have them. Set "
                 "tracking.registered_model to CATALOG.SCHEMA.MODEL."
             )
+
+    @classmethod
+    def of(cls, config: Config) -> "Registry":
+        return cls(TrackingStore.of(config), config.registered_model)
 
     def standing(self) -> AliasState:
         """Empty only if the registry itself says that it lacks the model."""

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from ctrflow import storage
 from ctrflow.arrays import plain_text, spread, to_numpy, whole
-from ctrflow.config import Config
+from ctrflow.config import DataConfig, EtlConfig
 from ctrflow.dataset.encoded import to_bags
 from ctrflow.errors import StageError, UserError
 from ctrflow.etl import spill
@@ -36,9 +36,9 @@ from ctrflow.transform.spec import MISSING_ID, UNKNOWN_ID
 _FIRST_VALUE_ID = UNKNOWN_ID + 1
 
 
-def find_interpreter(config: Config) -> Path:
+def find_interpreter(configured: str | None) -> Path:
     default = storage.cache() / "nvtabular/bin/python"
-    python = Path(config.etl.nvtabular_python or default)
+    python = Path(configured or default)
     if not python.is_file():
         raise UserError(
             f"etl.engine is nvtabular, but {python} does not exist. Run `make nvtabular` in a "
@@ -54,7 +54,7 @@ def fit(
     partitions: list[Partition],
     counted: list[Counted],
 ) -> Fitted:
-    config, folder, names = job.config, Path(job.scratch.path), _aliases(job.config)
+    config, folder, names = job.config, Path(job.scratch.path), _aliases(job.config.data)
     staged = executor.map("staging", partial(_stage, job, splitter), partitions)
     members = {
         table: [names[column] for column in config.etl.shared.get(table, [table])]
@@ -77,10 +77,10 @@ def fit(
         ],
     }
     (folder / "job.json").write_text(json.dumps(description))
-    _run_worker(find_interpreter(config), folder / "job.json")
+    _run_worker(find_interpreter(config.etl.nvtabular_python), folder / "job.json")
     statistics = json.loads((folder / "statistics.json").read_text())
     dense = [
-        standardized(unfitted_dense(config, name), *statistics.get(names[name], (0.0, 1.0)))
+        standardized(unfitted_dense(config.etl, name), *statistics.get(names[name], (0.0, 1.0)))
         for name in config.data.dense
     ]
     tables = [
@@ -94,7 +94,7 @@ def encoded_features(
     job: EtlJob, transform: BulkTransform, partition: Partition, raw: Columns
 ) -> Columns:
     """What NVTabular made of a partition, under the columns' own names and with our ids."""
-    names, spec = _aliases(job.config), transform.spec
+    names, spec = _aliases(job.config.data), transform.spec
     rows = pq.read_table(f"{job.scratch.path}/{partition.name}.ids").slice(0, partition.rows)
     features = {
         dense.name: whole(rows[names[dense.name]]).cast(pa.float32(), False) for dense in spec.dense
@@ -115,18 +115,17 @@ def encoded_features(
     return features
 
 
-def _aliases(config: Config) -> dict[str, str]:
+def _aliases(data: DataConfig) -> dict[str, str]:
     """NVTabular makes file names of column names."""
-    data = config.data
     names = [*data.dense, *data.single_valued, *data.multi_valued]
     return {name: f"column{index}" for index, name in enumerate(names)}
 
 
 def _stage(job: EtlJob, splitter: Splitter, partition: Partition) -> bool:
     """Write a partition for NVTabular. Returns whether it has training rows."""
-    config, rows = job.config, spill.read(partition.parsed(job))
+    data, etl, rows = job.config.data, job.config.etl, spill.read(partition.parsed(job))
     table = pa.table(
-        {alias: _column(config, name, rows[name]) for name, alias in _aliases(config).items()}
+        {alias: _column(data, etl, name, rows[name]) for name, alias in _aliases(data).items()}
     )
     # NVTabular fails on a column that is all null, so one more row goes along, and is dropped.
     filler = {field.name: _filler(field.type) for field in table.schema}
@@ -143,15 +142,15 @@ def _filler(kind: pa.DataType) -> object:
     return ["-"] if pa.types.is_list(kind) else "-" if pa.types.is_string(kind) else 0.0
 
 
-def _column(config: Config, name: str, column: pa.Array) -> pa.Array:
-    if separator := config.data.multi_valued.get(name):
+def _column(data: DataConfig, etl: EtlConfig, name: str, column: pa.Array) -> pa.Array:
+    if separator := data.multi_valued.get(name):
         items, lengths = split_bags(column.dictionary, separator)
         offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
         lists = pa.ListArray.from_arrays(offsets, pc.if_else(pc.equal(items, ""), None, items))
         return lists.take(column.indices)
-    if name not in config.data.dense:
+    if name not in data.dense:
         return plain_text(column)
-    dense = unfitted_dense(config, name)
+    dense = unfitted_dense(etl, name)
     if dense.log and (replace(dense, log=False).unscaled(to_numpy(column)) < 0).any():
         raise UserError(
             f"column {name} has negative values, and NVTabular lacks the signed etl.dense.log. Set "

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ctrflow import storage
 from ctrflow.arrays import to_numpy, whole
-from ctrflow.config import Config
+from ctrflow.config import EtlConfig
 from ctrflow.errors import UserError
 from ctrflow.etl.counting import COUNTS
 from ctrflow.readers.parquet import open_parquet
@@ -25,14 +25,14 @@ class Imported:
     buckets: int
 
 
-def find_vocabulary(config: Config, table: str, workflow: str) -> list[Source]:
-    name, folder = "_".join(config.etl.shared.get(table, [table])), storage.locate(workflow)
+def find_vocabulary(etl: EtlConfig, table: str, workflow: str) -> list[Source]:
+    name, folder = "_".join(etl.shared.get(table, [table])), storage.locate(workflow)
     if (folder / "categories").is_dir():
         folder /= "categories"
     if not (path := folder / f"unique.{name}.parquet").exists():
         raise UserError(
             f"etl.vocabulary_from: {path} does not exist. Give a workflow that NVTabular 23.08 "
-            f"saved, or fit this column anew with etl.columns.{table}.vocabulary_from: null."
+            f"saved, or fit this column here with etl.columns.{table}.vocabulary_from: null."
         )
     return find_sources([str(path)], "etl.vocabulary_from")
 

@@ -3,7 +3,7 @@
 from upath import UPath
 
 from ctrflow import storage
-from ctrflow.config import Config
+from ctrflow.config import Config, DataConfig
 from ctrflow.config.data import SPLITS
 from ctrflow.dataset.encoded import Dataset
 from ctrflow.dataset.synthetic_batches import SyntheticSplit
@@ -21,14 +21,14 @@ def inspect_synthetic(config: Config) -> Inputs:
             f"data.train.table_rows asks for batches that are encoded already, so {min(unusable)} "
             "cannot take effect. Remove it."
         )
-    return {split: [] for split in _rows(config)}
+    return {split: [] for split in _rows(config.data)}
 
 
 def adopt_synthetic(config: Config, out: UPath) -> Dataset:
     table_rows, tables = config.data.drawn_table_rows, len(config.data.categorical)
     schema = save_identity_transform(config, (table_rows * tables)[:tables], out)
     splits, digests, stats = {}, {}, {}
-    for split, rows in _rows(config).items():
+    for split, rows in _rows(config.data).items():
         measured = min(rows, _ROWS_TO_MEASURE) if split == "train" else rows
         batches = SyntheticSplit(measured, config.seed, split, schema)
         stats[split], digest = scan(batches, "synthetic", schema, split, out)
@@ -38,7 +38,7 @@ def adopt_synthetic(config: Config, out: UPath) -> Dataset:
     return Dataset(features=schema, splits=splits, digests=digests)
 
 
-def _rows(config: Config) -> dict[str, int]:
-    given = {split: getattr(config.data, split) for split in SPLITS}
+def _rows(data: DataConfig) -> dict[str, int]:
+    given = {split: getattr(data, split) for split in SPLITS}
     rows = {split: source.synthetic for split, source in given.items() if source}
     return {"train": rows["train"], "valid": min(rows["train"] // 10 + 1, _ROWS_TO_MEASURE)} | rows

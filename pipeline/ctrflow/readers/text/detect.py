@@ -111,7 +111,7 @@ def _offset_of_line(data: bytes, number: int) -> int:
 def _find_header(
     readings: dict[str, list[TextLine]], spec: ReadSpec
 ) -> tuple[str, TextLine | None]:
-    """The earliest line that names the most wanted columns."""
+    """The earliest line that names the most of the spec's columns."""
     names = {folded(name) for name in spec.names}
     searched = 1 if spec.options.skip_lines is not None else None
     best: tuple[str, TextLine | None] = (next(iter(readings)), None)
@@ -120,7 +120,7 @@ def _find_header(
         for line in lines[:searched]:
             if (found := len(names & {folded(cell) for cell in line.cells})) > most:
                 best, most = (separator, line), found
-    if best[1] is None and spec.options.columns:  # a header in which a wanted name is misspelt
+    if best[1] is None and spec.options.columns:  # a header in which a column name is misspelt
         listed = [folded(name) for name in spec.options.columns]
         for separator, lines in readings.items():
             if lines and [folded(cell) for cell in lines[0].cells] == listed:
