@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctrflow.transform.bags import Bags
+from ctrflow.transform.features import Values
 from ctrflow.transform.texts import WORD, Array, Texts
 
 
@@ -60,8 +62,17 @@ def from_texts(texts: Texts) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
 
 
-def ragged_positions(starts: Array, lengths: Array) -> tuple[Array, Array]:
-    """The positions of several ranges, one after another, and the offsets between them."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]), offsets
+def to_values(column: pa.Array | pa.ChunkedArray) -> Values:
+    """An encoded column."""
+    return to_bags(whole(column)) if pa.types.is_list(column.type) else to_numpy(column)
+
+
+def to_bags(lists: pa.ListArray) -> Bags:
+    offsets = to_numpy(lists.offsets).astype(np.int64)
+    return Bags(to_numpy(lists.flatten()), offsets - offsets[0])
+
+
+def from_values(values: Values) -> pa.Array:
+    if isinstance(values, Bags):
+        return pa.ListArray.from_arrays(pa.array(values.offsets, pa.int32()), values.ids)
+    return pa.array(values)

@@ -21,7 +21,8 @@ class Section(BaseModel):
     def _refuse_unknown_keys(cls, raw: Any) -> Any:
         if raw is None:  # a heading with nothing under it
             return {}
-        for key in raw if isinstance(raw, dict) else ():
+        is_closed = cls.model_config["extra"] == "forbid"
+        for key in raw if isinstance(raw, dict) and is_closed else ():
             if key not in cls.model_fields:
                 hint = nearest(str(key), cls.model_fields)
                 hint = hint or f" The known keys are {listed(cls.model_fields, 40)}."

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from ctrflow.models.dlrm import DLRM
 from torch import nn
 
 from ctrflow.config import ModelConfig
@@ -12,7 +13,6 @@ from ctrflow.embeddings.groups import groups_of
 from ctrflow.embeddings.initial import initialise
 from ctrflow.embeddings.joint import JointTables
 from ctrflow.embeddings.rules import state_width
-from ctrflow.models.dlrm import DLRM
 from ctrflow.schema.batch import Bags, Batch
 from ctrflow.training.hyperparameters import Hyperparameters
 from ctrflow.training.job import TrainingJob

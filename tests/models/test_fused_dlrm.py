@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from ctrflow.models.dlrm import DLRM
 from torch.nn import functional
 
-from ctrflow.models.dlrm import DLRM
 from ctrflow.models.kernels.fused_dlrm import FusedDlrm
 from training_support import spec_of
 

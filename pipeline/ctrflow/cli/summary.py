@@ -8,7 +8,6 @@ from ctrflow.artifacts.plan import FROZEN_CONFIG
 from ctrflow.artifacts.run_folder import REPORT, Manifest
 from ctrflow.config.data import Synthetic
 from ctrflow.evaluation.gate_rules import brief_verdict
-from ctrflow.evaluation.metrics import headline
 from ctrflow.onboarding import synthesize
 from ctrflow.progress import duration
 from ctrflow.runs.run import Run
@@ -84,7 +83,7 @@ def _results(run: Run) -> dict[str, str]:
     for name, manifest in evaluated.items():
         for split, metrics in manifest.facts["metrics"].items():
             mark = ", selected" if name == best and split == "valid" and len(evaluated) > 1 else ""
-            text = headline(metrics)
+            text = run.config.data.label.spec.headline(metrics)
             if metrics.get("grouped_auc") is not None:
                 text += f", AUC by {run.config.evaluation.group_by} {metrics['grouped_auc']:.4f}"
             rows[f"{name}, {split}"] = f"{text} ({metrics['rows']:,} rows{mark})"

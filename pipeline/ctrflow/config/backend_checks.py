@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ctrflow.config.model import ModelConfig
-from ctrflow.errors import quoted
+from ctrflow.errors import listed, quoted
+from ctrflow.models.architectures import BUILT_IN
 
 TPU_FORMS = (
     "local (on a TPU VM), a Cloud TPU's name, grpc://HOST:PORT, or simulated (two CPU devices)"
@@ -33,13 +34,17 @@ def problems(key: str, model: ModelConfig) -> Iterator[str]:
             yield f"{key}.{name} is not a setting of {chosen}. Remove it, or set {remedy}."
     if model.engine == "torch" and "input" in model.sharding.changed_keys():
         yield f"{key}.sharding.input is a setting of distribution: horovod. Remove it."
-    if model.architecture != "dlrm" and model.backend == "tensorflow":
+    ported = [name for name, own in BUILT_IN.items() if own.is_in_tensorflow]
+    if model.architecture not in ported and model.backend == "tensorflow":
         yield (
             f"{key}.architecture: {model.architecture} is not in the TensorFlow backend, which has "
-            f"dlrm alone. Set {key}.backend: torch."
+            f"{listed(ported)} alone. Set {key}.backend: torch."
         )
-    if model.architecture != "dlrm" and model.saved_model:
-        yield f"{key}.saved_model is for dlrm alone, and not {model.architecture}. Remove it."
+    if model.architecture not in ported and model.saved_model:
+        yield (
+            f"{key}.saved_model is for {listed(ported)} alone, and not {model.architecture}. "
+            "Remove it."
+        )
     if model.tpu and not is_tpu_address(model.tpu):
         yield f"{key}.tpu is {quoted(model.tpu)}. Give {TPU_FORMS}."
     if model.engine == "horovod":

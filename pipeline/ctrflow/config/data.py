@@ -17,6 +17,8 @@ from pydantic import (
 from ctrflow.config.daily import DATE_FIELD
 from ctrflow.config.files import FileOptions
 from ctrflow.errors import nearest
+from ctrflow.schema.tasks import TASKS, TaskName
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.settings import (
     Column,
     Columns,
@@ -30,7 +32,6 @@ from ctrflow.settings import (
     repeated,
 )
 
-Task = Literal["binary", "regression"]
 SPLITS = ("train", "valid", "test")
 
 
@@ -63,11 +64,11 @@ class Label(Section):
     above: float | None = Field(None, description="A number above this is a click.")
     positive: Texts = Field([], description="The values that are clicks.")
     negative: Texts = Field([], description="The other values, if there is more than one.")
-    task: Task = Field("binary", description="`regression` predicts the number itself.")
+    task: TaskName = Field("binary", description="`regression` predicts the number itself.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.above is not None) + bool(self.positive) + (self.task == "regression") > 1:
+        if (self.above is not None) + bool(self.positive) + (not self.spec.is_binary) > 1:
             raise ValueError("give only one of above, positive and task: regression.")
         if self.negative and not self.positive:
             raise ValueError("negative needs positive too.")
@@ -76,8 +77,12 @@ class Label(Section):
         return self
 
     @property
+    def spec(self) -> TaskSpec:
+        return TASKS[self.task](self.column)
+
+    @property
     def is_number(self) -> bool:
-        return self.above is not None or self.task == "regression"
+        return self.above is not None or not self.spec.is_binary
 
 
 class TimeConfig(Section):
@@ -230,7 +235,7 @@ class DataConfig(FileOptions):
             raise ValueError("split.by: time needs data.time.")
         if self.split.by == "time" and not self.held_out_shares:
             raise ValueError("split.by has no effect beside data.valid. Remove one.")
-        if self.downsample and self.label.task != "binary":
+        if self.downsample and not self.label.spec.is_binary:
             raise ValueError("downsample needs a binary label.")
         done = self.downsample.already_done if self.downsample else []
         if done and ("train" not in done or not all(getattr(self, split) for split in done)):
@@ -243,9 +248,9 @@ class DataConfig(FileOptions):
             given = getattr(self, name)
             if isinstance(given, Synthetic) and given.table_rows:
                 raise ValueError(f"{name}.table_rows follows from train. Give it there alone.")
-            if self.drawn_table_rows and isinstance(given, list):
+            if self.synthetic_table_rows and isinstance(given, list):
                 raise ValueError(f"beside synthetic batches, give {name} as {{synthetic: ROWS}}.")
-        if len(self.drawn_table_rows) not in (0, 1, len(self.categorical)):
+        if len(self.synthetic_table_rows) not in (0, 1, len(self.categorical)):
             raise ValueError(
                 "train.table_rows takes one number, or one for each categorical column."
             )
@@ -260,7 +265,7 @@ class DataConfig(FileOptions):
         return _dated(self.train)
 
     @property
-    def drawn_table_rows(self) -> list[int]:
+    def synthetic_table_rows(self) -> list[int]:
         """Empty unless the input is synthetic batches."""
         return self.train.table_rows if isinstance(self.train, Synthetic) else []
 

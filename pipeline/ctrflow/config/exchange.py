@@ -24,7 +24,7 @@ def _conflicts(data: DataConfig, etl: EtlConfig, tables: list[str]) -> Iterator[
     for layout in etl.also_write:
         for key in sorted(changed & {"multi_valued", "weight"}):
             yield f"data.{key}", f"etl.also_write: {layout}"
-        if layout == "split_binary" and data.label.task != "binary":
+        if layout == "split_binary" and not data.label.spec.is_binary:
             yield "data.label.task", f"etl.also_write: {layout}"
     for table in tables:
         for key in etl.categorical_options(table).changed_keys() - {"vocabulary_from"}:

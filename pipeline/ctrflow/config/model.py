@@ -1,17 +1,27 @@
 """An entry of the `models` section."""
 
+import operator
 import re
-from typing import Annotated, Any, Literal, Self
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from ctrflow.errors import listed, nearest, quoted
+from ctrflow.models import release_1
+from ctrflow.models.architectures import BUILT_IN, DEFAULT, IMPLIED
+from ctrflow.models.network import Network
+from ctrflow.models.plugins import find_architecture
+from ctrflow.models.settings import InputCounts, Optimizer, Pooling, Settings, Tables
 from ctrflow.settings import Count, Name, Section, Size, Text, Url, check_url
 
-Optimizer = Literal["sgd", "adagrad", "rowwise_adagrad", "adam"]
-Interaction = Literal["dot", "concat", "sum"]
-Pooling = Literal["mean", "sum"]
-Init = Literal["glorot_normal", "truncated_normal"]
 Precision = Literal["fp32", "tf32", "bf16"]
 Strategy = Literal["basic", "memory_balanced", "memory_optimized"]
 Placement = Literal["table_wise", "row_wise", "column_wise", "replicated"]
@@ -19,18 +29,11 @@ Distribution = Literal["single", "horovod", "tpu", "parameter_server"]
 Positive = Annotated[float, Field(gt=0)]
 Steps = Annotated[int, Field(ge=0)]
 
-_WIDTHS = {"embedding_dim", "embedding_dims", "max_embedding_dim"}
-_LAYERS = {"bottom_mlp", "top_mlp", "batch_norm", "batch_norm_inputs", "dropout", "init"}
 # The keys that shape each architecture.
 ARCHITECTURE_KEYS = {
-    "autofm": {"embedding_dim", "top_mlp", "batch_norm", "dropout", "init"},
-    "dlrm": {*_WIDTHS, *_LAYERS, "interaction"},
-    "dcnv2": {*_WIDTHS, *_LAYERS, "cross_layers", "cross_rank"},
-    "deepfm": {"embedding_dim", *_LAYERS},
-    "finalmlp": {*_WIDTHS, *_LAYERS, "second_mlp", "heads"},
-    "logistic": set(),
+    name: {*own.tables.keys, *own.settings_class.model_fields} for name, own in BUILT_IN.items()
 }
-PLUGIN_KEYS = {*_WIDTHS, "options"}
+PLUGIN_KEYS = {*Tables().keys, "options"}
 
 # These change where and how a model trains, and not its result.
 RESOURCE_KEYS = {
@@ -72,14 +75,14 @@ class Sharding(Section):
     )
 
 
-class ModelConfig(Section):
+class _FirstKeys(Section):
     architecture: str = Field(
-        "autofm",
-        description="`autofm`, `dlrm`, `dcnv2`, `deepfm`, `finalmlp`, `logistic`, or your own "
-        "class as `package.module:Class` or `file.py:Class`. An entry that shapes the tables or "
-        "layers, or uses TensorFlow, has `dlrm` by default.",
+        DEFAULT.name,
+        description=f"{', '.join(f'`{name}`' for name in BUILT_IN)}, or your own class as "
+        "`package.module:Class` or `file.py:Class`. An entry that shapes the tables or layers, or "
+        f"uses TensorFlow, has `{IMPLIED.name}` by default.",
     )
-    options: dict[str, JsonValue] = Field({}, description="Keyword arguments of your own class.")
+    options: dict[str, JsonValue] = Field({}, description="The settings of your own class.")
     backend: Literal["torch", "tensorflow"] = Field("torch", description="What trains it.")
 
     embedding_dim: Annotated[int | Literal["auto"], BeforeValidator(_width_or_auto)] = Field(
@@ -88,23 +91,25 @@ class ModelConfig(Section):
     max_embedding_dim: Count = Field(512, description="The most that `auto` chooses.")
     embedding_dims: dict[Text, Count] = Field({}, description="The widths of single tables.")
     pooling: Pooling = Field("mean", description="Of a multi-valued column's vectors.")
-    bottom_mlp: list[Count] | None = Field(
-        None, description="Widths over the dense columns. By default 64, then the tables' width."
-    )
-    interaction: Interaction | None = Field(
-        None, description="By default `dot` if dense columns meet tables of one width, else "
-        "`concat`."
-    )  # fmt: skip
-    top_mlp: list[Count] = Field([256, 128], description="Hidden widths; the output is implied.")
-    batch_norm: bool = Field(False, description="After each hidden layer above the bottom MLP.")
-    batch_norm_inputs: bool = Field(False, description="Of the dense columns.")
-    dropout: float = Field(0.0, ge=0, lt=1, description="Where `batch_norm` would be.")
-    init: Init = Field("glorot_normal", description="The layers' first weights.")
-    cross_layers: Count = Field(3, description="DCNv2's.")
-    cross_rank: Count | None = Field(None, description="By default, full matrices.")
-    second_mlp: list[Count] = Field([128], min_length=1, description="FinalMLP's other stream.")
-    heads: Count = Field(4, description="Of FinalMLP's fusion.")
 
+
+def _architectures_keys() -> dict[str, Any]:
+    """The fields of all built-in architectures' settings. A key has one meaning in all of them."""
+    fields = {k: v for own in BUILT_IN.values() for k, v in own.settings_class.model_fields.items()}
+    older = {key: (fields[key].annotation, fields.pop(key)) for key in release_1.KEYS}
+    return older | {
+        key: (Annotated[own.annotation, Field(exclude_if=partial(operator.eq, own.default))], own)
+        for key, own in fields.items()
+    }
+
+
+if TYPE_CHECKING:  # only an architecture's own file reads its keys
+    _ShapeKeys = _FirstKeys
+else:
+    _ShapeKeys = create_model("_ShapeKeys", __base__=_FirstKeys, **_architectures_keys())
+
+
+class ModelConfig(_ShapeKeys):
     optimizer: Optimizer = Field("adagrad", description="For the layers, and the tables too.")
     learning_rate: Positive | None = Field(
         None, description="By default it follows from the architecture and the optimizer."
@@ -112,11 +117,12 @@ class ModelConfig(Section):
     table_optimizer: Optimizer | None = Field(None, description="By default, `optimizer`.")
     table_learning_rate: Positive | None = Field(
         None,
-        description="`autofm` has a default of its own. Elsewhere it is `learning_rate`, or "
+        description="The default model has a rate of its own. Elsewhere it is `learning_rate`, or "
         "another optimizer's default.",
     )
     warmup_steps: Steps | None = Field(
-        None, description="Over these, the rates rise from zero. By default only `autofm` has any."
+        None,
+        description="Over these, the rates rise from zero. By default, most models have none.",
     )
     decay_start: Steps | None = Field(None, description="The last step at the full rates.")
     decay_steps: Steps | None = Field(
@@ -201,22 +207,38 @@ class ModelConfig(Section):
 
     @model_validator(mode="after")
     def _infer_architecture(self) -> Self:
-        if self.keys_implying_dlrm:
-            self.__dict__["architecture"] = "dlrm"  # and not given, so an override infers it anew
+        if self.keys_implying_architecture:
+            self.__dict__["architecture"] = IMPLIED.name  # not given, so an override infers it anew
         return self
 
     @property
-    def keys_implying_dlrm(self) -> list[str]:
+    def keys_implying_architecture(self) -> list[str]:
         """In an entry that names no architecture."""
         if "architecture" in self.model_fields_set:
             return []
         of_tensorflow = {"backend": self.backend == "tensorflow", "saved_model": self.saved_model}
-        shaping = self.model_fields_set & ARCHITECTURE_KEYS["dlrm"]
+        shaping = self.model_fields_set & ARCHITECTURE_KEYS[IMPLIED.name]
         return [*sorted(shaping), *(key for key, is_used in of_tensorflow.items() if is_used)]
 
     @property
     def is_plugin(self) -> bool:
-        return self.architecture not in ARCHITECTURE_KEYS
+        return self.architecture not in BUILT_IN
+
+    @property
+    def architecture_keys(self) -> set[str]:
+        return ARCHITECTURE_KEYS.get(self.architecture, PLUGIN_KEYS)
+
+    @property
+    def network_class(self) -> type[Network]:
+        """A plug-in's file is imported for this, which loading a config must not do."""
+        return find_architecture(self.architecture)
+
+    @property
+    def settings(self) -> Settings:
+        kind = self.network_class.settings_class
+        if self.is_plugin:
+            return kind.model_validate(self.options)
+        return kind(**{key: getattr(self, key) for key in kind.model_fields})
 
     @property
     def engine(self) -> Distribution | Literal["torch"]:
@@ -232,19 +254,17 @@ class ModelConfig(Section):
     def optimizer_of_tables(self) -> Optimizer:
         return self.table_optimizer or self.optimizer
 
-    @property
-    def has_one_width(self) -> bool:
-        return self.embedding_dim != "auto" and not self.embedding_dims
+    def input_counts(self, dense: int, looked_up: int) -> InputCounts:
+        has_one_width = self.embedding_dim != "auto" and not self.embedding_dims
+        return InputCounts(dense, looked_up, self.embedding_dim, has_one_width)
 
     def width_of(self, table: str, rows: int) -> int:
-        if self.architecture == "logistic":
-            return 1
+        tables = self.network_class.tables
+        return tables.width or self._asked_width(table, rows) + tables.extra_columns
+
+    def _asked_width(self, table: str, rows: int) -> int:
         if table in self.embedding_dims:
             return self.embedding_dims[table]
         if self.embedding_dim == "auto":
             return min(max(16, round(1.6 * float(rows**0.56))), self.max_embedding_dim)
-        return self.embedding_dim + (self.architecture == "deepfm")  # its first-order weight
-
-    def interaction_for(self, *, has_dense: bool, has_tables: bool) -> Interaction:
-        suits_dot = self.architecture == "dlrm" and has_dense and has_tables and self.has_one_width
-        return self.interaction or ("dot" if suits_dot else "concat")
+        return self.embedding_dim

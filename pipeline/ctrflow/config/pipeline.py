@@ -16,6 +16,7 @@ from ctrflow.config.promotion import PromotionConfig
 from ctrflow.config.scheduling import DEFAULT_POOL, USUAL_POOLS, AirflowConfig, Pool, Schedule
 from ctrflow.config.tracking import TrackingConfig
 from ctrflow.errors import nearest
+from ctrflow.models.settings import InputCounts
 from ctrflow.settings import Name, Section, repeated
 
 
@@ -70,6 +71,10 @@ class Config(Section):
     @property
     def tables(self) -> list[str]:
         return [*self.vocabulary_tables, *self.binned]
+
+    def input_counts(self, model: str) -> InputCounts:
+        looked_up = len(self.data.single_valued) + len(self.data.multi_valued) + len(self.binned)
+        return self.models[model].input_counts(len(self.data.dense), looked_up)
 
     @property
     def slices(self) -> list[str]:
@@ -139,12 +144,9 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
-        data = self.data
-        sparse = len(data.single_valued) + len(data.multi_valued) + len(self.binned)
         for name, model in self.models.items():
-            for problem in model_checks.problems(
-                f"models.{name}", model, self.tables, sparse, has_dense=bool(data.dense)
-            ):
+            counts = self.input_counts(name)
+            for problem in model_checks.problems(f"models.{name}", model, self.tables, counts):
                 raise ValueError(problem)
         return self
 
@@ -179,7 +181,7 @@ class Config(Section):
             found += model_checks.warnings(f"models.{name}", model, **features)
         if self.etl.dense != DenseOptions() and not self.data.dense:
             found.append("etl.dense has no effect: there is no dense column.")
-        is_binary = self.data.label.task == "binary"
+        is_binary = self.data.label.spec.is_binary
         for_clicks = {"min_auc", "max_normalized_entropy", "calibration", "slices", "auc_tolerance"}
         unused = self.promotion.changed_keys() & ({"max_rmse"} if is_binary else for_clicks)
         unused = {f"promotion.{key}" for key in unused}

@@ -12,15 +12,16 @@ from pydantic import BaseModel, Field
 from upath import UPath
 
 from ctrflow import storage
-from ctrflow.arrays import to_numpy, whole
+from ctrflow.arrays import to_numpy, to_values
 from ctrflow.dataset.split_binary import BinarySplit
 from ctrflow.dataset.synthetic_batches import SyntheticSplit
 from ctrflow.errors import UserError
 from ctrflow.readers.sources import Source
 from ctrflow.readers.stored_parquet import check_rows, open_stored
-from ctrflow.schema.batch import Bags, Batch
+from ctrflow.schema.batch import Batch
 from ctrflow.schema.features import ROW_ID, WEIGHT, Schema
 from ctrflow.schema.lineage import ReadFile
+from ctrflow.transform.inputs import pack
 from ctrflow.transform.texts import Array
 
 # The loader reads aligned runs of this many rows, and row groups end where they do.
@@ -116,31 +117,12 @@ def write_parquet(path: UPath, table: pa.Table, first_row: int = 0) -> None:
 
 
 def to_batch(table: pa.Table | pa.RecordBatch, schema: Schema) -> Batch:
-    def matrix(names: list[str], empty_type: type) -> Array:
-        if not names:
-            return np.empty((len(table), 0), empty_type)
-        # Stacking as rows and transposing once is several times faster than stacking as columns.
-        # The spare cells keep the rows from competing for the same places in the CPU's cache.
-        columns = [to_numpy(table[name]) for name in names]
-        stacked = np.empty((len(names), len(table) + 16), np.result_type(*columns))[:, :-16]
-        return np.ascontiguousarray(np.stack(columns, out=stacked).T)
-
     def optional(name: str) -> Array | None:
         return np.array(to_numpy(table[name])) if name in table.schema.names else None
 
-    return Batch(
-        labels=np.array(to_numpy(table[schema.label])),
-        dense=matrix(schema.dense, np.float32),
-        ids=matrix(schema.single_valued, np.int32),
-        bags=tuple(to_bags(whole(table[name])) for name in schema.multi_valued),
-        weights=optional(WEIGHT),
-        row_ids=optional(ROW_ID),
-    )
-
-
-def to_bags(lists: pa.ListArray) -> Bags:
-    offsets = to_numpy(lists.offsets).astype(np.int64)
-    return Bags(to_numpy(lists.flatten()), offsets - offsets[0])
+    inputs = pack(schema.places, {name: to_values(table[name]) for name in schema.places})
+    labels = {task.name: np.array(to_numpy(table[task.name])) for task in schema.tasks}
+    return Batch(schema.places, inputs, labels, optional(WEIGHT), optional(ROW_ID))
 
 
 def check_ids(batch: Batch, schema: Schema, origin: str) -> None:

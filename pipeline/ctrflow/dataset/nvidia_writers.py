@@ -34,7 +34,7 @@ def write_split_binary(dataset: Dataset, encoded: UPath, final: UPath) -> None:
                         f"column {schema.dense[at]} is too large for split-binary's float16. Let "
                         "etl.dense take its log or standardise it."
                     )
-                columns = [batch.labels.astype("i1"), batch.dense.astype("<f2")]
+                columns = [batch.labels[schema.label].astype("i1"), batch.dense.astype("<f2")]
                 columns += [batch.ids[:, at].astype(kind) for at, kind in enumerate(types)]
                 for file, values in zip(files, columns, strict=True):
                     file.write(values.tobytes())
@@ -59,9 +59,8 @@ def write_hugectr(dataset: Dataset, encoded: UPath, final: UPath) -> None:
             with (folder / name).open("wb") as stream, pq.ParquetWriter(stream, layout) as writer:
                 for start in range(first, end, CHUNK_ROWS):
                     batch = rows.read(start, min(start + CHUNK_ROWS, end))
-                    writer.write(
-                        pa.record_batch([batch.labels, *batch.dense.T, *batch.ids.T], layout)
-                    )
+                    columns = [batch.labels[schema.label], *batch.dense.T, *batch.ids.T]
+                    writer.write(pa.record_batch(columns, layout))
             files[name] = end - first
         paths = [str(final / "hugectr" / split / name) for name in files]
         storage.write_text(folder / "_file_list.txt", "\n".join([str(len(paths)), *paths]) + "\n")

@@ -6,6 +6,7 @@ from ctrflow import storage
 from ctrflow.readers.sources import Source
 from ctrflow.schema.batch import Batch
 from ctrflow.schema.features import Schema
+from ctrflow.transform.inputs import Inputs
 from ctrflow.transform.texts import Array
 
 FOLDERS = {"train": "train", "valid": "test"}  # its `test` folder is what validation reads
@@ -41,12 +42,10 @@ class BinarySplit:
         for index, largest in enumerate(schema.model_size().values()):
             ids[index] = self._values(id_file(index), id_type(largest + 1), start, stop, 1)[:, 0]
         numbers = self._values(NUMBERS, np.dtype("<f2"), start, stop, len(schema.dense))
-        return Batch(
-            labels=self._values(LABELS, np.dtype("i1"), start, stop, 1)[:, 0].astype(np.float32),
-            dense=numbers.astype(np.float32),
-            ids=np.ascontiguousarray(ids.T),
-            row_ids=np.arange(start, stop) if self._held_out else None,
-        )
+        labels = self._values(LABELS, np.dtype("i1"), start, stop, 1)[:, 0].astype(np.float32)
+        inputs: Inputs = {"dense": numbers.astype(np.float32), "ids": np.ascontiguousarray(ids.T)}
+        row_ids = np.arange(start, stop) if self._held_out else None
+        return Batch(schema.places, inputs, {schema.label: labels}, row_ids=row_ids)
 
     def _values(
         self, name: str, kind: "np.dtype[np.generic]", start: int, stop: int, width: int

@@ -15,7 +15,7 @@ class SyntheticSplit:
 
     def __init__(self, rows: int, seed: int, split: str, schema: Schema) -> None:
         self.rows, self._seed, self._split = rows, seed, split
-        self._dense = len(schema.dense)
+        self._schema, self._dense = schema, len(schema.dense)
         self._table_rows = np.array(list(schema.tables.values()), np.int64)
 
     def read(self, start: int, stop: int) -> Batch:
@@ -28,8 +28,8 @@ class SyntheticSplit:
         for at, column in enumerate(ids.T[:_TELLING_COLUMNS]):
             logits += (keyed.uniform(column, _WORLD, "effect", at) - 0.5) * 12**0.5
         return Batch(
-            labels=(chance[:, 0] < 1 / (1 + np.exp(-logits))).astype(np.float32),
-            dense=dense.astype(np.float32),
-            ids=ids,
+            self._schema.places,
+            {"dense": dense.astype(np.float32), "ids": ids},
+            {self._schema.label: (chance[:, 0] < 1 / (1 + np.exp(-logits))).astype(np.float32)},
             row_ids=None if self._split == "train" else np.arange(start, stop),
         )

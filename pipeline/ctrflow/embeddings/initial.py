@@ -9,16 +9,14 @@ from ctrflow.artifacts.chunks import Shard
 from ctrflow.models.spec import ModelSpec
 
 _BLOCK_ROWS = 1 << 16
-# These add weights, or all their products, straight to the logit.
-_LARGEST_BOUND = {"logistic": 0.0, "deepfm": 0.02, "autofm": 0.02}
 
 
 def initialise(shards: Iterable[Shard], spec: ModelSpec, seed: int) -> None:
     """Uniform in ±1/√rows, by the whole table's rows."""
-    shapes = spec.tables
+    shapes, largest = spec.tables, spec.architecture.network_class.tables.largest_first_weight
     for shard in shards:
         table, rows, columns = shard.region.table, shard.region.rows, shard.region.columns
-        bound = min(shapes[table].rows ** -0.5, _LARGEST_BOUND.get(spec.architecture.name, 1))
+        bound = min(shapes[table].rows ** -0.5, largest)
         for start in range(rows.start - rows.start % _BLOCK_ROWS, rows.stop, _BLOCK_ROWS):
             own = range(max(start, rows.start), min(start + _BLOCK_ROWS, rows.stop))
             random = keyed.generator(seed, "table", table, start)

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from ctrflow.artifacts.chunks import Region, Shard
-from ctrflow.config.model import Optimizer
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.groups import feature_order, groups_of
 from ctrflow.embeddings.interface import TensorShard
 from ctrflow.embeddings.rules import state_width
 from ctrflow.embeddings.stores import CopyingStore, CpuStore, allocate
+from ctrflow.models.settings import Optimizer
 from ctrflow.models.spec import ModelSpec
-from ctrflow.schema.batch import Bags, Batch
+from ctrflow.schema.batch import Batch
+from ctrflow.transform.bags import Bags
 from ctrflow.transform.texts import Array
 
 Gather = Callable[[Array], Tensor]  # from a group's ids to their rows, on the device

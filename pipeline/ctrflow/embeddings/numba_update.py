@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 from torch import Tensor, from_numpy, get_num_threads
 
-from ctrflow.config.model import Optimizer
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
 from ctrflow.jit import kernel
 from ctrflow.models.kernels.threads import run_all, run_on_rows
+from ctrflow.models.settings import Optimizer
 from ctrflow.transform.texts import Array
 
 _SGD, _ADAGRAD, _ROWWISE_ADAGRAD, _ADAM = range(4)

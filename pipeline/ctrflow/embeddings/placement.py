@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ctrflow.config.model import Optimizer, Placement, Sharding, Strategy
+from ctrflow.config.model import Placement, Sharding, Strategy
 from ctrflow.embeddings.rules import state_width
+from ctrflow.models.settings import Optimizer
 from ctrflow.models.spec import TableShape
 
 

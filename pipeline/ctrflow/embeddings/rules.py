@@ -1,6 +1,6 @@
 """The optimizers' constants, and the state that each keeps for a table's row."""
 
-from ctrflow.config.model import Optimizer
+from ctrflow.models.settings import Optimizer
 
 EPSILON = 1e-8
 BETA1, BETA2 = 0.9, 0.999

@@ -14,12 +14,12 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.types import ShardingEnv
 
 from ctrflow.artifacts.chunks import Region, Shard
-from ctrflow.config.model import Optimizer
 from ctrflow.embeddings import torch_update
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import TensorShard
 from ctrflow.embeddings.placement import PlacedTable
 from ctrflow.embeddings.rules import EPSILON, state_width
+from ctrflow.models.settings import Optimizer
 from ctrflow.models.spec import ModelSpec
 from ctrflow.schema.batch import Batch
 

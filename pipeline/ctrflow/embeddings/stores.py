@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctrflow.config.model import Optimizer
 from ctrflow.embeddings import numba_update, torch_update
 from ctrflow.embeddings.device import Device
+from ctrflow.models.settings import Optimizer
 from ctrflow.transform.texts import Array
 
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from ctrflow.config.model import Optimizer
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
+from ctrflow.models.settings import Optimizer
 
 
 def update_rows(

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ import pyarrow.compute as pc
 
 from ctrflow.arrays import (
     from_texts,
+    from_values,
     plain_text,
-    ragged_positions,
     spread,
     to_numpy,
     to_texts,
@@ -21,8 +22,10 @@ from ctrflow.arrays import (
 )
 from ctrflow.errors import UserError, quoted
 from ctrflow.readers.cells import SECONDS
+from ctrflow.transform.bags import Bags
+from ctrflow.transform.features import FeatureSpec
 from ctrflow.transform.saved import SavedTransform, ids_of
-from ctrflow.transform.spec import CROSS_SEPARATOR, Sparse, Table
+from ctrflow.transform.spec import CROSS_SEPARATOR, Table, TransformSpec
 from ctrflow.transform.texts import Array, Texts
 from ctrflow.transform.values import PADDING, time_feature
 
@@ -74,13 +77,8 @@ class BulkTransform(SavedTransform):
 
     def encode(self, columns: Mapping[str, pa.Array]) -> Columns:
         """The dense features as float32, and the sparse ones as ids or lists of ids."""
-        encoded = {
-            dense.name: pa.array(dense.apply(to_numpy(columns[dense.name])))
-            for dense in self.spec.dense
-        }
-        return encoded | {
-            feature.name: self._sparse(feature, columns) for feature in self.spec.sparse
-        }
+        values = self.values(BulkColumns(self, columns))
+        return {name: from_values(own) for name, own in values.items()}
 
     def ids(self, table: Table, texts: Texts) -> Array:
         vocabulary = self.vocabularies[table.name]
@@ -92,23 +90,36 @@ class BulkTransform(SavedTransform):
             found = vocabulary.find(texts, hashes := texts.hashes())
         return ids_of(texts, hashes, found, table.buckets)
 
-    def _sparse(self, feature: Sparse, columns: Mapping[str, pa.Array]) -> pa.Array:
-        table = self.tables[feature.table]
-        id_type = np.int32 if table.rows <= 1 << 31 else np.int64
-        if table.kind == "bins":
-            bins = self.spec.bins[feature.name]
-            return pa.array(bins.apply(to_numpy(columns[bins.column])).astype(id_type))
-        column = columns[feature.name]
+
+@dataclass(frozen=True)
+class BulkColumns:
+    """Each text is looked up once, however many rows have it."""
+
+    transform: BulkTransform
+    columns: Mapping[str, pa.Array]
+
+    @property
+    def spec(self) -> TransformSpec:
+        return self.transform.spec
+
+    def numbers(self, column: str) -> Array:
+        return to_numpy(self.columns[column])
+
+    def ids(self, feature: FeatureSpec) -> Array:
+        column = self.columns[feature.name]
+        return spread(self._ids(feature, column.dictionary), column)
+
+    def id_lists(self, feature: FeatureSpec) -> Bags:
+        column = self.columns[feature.name]
+        items, lengths = split_bags(column.dictionary, self.spec.separators[feature.name])
+        return Bags.of(self._ids(feature, items), lengths)[to_numpy(column.indices)]
+
+    def _ids(self, feature: FeatureSpec, texts: pa.Array) -> Array:
+        table = self.transform.tables[str(feature.table)]
         if table.kind == "identity":
-            return pa.array(spread(_identity_ids(feature.name, table, column.dictionary), column))
-        if not feature.separator:
-            ids = self.ids(table, to_texts(column.dictionary))
-            return pa.array(spread(ids.astype(id_type), column))
-        items, lengths = split_bags(column.dictionary, feature.separator)
-        ids = self.ids(table, to_texts(items)).astype(id_type)
-        starts = np.cumsum(lengths) - lengths
-        positions, offsets = ragged_positions(spread(starts, column), spread(lengths, column))
-        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), ids[positions])
+            return _identity_ids(feature.name, table, texts)
+        ids = self.transform.ids(table, to_texts(texts))
+        return ids.astype(np.int32 if table.rows <= 1 << 31 else np.int64)
 
 
 def _identity_ids(column: str, table: Table, values: pa.Array) -> Array:

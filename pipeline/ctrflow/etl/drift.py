@@ -56,7 +56,7 @@ def findings(config: Config, inputs: Json, reference: Json) -> list[Finding]:
         is_day = key[0].isdigit()
         if (then := reference.get(newest if is_day and key not in reference else key)) is None:
             continue
-        for name, size, text in _changes(now, then, is_binary=config.data.label.task == "binary"):
+        for name, size, text in _changes(now, then, is_binary=config.data.label.spec.is_binary):
             if name == "shift" and is_day and key < newest and key not in reference:
                 continue  # a rebuild's older days differ by drift alone
             limits = config.checks.limits(name, stops_by_default=is_daily)

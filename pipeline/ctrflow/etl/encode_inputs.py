@@ -13,7 +13,7 @@ from ctrflow.readers.layout import Inputs
 
 
 def encode_inputs(config: Config, inputs: Inputs, out: UPath, parent: Extension | None) -> Dataset:
-    if config.data.drawn_table_rows:
+    if config.data.synthetic_table_rows:
         return adopt_synthetic(config, out)
     if inputs["train"][0].layout.format == "split_binary":
         return adopt_split_binary(config, inputs, out)

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 
 from ctrflow import progress, storage
 from ctrflow.config import Config, DataConfig
+from ctrflow.config.data import Label
 from ctrflow.etl import input_warnings
 from ctrflow.etl.job import EtlJob
 from ctrflow.etl.side_tables import read_side_table
@@ -11,8 +12,10 @@ from ctrflow.etl.vocabularies import FittedTable
 from ctrflow.etl.vocabulary_files import digest_files
 from ctrflow.readers.layout import Inputs, column_types
 from ctrflow.schema.features import Schema, SparseFeature
+from ctrflow.transform.kinds.dense import Dense
+from ctrflow.transform.kinds.id import Bins
 from ctrflow.transform.saved import JOINS
-from ctrflow.transform.spec import Bins, Dense, Join, Sparse, Table, Time, TransformSpec
+from ctrflow.transform.spec import Join, Sparse, Table, Time, TransformSpec
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,10 @@ class Fitted:
     extends: str | None = None
 
     @classmethod
-    def identity(cls, config: Config, table_rows: dict[str, int]) -> "Fitted":
+    def identity(cls, dense: list[str], table_rows: dict[str, int]) -> "Fitted":
         """For data that is encoded already."""
         tables = [Table(name, rows, "identity") for name, rows in table_rows.items()]
-        dense = [Dense(name) for name in config.data.dense]
-        return cls(dense, {}, [FittedTable(table, None) for table in tables])
+        return cls(list(map(Dense, dense)), {}, [FittedTable(table, None) for table in tables])
 
 
 def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
@@ -70,10 +72,10 @@ def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> Trans
     return replace(spec, fingerprint=storage.fingerprint(asdict(spec), digests, joins_digest))
 
 
-def schema_of(config: Config, spec: TransformSpec) -> Schema:
+def schema_of(label: Label, spec: TransformSpec) -> Schema:
     return Schema(
-        label=config.data.label.column,
-        task=config.data.label.task,
+        label=label.column,
+        task=label.task,
         dense=[dense.name for dense in spec.dense],
         sparse=[
             SparseFeature(name=sparse.name, table=sparse.table, multi_valued=bool(sparse.separator))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ctrflow.config import EtlConfig
-from ctrflow.transform.spec import Bins, Dense
+from ctrflow.transform.kinds.dense import Dense
+from ctrflow.transform.kinds.id import Bins
 from ctrflow.transform.texts import Array
 
 _DIGITS = 10  # fewer than summation order can change, so equal data gives an equal transform

@@ -68,7 +68,7 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
         fitted = _fit(job, executor, inputs, shards, parsed.training, fitted_on)
     elif config.data.model_size:
         sizes = rows_by_name(inputs["model_size"][0].source, config.data.categorical)
-        fitted = Fitted.identity(config, sizes)
+        fitted = Fitted.identity(config.data.dense, sizes)
     else:
         fitted = nvtabular.fit(job, executor, splitter, parsed.partitions, fitted_on)
         featurize = nvtabular.encoded_features
@@ -92,7 +92,7 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     for warning in input_warnings.of_rates(config.data, config.etl, stats):
         progress.warn(warning)
     return Dataset(
-        features=schema_of(config, spec),
+        features=schema_of(config.data.label, spec),
         splits={split: own.split_info(files=files[split]) for split, own in stats.items()},
         digests=_digests(parsed.partitions, counted),
         logit_offset=config.data.logit_offset,

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ctrflow.arrays import to_numpy
-from ctrflow.dataset.encoded import SplitInfo, to_bags
+from ctrflow.arrays import to_bags, to_numpy
+from ctrflow.dataset.encoded import SplitInfo
 from ctrflow.schema.features import WEIGHT
 from ctrflow.storage import Format, Json
+from ctrflow.transform.ids import MISSING_ID, UNKNOWN_ID
 from ctrflow.transform.saved import SavedTransform
-from ctrflow.transform.spec import MISSING_ID, UNKNOWN_ID, Table
+from ctrflow.transform.spec import Table
 from ctrflow.transform.texts import Array
 
 PROFILE = Format("profile", 1)

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrflow.arrays import to_numpy, to_texts
-from ctrflow.config.data import Task
 from ctrflow.evaluation.ranking import Ranking, Scored
 from ctrflow.evaluation.sorting import SortedRecords
-from ctrflow.evaluation.sums import Metrics, Sums
+from ctrflow.evaluation.sums import Sums
+from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.transform.texts import Array
 
 MOST_SLICES = 30
@@ -32,7 +32,7 @@ def frequent_values(blocks: Iterable[pa.Array]) -> list[str]:
 class Slices:
     """One for each of some values, where "" is the missing one, and one for all others."""
 
-    def __init__(self, task: Task, values: list[str]) -> None:
+    def __init__(self, task: TaskSpec, values: list[str]) -> None:
         self._task, self._values = task, values
         self._sums, self._ranking = Sums(task, len(values) + 1), Ranking()
 
@@ -40,7 +40,7 @@ class Slices:
         found = pc.index_in(column, pa.array(self._values, pa.string()))
         slices = to_numpy(found.fill_null(len(self._values)))
         self._sums.add(rows, slices)
-        if self._task == "binary":
+        if self._task.is_binary:
             self._ranking.add(rows, slices)
 
     def finish(self) -> list[Metrics]:
@@ -49,7 +49,7 @@ class Slices:
             aucs |= zip(slices.tolist(), areas.tolist(), strict=True)
         return [
             {"value": value}
-            | ({"auc": aucs.get(at)} if self._task == "binary" else {})
+            | ({"auc": aucs.get(at)} if self._task.is_binary else {})
             | self._sums.metrics(at)
             for at, value in enumerate([*self._values, None])
             if self._sums.total("weight", at)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctrflow.config.data import Task
 from ctrflow.evaluation.breakdown import GroupedAuc
 from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.ranking import Ranking, Scored
-from ctrflow.evaluation.sums import Metrics, losses
+from ctrflow.evaluation.sums import errors
+from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.transform.texts import Array
 
 _UNITS = 1 << 20
@@ -31,7 +31,7 @@ class Compared:
 
 
 class Comparison:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: TaskSpec) -> None:
         self._task, self._rows = task, 0
         self._measured = Measurement(task), Measurement(task)
         self._ranked = Ranking(), Ranking()
@@ -48,15 +48,15 @@ class Comparison:
         self._rows += len(places)
         places = np.where(groups[1], groups[0], places) if groups else places
         units = (places % np.uint64(_UNITS)).astype(np.int32)
-        gaps = losses(self._task, candidate) - losses(self._task, champion)
+        gaps = errors(self._task, candidate) - errors(self._task, champion)
         np.add.at(self._loss_gaps, units, gaps * candidate.weights)
         np.add.at(self._weights, units, candidate.weights.astype(np.float64))
         self._label_weights += np.bincount(candidate.labels > 0, candidate.weights, 2)
         for at, rows in enumerate((candidate, champion)):
             self._measured[at].add(rows)
-            if self._task == "binary":
+            if self._task.is_binary:
                 self._ranked[at].add(rows, unit=units)
-            if self._task == "binary" and groups:
+            if self._task.is_binary and groups:
                 self._grouped[at].add_hashed(rows, *groups)
 
     def finish(self) -> Compared:

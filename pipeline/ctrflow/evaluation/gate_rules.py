@@ -8,7 +8,7 @@ from ctrflow.config.promotion import PromotionConfig
 from ctrflow.errors import quoted
 from ctrflow.evaluation.comparison import Compared
 from ctrflow.evaluation.leaks import Leak
-from ctrflow.evaluation.sums import Metrics
+from ctrflow.schema.tasks.spec import Metrics
 from ctrflow.storage import Json
 
 # The AUC's interval times this is three standard errors. The usual two are too few, since the
@@ -26,10 +26,11 @@ class Check:
 
 
 def on_its_own(metrics: Metrics, rules: PromotionConfig) -> Iterator[Check]:
-    if "rmse" in metrics:
-        if (most := rules.max_rmse) is not None:
-            detail = f"The RMSE is {metrics['rmse']:.4f}, and promotion.max_rmse is {most:g}."
-            yield Check("RMSE", metrics["rmse"] <= most, detail)
+    """A rule applies to each task that has its metric."""
+    if "rmse" in metrics and (most := rules.max_rmse) is not None:
+        detail = f"The RMSE is {metrics['rmse']:.4f}, and promotion.max_rmse is {most:g}."
+        yield Check("RMSE", metrics["rmse"] <= most, detail)
+    if "auc" not in metrics:
         return
     if metrics["auc"] is None:
         yield Check("AUC", False, f"{metrics['note']} Hold out more rows, or check data.label.")
@@ -76,7 +77,7 @@ def against_champion(compared: Compared, version: int, rules: PromotionConfig) -
         rise = ours["rmse"] / (theirs["rmse"] or 1e-30) - 1
         z = _z(ours["rmse"] ** 2 - theirs["rmse"] ** 2, compared.loss_error)
         yield check("RMSE", "rmse", rise, rules.loss_tolerance, z)
-    elif compared.auc_error is not None:
+    if compared.auc_error is not None:
         drop = theirs["auc"] - ours["auc"]
         yield check("AUC", "auc", drop, rules.auc_tolerance, _z(drop, compared.auc_error))
         if compared.grouped_auc_error is not None:

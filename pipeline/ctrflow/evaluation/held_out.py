@@ -7,14 +7,13 @@ import pyarrow as pa
 from upath import UPath
 
 from ctrflow.arrays import to_numpy
-from ctrflow.config.data import Task
 from ctrflow.errors import StageError
 from ctrflow.evaluation.breakdown import GroupedAuc, Slices, frequent_values
 from ctrflow.evaluation.ranking import Scored
-from ctrflow.evaluation.sums import Metrics
 from ctrflow.readers.batch_stream import BatchStream, parquet_batches
 from ctrflow.readers.stored_parquet import open_stored
 from ctrflow.schema.features import ROW_ID
+from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,9 @@ class HeldOut:
             weights = to_numpy(saved["weight"]) if "weight" in saved.schema.names else None
             yield Scored.of(to_numpy(saved["label"]), to_numpy(saved["score"]), weights), rows
 
-    def break_down(self, task: Task, group_by: str | None, slices: list[str]) -> Metrics:
+    def break_down(self, task: TaskSpec, group_by: str | None, slices: list[str]) -> Metrics:
         metrics: Metrics = {}
-        if group_by and task == "binary":
+        if group_by and task.is_binary:
             grouped = GroupedAuc()
             for scored, rows in self.beside(self.raw([group_by])):
                 grouped.add(scored, text_of(rows[group_by]))

@@ -5,19 +5,21 @@ training rows and judged on validation rows. AUC does not decide: where clicks a
 feature can reach 0.95 and still leave most of the label unexplained.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ctrflow.evaluation.ranking import Ranking, Scored, auc
-from ctrflow.evaluation.sums import losses
-from ctrflow.schema.batch import Bags, Batch
+from ctrflow.schema.batch import Batch
 from ctrflow.schema.features import Schema
+from ctrflow.schema.tasks.spec import TaskSpec
+from ctrflow.transform.bags import Bags
+from ctrflow.transform.features import FeatureSpec
 from ctrflow.transform.texts import Array
 
 # The share of a binary label's entropy, or of the variance of a number's ranks, that is a leak.
-_EXPLAINED = {"binary": 0.6, "regression": 0.95}
+_OF_ENTROPY, _OF_VARIANCE = 0.6, 0.95
 # So is picking out this share of a label's rows almost without a mistake, as a later outcome does.
 _RECALL, _PRECISION = 0.5, 0.99
 _LARGEST_SHARE = 2 / 3  # half of a label that most rows have is easy to pick out
@@ -49,31 +51,32 @@ def find_leaks(
     `kept_negatives` is the share of non-clicks that `training` has, against `valid`.
     """
     leaks = _find(schema, (training, kept_negatives), (valid, 1.0))
-    if leaks is None and (half := len(training.labels) // 2):  # few clicks were held out
+    if leaks is None and (half := len(training) // 2):  # few clicks were held out
         halves = (training.take(rows) for rows in (slice(0, half), slice(half, 2 * half)))
         return _find(schema, *((batch, kept_negatives) for batch in halves))
     return leaks
 
 
 def _find(schema: Schema, *samples: tuple[Batch, float]) -> list[Leak] | None:
-    is_binary, training = schema.task == "binary", samples[0][0]
-    fitted, judged = (
-        _Rows(
-            batch,
-            batch.labels if is_binary else _ranks(batch.labels, training.labels),
-            (1.0 if batch.weights is None else batch.weights) / np.where(batch.labels, 1, kept),
-        )
-        for batch, kept in samples
-    )
-    if not all(_can_tell(rows, is_binary=is_binary) for rows in (fitted, judged)):
+    task, training = schema.tasks[0], samples[0][0]
+
+    def rows_of(batch: Batch, kept: float) -> _Rows:
+        labels = batch.labels[task.name]
+        targets = labels if task.is_binary else _ranks(labels, training.labels[task.name])
+        weights = 1.0 if batch.weights is None else batch.weights
+        return _Rows(batch, targets, weights / np.where(labels, 1, kept))
+
+    fitted, judged = (rows_of(*sample) for sample in samples)
+    if not all(_can_tell(rows, is_binary=task.is_binary) for rows in (fitted, judged)):
         return None
     leaks = []
-    for feature, slots in _slots(schema, fitted, judged):
+    for feature in schema.specs:
+        slots = _slots(feature, fitted, judged)
         means = _means(slots[0], fitted, max(own.max() for own in slots) + 1)
-        evidence = _evidence(schema, means[slots[1]], judged)
+        evidence = _evidence(task, means[slots[1]], judged)
         # A few validation rows can agree with a feature by chance.
-        if evidence and _evidence(schema, means[slots[0]], fitted):
-            leaks.append(Leak(feature, evidence))
+        if evidence and _evidence(task, means[slots[0]], fitted):
+            leaks.append(Leak(feature.name, evidence))
     return leaks
 
 
@@ -91,15 +94,14 @@ def _ranks(labels: Array, among: Array) -> Array:
     return ranks / (2 * len(ordered))
 
 
-def _slots(schema: Schema, fitted: _Rows, judged: _Rows) -> Iterator[tuple[str, list[Array]]]:
-    """For each feature, and both sets of rows: small numbers that are equal for like values."""
-    batches = fitted.batch, judged.batch
-    for at, name in enumerate(schema.dense):
-        yield name, _binned([batch.dense[:, at] for batch in batches], fitted)
-    for at, name in enumerate(schema.single_valued):
-        yield name, [batch.ids[:, at].astype(np.int64) % _ID_SLOTS for batch in batches]
-    for at, name in enumerate(schema.multi_valued):
-        yield name, _binned(_telling_items([batch.bags[at] for batch in batches], fitted), fitted)
+def _slots(feature: FeatureSpec, fitted: _Rows, judged: _Rows) -> list[Array]:
+    """For both sets of rows: small numbers that are equal for like values."""
+    values: list[Any] = [rows.batch[feature.name] for rows in (fitted, judged)]
+    if isinstance(values[0], Bags):
+        return _binned(_telling_items(values, fitted), fitted)
+    if feature.table:
+        return [ids.astype(np.int64) % _ID_SLOTS for ids in values]
+    return _binned(values, fitted)
 
 
 def _binned(values: list[Array], fitted: _Rows) -> list[Array]:
@@ -129,16 +131,17 @@ def _means(slots: Array, rows: _Rows, count: int) -> Array:
     return means
 
 
-def _evidence(schema: Schema, scores: Array, rows: _Rows) -> str | None:
+def _evidence(task: TaskSpec, scores: Array, rows: _Rows) -> str | None:
     scored = Scored(rows.targets, scores, rows.weights)
     mean = np.average(rows.targets, weights=rows.weights)
-    loss = np.average(losses(schema.task, scored), weights=rows.weights)
-    if schema.task != "binary":
-        explained = 1 - loss / np.average(np.square(rows.targets - mean), weights=rows.weights)
-        is_leak = explained >= _EXPLAINED[schema.task]
+    if not task.is_binary:
+        squares = np.square(rows.targets - scores), np.square(rows.targets - mean)
+        left, whole = (np.average(own, weights=rows.weights) for own in squares)
+        is_leak = (explained := 1 - left / whole) >= _OF_VARIANCE
         return f"explains {explained:.0%} of the variance of the label's ranks" if is_leak else None
+    loss = np.average(task.errors(rows.targets, scores), weights=rows.weights)
     explained = 1 + loss / (mean * np.log(mean) + (1 - mean) * np.log(1 - mean))
-    if explained >= _EXPLAINED[schema.task]:
+    if explained >= _OF_ENTROPY:
         area = auc(rows.targets, scores)
         return f"gives an AUC of {area:.3f}, and explains {explained:.0%} of the label's entropy"
     if explained < _HARMLESS:

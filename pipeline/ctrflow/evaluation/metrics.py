@@ -5,10 +5,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ctrflow.config.data import Task
 from ctrflow.evaluation.curves import Curves
 from ctrflow.evaluation.ranking import Ranking, Scored
-from ctrflow.evaluation.sums import Metrics, Sums
+from ctrflow.evaluation.sums import Sums
+from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 
@@ -16,18 +16,20 @@ _Z_95 = NormalDist().inv_cdf(0.975)
 
 
 class Measurement:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: TaskSpec) -> None:
         self._task, self._sums, self._ranking = task, Sums(task), Ranking()
 
     def add(self, rows: Scored) -> None:
+        if not (known := self._task.known(rows.labels)).all():
+            rows = rows.take(known)
         self._sums.add(rows)
-        if self._task == "binary":
+        if self._task.is_binary:
             self._ranking.add(rows)
 
     def finish(self) -> tuple[Metrics, Json]:
         """The metrics, and the points of the plots."""
         metrics = self._sums.metrics()
-        if self._task != "binary":
+        if not self._task.is_binary:
             return metrics, {}
         clicks = self._sums.total("label")
         others = self._sums.total("weight") - clicks
@@ -62,20 +64,6 @@ class Measurement:
             "calibration_error": curves.calibration_error(),
         }
         return ranked | metrics, curves.points()
-
-
-def rank_key(metrics: Metrics) -> tuple[float, float]:
-    """Larger is better: by AUC, then by log loss; for regression by RMSE."""
-    if "rmse" in metrics:
-        return -metrics["rmse"], 0.0
-    return metrics["auc"] or 0.0, -metrics["log_loss"]
-
-
-def headline(metrics: Metrics) -> str:
-    if "rmse" in metrics:
-        return f"RMSE {metrics['rmse']:.4f}, MAE {metrics['mae']:.4f}"
-    area = "undefined (one class)" if metrics["auc"] is None else f"{metrics['auc']:.4f}"
-    return f"AUC {area}, log loss {metrics['log_loss']:.4f}"
 
 
 def _moments(values: Array, weights: Array) -> Array:

@@ -7,17 +7,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from ctrflow.config.data import Task
 from ctrflow.dataset.encoded import Split
 from ctrflow.dataset.loader import in_order
 from ctrflow.errors import StageError
 from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.ranking import Scored
-from ctrflow.evaluation.sums import Metrics
 from ctrflow.progress import Advance
 from ctrflow.readers.batch_stream import BLOCK_ROWS
 from ctrflow.schema.batch import Batch
 from ctrflow.schema.features import ROW_ID
+from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 
@@ -37,24 +36,23 @@ def scored_blocks(scorer: Scorer, split: Split, advance: Advance | None = None) 
         yield block, scores
 
 
-def measure(task: Task, blocks: Blocks) -> tuple[Metrics, Json]:
+def measure(task: TaskSpec, blocks: Blocks) -> tuple[Metrics, Json]:
     """The metrics, and the points of the plots."""
     measurement = Measurement(task)
     for block, scores in blocks:
-        measurement.add(Scored.of(block.labels, scores, block.weights))
+        measurement.add(Scored.of(block.labels[task.name], scores, block.weights))
     return measurement.finish()
 
 
-def saving(blocks: Blocks, path: UPath) -> Iterator[tuple[Batch, Array]]:
+def saving(task: TaskSpec, blocks: Blocks, path: UPath) -> Iterator[tuple[Batch, Array]]:
     """Passes the blocks on, and writes each row's id, label and score."""
     with path.open("wb") as stream:
         writer = None
         try:
             for block, scores in blocks:
+                columns = {ROW_ID: block.row_ids, "label": block.labels[task.name], "score": scores}
                 weights = {} if block.weights is None else {"weight": block.weights}
-                table = pa.table(
-                    {ROW_ID: block.row_ids, "label": block.labels, "score": scores, **weights}
-                )
+                table = pa.table(columns | weights)
                 writer = writer or pq.ParquetWriter(
                     stream, table.schema, use_dictionary=["label"], write_page_checksum=True
                 )

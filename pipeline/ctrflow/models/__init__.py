@@ -1,1 +1,25 @@
-"""One architecture a file."""
+"""Architectures. The names here are what one is written with, built in or a user's own."""
+
+from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats
+from ctrflow.models.settings import (
+    BottomMlp,
+    InputCounts,
+    Settings,
+    Tables,
+    TopMlp,
+    TrainingDefaults,
+)
+
+__all__ = [
+    "BottomMlp",
+    "Features",
+    "InputCounts",
+    "Network",
+    "Settings",
+    "Signature",
+    "Start",
+    "Tables",
+    "TopMlp",
+    "TrainingDefaults",
+    "TrainingStats",
+]

@@ -1,47 +1,39 @@
 """`model.json`: all about a trained model but its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from pydantic import JsonValue
+from pydantic import ConfigDict
 
-from ctrflow.config import ModelConfig
-from ctrflow.config.model import Init, Interaction, Pooling
+from ctrflow.models.architectures import BUILT_IN
+from ctrflow.models.network import Network, Signature
+from ctrflow.models.plugins import find_architecture
+from ctrflow.models.settings import Pooling
 from ctrflow.schema.features import Schema
 from ctrflow.schema.lineage import Lineage
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.settings import Record
 
 
 class ArchitectureSpec(Record):
-    """The config's keys of the same names, with the automatic ones worked out."""
+    """Its other keys are the architecture's resolved settings. A plug-in's are under `options`."""
+
+    model_config = ConfigDict(extra="allow")
 
     name: str
     widths: dict[str, int]  # of each table
     pooling: Pooling
-    bottom_mlp: list[int]
-    interaction: Interaction
-    top_mlp: list[int]
-    batch_norm: bool
-    batch_norm_inputs: bool
-    dropout: float
-    init: Init
-    cross_layers: int
-    cross_rank: int | None
-    second_mlp: list[int]
-    heads: int
-    options: dict[str, JsonValue]
 
-    @classmethod
-    def resolve(cls, config: ModelConfig, schema: Schema) -> "ArchitectureSpec":
-        has_dense, bottom = bool(schema.dense), config.bottom_mlp
-        if bottom is None:
-            bottom = [64, 16 if config.embedding_dim == "auto" else config.embedding_dim]
-        return cls(
-            name=config.architecture,
-            widths={table: config.width_of(table, rows) for table, rows in schema.tables.items()},
-            bottom_mlp=bottom if has_dense and config.architecture != "autofm" else [],
-            interaction=config.interaction_for(has_dense=has_dense, has_tables=bool(schema.sparse)),
-            **config.model_dump(include=set(cls.model_fields) - {"bottom_mlp", "interaction"}),
-        )
+    @property
+    def network_class(self) -> type[Network]:
+        return find_architecture(self.name)
+
+    @property
+    def settings(self) -> Any:
+        stored, kind = self.model_extra or {}, self.network_class.settings_class
+        if self.name not in BUILT_IN:
+            return kind(**stored["options"])
+        return kind(**{key: stored[key] for key in kind.model_fields if key in stored})
 
 
 @dataclass(frozen=True)
@@ -54,10 +46,19 @@ class ModelSpec(Record):
     architecture: ArchitectureSpec
     features: Schema
     lineage: Lineage
-    # Scoring turns the network's output x into offset + scale * x. For a binary label, that undoes
-    # negative downsampling. For regression, it undoes the standardising of the label.
+    # The main task's. They undo negative downsampling, or the standardising of the label.
     output_offset: float = 0.0
     output_scale: float = 1.0
+
+    @property
+    def tasks(self) -> list[TaskSpec]:
+        main, *others = self.features.tasks
+        return [replace(main, offset=self.output_offset, scale=self.output_scale), *others]
+
+    @property
+    def signature(self) -> Signature:
+        widths = {own.name: self.architecture.widths[own.table] for own in self.features.sparse}
+        return Signature(self.features.dense, widths, self.tasks)
 
     @property
     def tables(self) -> dict[str, TableShape]:
@@ -66,5 +67,4 @@ class ModelSpec(Record):
 
     @property
     def vector_widths(self) -> list[int]:
-        """Of each looked-up column. A network gets their vectors side by side, in this order."""
-        return [self.architecture.widths[feature.table] for feature in self.features.sparse]
+        return self.signature.widths

@@ -58,7 +58,7 @@ def examine_interpreter(config: Config, model: str | None) -> str:
             check_machine(config, command, [])
         return "the ETL's and the export's are installed"
     check_machine(config, "train", [model])
-    inspect_architectures(config.models)
+    inspect_architectures(config)
     settings = config.models[model]
     if settings.backend != "torch":
         from ctrflow.training.tensorflow import environment

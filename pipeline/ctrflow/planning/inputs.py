@@ -18,7 +18,7 @@ from ctrflow.readers.sources import pin_file
 
 def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Inputs:
     data = config.data
-    if data.drawn_table_rows:
+    if data.synthetic_table_rows:
         from ctrflow.etl.pre_encoded.synthetic_batches import inspect_synthetic
 
         return inspect_synthetic(config)

@@ -5,8 +5,9 @@ from importlib.util import find_spec
 
 from ctrflow import progress, storage
 from ctrflow.config import Config, ModelConfig
-from ctrflow.config.model_checks import sharding_problems
+from ctrflow.config.model_checks import plugin_problems, sharding_problems
 from ctrflow.errors import UserError
+from ctrflow.models.plugins import check_plugin
 from ctrflow.serving.saved_model_copy import refuse_foreign_folder
 from ctrflow.training.launchers import led_launch
 from ctrflow.training.pytorch.start import require_torchrec
@@ -22,14 +23,15 @@ _PACKAGES = {
 _PACKAGES["run"] = _PACKAGES["etl"] | _PACKAGES["export"]
 
 
-def inspect_architectures(models: dict[str, ModelConfig]) -> dict[str, str]:
+def inspect_architectures(config: Config) -> dict[str, str]:
     """A digest of the code of each model whose architecture is the user's own."""
-    own = {name: model for name, model in models.items() if model.is_plugin}
-    if not own:
-        return {}
-    from ctrflow.models.plugins import check_plugin
-
-    return {name: check_plugin(model.architecture, model.options) for name, model in own.items()}
+    digests = {}
+    for name, model in config.models.items():
+        if model.is_plugin:
+            digests[name] = check_plugin(model.architecture, model.options)
+            for problem in plugin_problems(f"models.{name}", model, config.input_counts(name)):
+                raise UserError(problem)
+    return digests
 
 
 def check_machine(config: Config, command: str, names: list[str]) -> None:

@@ -100,13 +100,10 @@ def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) 
 
 
 def _dropped_inputs(data: DataConfig, champion: "Predictor", dataset: Dataset) -> list[str]:
-    """With joined columns, which are features and not inputs."""
-    theirs, ours = (
-        [*schema.dense, *schema.model_size()]
-        for schema in (champion.info.model.features, dataset.features)
-    )
-    kept = {*ours, *data.inputs, *data.joined}
-    return [name for name in dict.fromkeys([*champion.info.inputs, *theirs]) if name not in kept]
+    """The champion's raw columns, and the features that it made of columns that are still here."""
+    kept = {*dataset.features.places, *data.inputs, *data.joined}
+    made = [own.name for own in champion.features if kept.issuperset(own.columns)]
+    return [name for name in dict.fromkeys([*champion.info.inputs, *made]) if name not in kept]
 
 
 def _how_to_replace(folder: UPath, alias: str) -> str:
@@ -128,7 +125,7 @@ def _compare(
     who = f"The champion, version {number},"
     if checks := _check_lineage(who, spec.lineage, dataset, run.plan.inputs):
         return GateResult(checks)
-    held_out, comparison = run.held_out(name, "valid"), Comparison(spec.features.task)
+    held_out, comparison = run.held_out(name, "valid"), Comparison(spec.tasks[0])
     with progress.track(f"promote: version {number}", dataset.splits["valid"].rows) as advance:
         for scored, rows in held_out.beside(_rows_for(champion, run, held_out)):
             groups = group_hashes(text_of(rows[group_by])) if group_by else None
@@ -175,7 +172,7 @@ def _read_again(
     files = inputs.get("valid") or inputs["train"]
     if not files or files[0].layout.format == "split_binary":
         raise UserError(f"They lack {listed(names)}.")
-    theirs = champion.wanted(ours.options)
+    theirs = champion.read_spec(ours.options)
     spec = replace(
         ours,
         columns=ours.columns | dict.fromkeys(names, "text"),

@@ -91,17 +91,11 @@ def _tag_next_warm_start(
     is_of_champion = days.is_routine or (days.parent and days.parent.version == champion.number)
     if is_of_champion:
         return ""
-    if not _beats_baseline(run.evaluated(version.tags["model"]).facts["metrics"]["valid"]):
+    metrics = run.evaluated(version.tags["model"]).facts["metrics"]["valid"]
+    if not run.config.data.label.spec.beats_the_mean(metrics):  # so new weights start as well
         return ""
     registry.tag(champion.number, contender=version.number)
     return " If the next run cannot go on from the champion, it goes on from this version."
-
-
-def _beats_baseline(metrics: Json) -> bool:
-    """Whether it beats the mean label. Weights that do not are no better a start than new ones."""
-    if "rmse" in metrics:
-        return bool(metrics["rmse"] < metrics["label_deviation"])
-    return bool((metrics["normalized_entropy"] or 1) < 1)
 
 
 def _outcome(

@@ -42,7 +42,7 @@ def of_daily_lineage(config: Config, name: str, architectures: dict[str, str]) -
     roles = {"label", "dense", "categorical", "multi_valued", "integer", "time", "crosses"}
     features = data.model_dump(include={*roles, "missing", "model_size"}), data.logit_offset
     joins = [(join.key, join.take) for join in data.joins]
-    shape = model.ARCHITECTURE_KEYS.get(settings.architecture, model.PLUGIN_KEYS) - {"dropout"}
+    shape = settings.architecture_keys - {"dropout"}
     keys = {*shape, "architecture", "backend", "pooling", "optimizer"}
     etl = {key: value for key, value in etl_settings(config).items() if key != "also_write"}
     own = settings.model_dump(include=keys), settings.optimizer_of_tables, architectures.get(name)
@@ -73,7 +73,7 @@ def of_checkpoints(
     spec: "ModelSpec",
     settings: "Hyperparameters",
 ) -> str:
-    """Runs that share it take the same steps, so one can go on from the other's checkpoint."""
+    """Runs that share it take the same steps, so one can resume from the other's checkpoint."""
     each_step = settings.model_dump(
         exclude={"patience"} if settings.keeps_last else {"steps", "patience"}
     )

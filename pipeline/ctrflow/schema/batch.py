@@ -2,58 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ctrflow.arrays import ragged_positions
+from ctrflow.transform.bags import Bags
+from ctrflow.transform.features import Values
+from ctrflow.transform.inputs import Inputs, Places, take, unpack
 from ctrflow.transform.texts import Array
 
 
 @dataclass(frozen=True)
-class Bags:
-    """A multi-valued column: row i has the ids `ids[offsets[i]:offsets[i + 1]]`, at least one."""
-
-    ids: Array
-    offsets: Array
-
-    @property
-    def lengths(self) -> Array:
-        return np.diff(self.offsets)
-
-    def take(self, rows: Array | slice) -> "Bags":
-        starts = self.offsets[:-1][rows]
-        positions, offsets = ragged_positions(starts, self.offsets[1:][rows] - starts)
-        return Bags(self.ids[positions], offsets)
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["Bags"]) -> "Bags":
-        lengths = np.concatenate([[0], *(part.lengths for part in parts)])
-        return cls(np.concatenate([part.ids for part in parts]), np.cumsum(lengths))
-
-
-@dataclass(frozen=True)
 class Batch:
-    labels: Array  # float32 [rows]
-    dense: Array  # float32 [rows, dense columns]
-    ids: Array  # integer [rows, single-valued columns], each within its own table
-    bags: tuple[Bags, ...] = ()
+    """`batch["price"]` is a feature's values, and `batch.labels["click"]` a task's."""
+
+    places: Places
+    inputs: Inputs  # packed, so that one operation serves all features of a kind
+    labels: dict[str, Array]  # float32 [rows], and NaN where not known
     weights: Array | None = None  # float32 [rows]
     row_ids: Array | None = None  # int64 [rows], for held-out rows
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(next(iter(self.inputs.values())))
+
+    def __getitem__(self, feature: str) -> Values:
+        return unpack(self.inputs, self.places[feature])
+
+    @property
+    def dense(self) -> Array:
+        """float32 [rows, dense features]"""
+        return self._matrix("dense", np.float32)
+
+    @property
+    def ids(self) -> Array:
+        """[rows, id features], each within its own table."""
+        return self._matrix("ids", np.int32)
+
+    @property
+    def bags(self) -> list[Bags]:
+        return [values for values in self.inputs.values() if isinstance(values, Bags)]
 
     def take(self, rows: Array | slice) -> "Batch":
-        def pick(values: Array) -> Array:
-            return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
-
         return Batch(
-            pick(self.labels),
-            pick(self.dense),
-            pick(self.ids),
-            tuple(bags.take(rows) for bags in self.bags),
-            None if self.weights is None else pick(self.weights),
-            None if self.row_ids is None else pick(self.row_ids),
+            self.places,
+            take(self.inputs, rows),
+            {task: values[rows] for task, values in self.labels.items()},
+            None if self.weights is None else self.weights[rows],
+            None if self.row_ids is None else self.row_ids[rows],
         )
 
     def padded(self, rows: int) -> "Batch":
@@ -69,16 +64,22 @@ class Batch:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Batch"]) -> "Batch":
-        def join(name: str) -> Array:
-            return np.concatenate([getattr(part, name) for part in parts])
-
         if len(parts) == 1:
             return parts[0]
         return cls(
-            join("labels"),
-            join("dense"),
-            join("ids"),
-            tuple(map(Bags.concatenate, zip(*(part.bags for part in parts), strict=True))),
-            None if parts[0].weights is None else join("weights"),
-            None if parts[0].row_ids is None else join("row_ids"),
+            parts[0].places,
+            {name: _joined([part.inputs[name] for part in parts]) for name in parts[0].inputs},
+            {name: _joined([part.labels[name] for part in parts]) for name in parts[0].labels},
+            _joined([part.weights for part in parts]),
+            _joined([part.row_ids for part in parts]),
         )
+
+    def _matrix(self, name: str, empty_type: type) -> Array:
+        values = self.inputs.get(name)
+        return values if isinstance(values, np.ndarray) else np.empty((len(self), 0), empty_type)
+
+
+def _joined(parts: list[Any]) -> Any:
+    if parts[0] is None:
+        return None
+    return Bags.concatenate(parts) if isinstance(parts[0], Bags) else np.concatenate(parts)

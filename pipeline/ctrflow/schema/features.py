@@ -1,7 +1,15 @@
-"""The feature schema: the one owner of the encoded columns' order, types and table sizes."""
+"""The schema: the one owner of the features' order, kinds and table sizes, and of the tasks."""
 
-from ctrflow.config.data import Task
+from functools import cached_property
+
+from ctrflow.schema.tasks import TASKS, TaskName
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.settings import Record
+from ctrflow.transform.features import FeatureSpec
+from ctrflow.transform.inputs import Places, places_of
+from ctrflow.transform.kinds.bag import BagFeature
+from ctrflow.transform.kinds.dense import DenseFeature
+from ctrflow.transform.kinds.id import IdFeature
 
 ROW_ID = "__row__"
 WEIGHT = "__weight__"
@@ -14,20 +22,34 @@ class SparseFeature(Record):
 
 
 class Schema(Record):
+    """Its fields are the stored form. `specs` and `tasks` are what they mean."""
+
     label: str
-    task: Task
+    task: TaskName
     dense: list[str]
     sparse: list[SparseFeature]  # the single-valued ones come first
     tables: dict[str, int]  # the rows of each table
     transform: str  # the fingerprint of the transform that gives the ids their meaning
 
+    @cached_property
+    def specs(self) -> list[FeatureSpec]:
+        return [DenseFeature(name) for name in self.dense] + [
+            (BagFeature if own.multi_valued else IdFeature)(own.name, own.table)
+            for own in self.sparse
+        ]
+
+    @cached_property
+    def places(self) -> Places:
+        return places_of(self.specs)
+
+    @property
+    def tasks(self) -> list[TaskSpec]:
+        """The first is the main one: it selects, and is served as `score`."""
+        return [TASKS[self.task](self.label)]
+
     @property
     def single_valued(self) -> list[str]:
         return [feature.name for feature in self.sparse if not feature.multi_valued]
-
-    @property
-    def multi_valued(self) -> list[str]:
-        return [feature.name for feature in self.sparse if feature.multi_valued]
 
     def model_size(self) -> dict[str, int]:
         """Each column's largest id."""

@@ -15,12 +15,12 @@ _BLOCK_BYTES = 8 << 20
 
 
 def read_carried(
-    files: list[InputFile], names: list[str], wanted: ReadSpec
+    files: list[InputFile], names: list[str], spec: ReadSpec
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """In a pass of their own, since the model's reading changes numbers and missing markers."""
-    options = wanted.options.model_copy(update={"missing": []})
+    options = spec.options.model_copy(update={"missing": []})
     columns: dict[str, ColumnType] = dict.fromkeys(names, "text")
-    as_text = ReadSpec(columns, options, separators=wanted.separators, unneeded=wanted.unneeded)
+    as_text = ReadSpec(columns, options, separators=spec.separators, unneeded=spec.unneeded)
     filled = [file for file in files if file.layout.format != "empty"]
     if schema := _shared_types(filled, as_text):
         return schema, _typed(filled, as_text, schema)
@@ -32,13 +32,13 @@ def read_carried(
     )
 
 
-def _shared_types(files: list[InputFile], wanted: ReadSpec) -> pa.Schema | None:
+def _shared_types(files: list[InputFile], spec: ReadSpec) -> pa.Schema | None:
     """If all files are Parquet, and have the columns with the same types."""
     schemas = set()
     for file in files:
         if file.layout.format != "parquet":
             return None
-        positions, from_path = match_columns(file.layout.header, wanted, file.source)
+        positions, from_path = match_columns(file.layout.header, spec, file.source)
         if from_path:
             return None
         with open_parquet(file.source) as parquet:
@@ -47,9 +47,9 @@ def _shared_types(files: list[InputFile], wanted: ReadSpec) -> pa.Schema | None:
     return schemas.pop() if len(schemas) == 1 else None
 
 
-def _typed(files: list[InputFile], wanted: ReadSpec, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _typed(files: list[InputFile], spec: ReadSpec, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     for file in files:
-        positions, _ = match_columns(file.layout.header, wanted, file.source)
+        positions, _ = match_columns(file.layout.header, spec, file.source)
         keys = [file.layout.header[at] for at in positions.values()]
         with open_parquet(file.source) as parquet:
             for batch in parquet.iter_batches(BLOCK_ROWS, columns=keys):

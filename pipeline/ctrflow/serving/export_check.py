@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,22 +22,22 @@ from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.stored import stored_tables
 from ctrflow.errors import StageError
-from ctrflow.models.networks import saved_network
+from ctrflow.models.building import saved_network
+from ctrflow.models.network import Features
 from ctrflow.resources import usable_cores
 from ctrflow.schema.batch import Batch
-from ctrflow.schema.features import ROW_ID, Schema
+from ctrflow.schema.features import ROW_ID
 from ctrflow.serving import sample
 from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo
 from ctrflow.serving.session import Session
 from ctrflow.serving.verification import SAMPLE_REQUEST, TOLERANCE, tolerance_for
-from ctrflow.transform.request import Encoded
+from ctrflow.transform.bags import Bags
 from ctrflow.transform.spec import TransformSpec
 from ctrflow.transform.texts import Array
 
 _ROWS_PER_REQUEST = 1024
 # By the ETL's engine. Machines differ in a logarithm's last digit, and NVTabular has only float32.
 _DENSE_TOLERANCES = {"ctrflow": 1e-6, "nvtabular": 1e-2}
-_STEEPEST_SIGMOID = 0.25
 _REMEDY = "so it was discarded. If the run's files were changed by hand, run again in a new folder."
 
 
@@ -60,7 +61,7 @@ def check_export(
         for span in spans:
             request = _as_request(raw[span], transform.spec)
             inputs, due = transform.encode(request), encoded.take(span)
-            _compare_inputs(inputs, due, saved.spec.features, _DENSE_TOLERANCES[engine])
+            _compare_inputs(inputs, due, _DENSE_TOLERANCES[engine])
             parts.append(session.run(transform(request)))
         first = _as_request(raw[spans[0]], transform.spec)
         request = sample.as_sample(first, info.options.max_batch_size)
@@ -81,7 +82,9 @@ def check_export(
     return float(differences.max())
 
 
-def _compare_inputs(served: Encoded, due: Batch, schema: Schema, dense_tolerance: float) -> None:
+def _compare_inputs(served: dict[str, Any], due: Batch, dense_tolerance: float) -> None:
+    """`served` is of the export's own classes."""
+
     def refuse(name: str, ours: Array, theirs: Array, rows: Array, tolerance: float = 0) -> None:
         for at in np.flatnonzero(~np.isclose(ours, theirs, tolerance, tolerance))[:1]:
             raise StageError(
@@ -90,36 +93,34 @@ def _compare_inputs(served: Encoded, due: Batch, schema: Schema, dense_tolerance
             )
 
     assert due.row_ids is not None
-    for name, ours, theirs in zip(schema.dense, served.dense, due.dense.T, strict=True):
-        refuse(name, ours, theirs, due.row_ids, dense_tolerance)
-    for name, ours, theirs in zip(schema.single_valued, served.ids, due.ids.T, strict=True):
-        refuse(name, ours, theirs, due.row_ids)
-    for name, bags, due_bags in zip(schema.multi_valued, served.bags, due.bags, strict=True):
-        refuse(f"{name}'s length", bags.lengths, due_bags.lengths, due.row_ids)
-        refuse(name, bags.ids, due_bags.ids, due.row_ids.repeat(bags.lengths))
+    for name, (tensor, column) in due.places.items():
+        ours = served[tensor] if column is None else served[tensor][:, column]
+        if isinstance(theirs := due[name], Bags):
+            refuse(f"{name}'s length", ours.lengths, theirs.lengths, due.row_ids)
+            refuse(name, ours.ids, theirs.ids, due.row_ids.repeat(theirs.lengths))
+        else:
+            refuse(name, ours, theirs, due.row_ids, dense_tolerance * (theirs.dtype.kind == "f"))
 
 
 @torch.no_grad()
 def _tolerance(saved: StoredModel, batches: list[Batch], scale: float) -> float:
     """From how far float32 takes this model from float64, on these rows. The export has no say."""
     spec, tables = saved.spec, stored_tables(saved, Device(torch.device("cpu")))
-    columns = len(spec.features.dense) + len(spec.features.sparse)
-    inputs = ((torch.tensor(batch.dense), tables.lookup(batch)) for batch in batches)
-    single, double = saved_network(saved), saved_network(saved).double()
+    columns, task, weights = len(spec.features.specs), spec.tasks[0], saved.dense_weights()
+    single, double = saved_network(spec, weights), saved_network(spec, weights).double()
+    pairs = []
     try:
-        pairs = [(single(d, v).double(), double(d.double(), v.double())) for d, v in inputs]
+        for dense, vectors in ((torch.tensor(own.dense), tables.lookup(own)) for own in batches):
+            rough = single.outputs(Features(single.signature, dense, vectors))
+            fine = double.outputs(Features(double.signature, dense.double(), vectors.double()))
+            pairs.append((rough[task.name].double(), fine[task.name]))
     except RuntimeError:  # a plug-in that insists on float32
         return tolerance_for(columns)
-    rounded, exact = (
-        spec.output_offset + spec.output_scale * torch.cat(own).flatten()
-        for own in zip(*pairs, strict=True)
-    )
-    if spec.features.task == "binary":
-        # The few scores that are not near 0 or 1 may have rounded well by chance.
-        usual = (rounded - exact).abs().median() * _STEEPEST_SIGMOID
-        rounding = max(usual, (rounded.sigmoid() - exact.sigmoid()).abs().max())
-    else:
-        rounding = (rounded - exact).abs().max()
+    rounded, exact = (task.offset + task.scale * torch.cat(own) for own in zip(*pairs, strict=True))
+    largest = (task.link(rounded, torch) - task.link(exact, torch)).abs().max()
+    # The few scores where a sigmoid is steep may have rounded well by chance.
+    usual = (rounded - exact).abs().median()
+    rounding = max(largest, task.link(usual, torch) - task.link(0 * usual, torch))
     # torch adds pairwise and ONNX Runtime in a row, whose error grows with the root of the terms.
     return max(TOLERANCE, (8 + math.sqrt(columns)) * float(rounding) / scale)
 

@@ -23,10 +23,11 @@ def write_export(export: Export, saved: StoredModel, info: ExportInfo) -> None:
     steps = Path(triton_steps.__file__).parent
     shutil.copytree(saved.transform_folder, export.transform)
     shutil.copyfile(steps / "transform_step.py", export.folder("_transform") / "model.py")
-    package = export.folder("_transform") / RUNTIME_PACKAGE
-    package.mkdir()
-    for source in Path(runtime.__file__).parent.glob("*.py"):
-        shutil.copyfile(source, package / source.name)
+    code = Path(runtime.__file__).parent
+    for source in code.rglob("*.py"):
+        target = export.folder("_transform") / RUNTIME_PACKAGE / source.relative_to(code)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
 
     export.folder("_model").mkdir(parents=True)
     write_onnx(saved, export.onnx)

@@ -32,12 +32,12 @@ def score_files(
         blocker := next((p for p in output.parents if p.is_file()), None)
     ):
         raise UserError(f"-o {output}: {blocker} is a file, and not a folder. Choose another path.")
-    files, wanted = _inspect(predictor, storage.absolute(data), options)
+    files, spec = _inspect(predictor, storage.absolute(data), options)
     if any(_same_file(file.source.path, output) for file in files):
         raise UserError(f"-o {output} is one of the inputs. Choose another name.")
     rows, seen, schema, carried = 0, ColumnStats(), pa.schema([]), None
     if keep:
-        schema, kept = read_carried(files, keep, wanted)
+        schema, kept = read_carried(files, keep, spec)
         for field in schema if output.suffix.lower() == ".csv" else ():
             if pa.types.is_nested(field.type) or "binary" in str(field.type):
                 raise UserError(
@@ -51,7 +51,7 @@ def score_files(
         warnings: set[str] = set()
         with progress.track("predict", len(files)) as advance:
             for file in files:
-                for block in read_strictly([file], wanted, _BLOCK_BYTES):
+                for block in read_strictly([file], spec, _BLOCK_BYTES):
                     for warning in block.warnings - warnings:
                         progress.warn(f"{file.source}: {warning}")
                     warnings |= block.warnings
@@ -72,14 +72,14 @@ def _inspect(
     predictor: Predictor, data: str, options: FileOptions
 ) -> tuple[list[InputFile], ReadSpec]:
     """Read the files as the training files were read, or else as they are detected."""
-    wanted = predictor.wanted(options)
+    spec = predictor.read_spec(options)
     try:
-        return inspect_files([data], wanted, "DATA"), wanted
+        return inspect_files([data], spec, "DATA"), spec
     except UserError:
         if options != predictor.info.file_options or not (options.separator or options.skip_lines):
             raise
-    wanted = predictor.wanted(FileOptions(columns=options.columns, missing=options.missing))
-    return inspect_files([data], wanted, "DATA"), wanted
+    spec = predictor.read_spec(FileOptions(columns=options.columns, missing=options.missing))
+    return inspect_files([data], spec, "DATA"), spec
 
 
 def _same_file(path: str, output: UPath) -> bool:

@@ -83,8 +83,7 @@ class FrameScorer:
 
     def _text(self, name: str, cell: object) -> str:
         if isinstance(cell, list | tuple | np.ndarray):
-            features = self._transform.spec.sparse
-            separator: str | None = next((f.separator for f in features if f.name == name), None)
+            separator = self._transform.spec.separators.get(name)
             items = [self._text(name, item) for item in cell]
             if not separator or any(separator in item for item in items):
                 raise ValueError(f"column {name} cannot take the list {items}.")

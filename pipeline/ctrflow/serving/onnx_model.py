@@ -5,7 +5,8 @@ So the tables go from the model's files to the export chunk by chunk, and never 
 
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from ctrflow.artifacts.model_files import StoredModel
-from ctrflow.embeddings.groups import TableGroup, feature_order, groups_of
-from ctrflow.models.networks import Scores, saved_network
+from ctrflow.embeddings.groups import TableGroup, groups_of
+from ctrflow.models.building import Scores, saved_network
 from ctrflow.models.spec import ModelSpec
-from ctrflow.serving.signature import ANY_LENGTH, SCORE, TensorSpec, model_inputs
-from ctrflow.transform.bags import ID_BITS
+from ctrflow.serving.signature import SCORE, TensorSpec, model_inputs
+from ctrflow.transform.features import ANY_LENGTH, FeatureSpec
 from ctrflow.transform.texts import Array
 
 # ONNX Runtime has loaded these since 1.14, which is Triton 23.03.
@@ -46,7 +47,7 @@ def write_onnx(saved: StoredModel, path: Path) -> None:
         else:
             _write_external(saved.rows_of(group.tables), table, path.parent / f"{table.name}.bin")
     if groups:
-        nodes = [*_Lookups(graph, saved.spec, groups).nodes, *graph.node]
+        nodes = [*_lookups(graph, saved.spec, groups), *graph.node]
         del graph.node[:]
         graph.node.extend(nodes)
     for part in (graph.input, graph.output, graph.value_info, graph.metadata_props):
@@ -76,12 +77,13 @@ class _Traced(nn.Module):
 def _trace(saved: StoredModel) -> onnx.ModelProto:
     widths = {"dense": len(saved.spec.features.dense), "vectors": sum(saved.spec.vector_widths)}
     examples = {name: torch.zeros(3, width) for name, width in widths.items() if width}
+    network = saved_network(saved.spec, saved.dense_weights())
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about torch's own internals
         program = torch.onnx.export(
-            _Traced(Scores(saved_network(saved), saved.spec), list(examples)).eval(),
+            _Traced(Scores(network), list(examples)).eval(),
             tuple(examples.values()),
             input_names=list(examples),
             output_names=[SCORE.name],
@@ -95,75 +97,53 @@ def _trace(saved: StoredModel) -> onnx.ModelProto:
     return model
 
 
+def _lookups(
+    graph: onnx.GraphProto, spec: ModelSpec, groups: list[TableGroup]
+) -> list[onnx.NodeProto]:
+    """The nodes from the model's inputs to `vectors`."""
+    nodes: list[onnx.NodeProto] = []
+    order: list[int] = []
+    looked_up, parts = [own for own in spec.features.specs if own.table], []
+    for group in groups:
+        lookups = _Lookups(graph, nodes, spec, group)
+        held = (own for own in looked_up if own.table in group.tables)
+        for features in (list(alike) for _, alike in groupby(held, type)):
+            parts += features[0].onnx_vectors(lookups, features)
+            order += map(looked_up.index, features)
+    vectors = lookups.node("Concat", *parts, axis=1)
+    if order != sorted(order):
+        owners = np.repeat(order, np.array(spec.vector_widths)[order])
+        lookups.node("Gather", vectors, lookups.constant(np.argsort(owners, kind="stable")), axis=1)
+    nodes[-1].output[0] = "vectors"
+    return nodes
+
+
 class _Lookups:
-    """The nodes from `ids` and each `bag_N` to `vectors`."""
+    """The `OnnxGraph` of one group of tables."""
 
-    def __init__(self, graph: onnx.GraphProto, spec: ModelSpec, groups: list[TableGroup]) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self._graph, self._spec = graph, spec
-        parts = []
-        for group in groups:
-            parts += [self._singles(group)] if group.singles else []
-            parts += [self._pooled(group, at) for at in group.bags]
-        vectors, order = self._node("Concat", *parts, axis=1), feature_order(groups)
-        if order != sorted(order):
-            owners = np.repeat(order, [spec.vector_widths[at] for at in order])
-            columns = self._integers(np.argsort(owners, kind="stable").tolist())
-            self._node("Gather", vectors, columns, axis=1)
-        self.nodes[-1].output[0] = "vectors"
+    def __init__(
+        self,
+        graph: onnx.GraphProto,
+        nodes: list[onnx.NodeProto],
+        spec: ModelSpec,
+        group: TableGroup,
+    ) -> None:
+        self._graph, self._nodes, self._group = graph, nodes, group
+        self.width, self.places = group.width, spec.features.places
+        self.pooling: str = spec.architecture.pooling
 
-    def _singles(self, group: TableGroup) -> str:
-        ids = "ids"
-        if len(group.singles) < len(self._spec.features.single_valued):
-            ids = self._node("Gather", ids, self._integers(list(group.singles)), axis=1)
-        return self._node("Flatten", self._gather(group, ids, list(group.singles.values())))
+    def look_up(self, ids: str, features: Sequence[FeatureSpec]) -> str:
+        offsets = self.constant([self._group.tables[str(own.table)].start for own in features])
+        return self.node("Gather", _table_name(self._group), self.node("Add", ids, offsets))
 
-    def _pooled(self, group: TableGroup, at: int) -> str:
-        """Each item's vector is added to the row that it belongs to; see `transform.bags`."""
-        bag, first, flat = f"bag_{at}", self._integers([0]), self._integers([-1])
-        unit, rows = self._integers([1 << ID_BITS]), self._node("Shape", bag, end=1)
-        ids = self._node("Mod", bag, unit)
-        ones = self._node("Expand", self._integers([1]), rows)
-        places = self._node("CumSum", ones, self._integers(0), exclusive=1)
-        distances = self._node("Div", self._node("Sub", bag, ids), unit)
-        owners = self._node("Add", self._as_column(places), distances)
-        ids, owners = self._node("Reshape", ids, flat), self._node("Reshape", owners, flat)
-        is_item = self._node("Greater", ids, first)
-        ids, owners = (self._node("Compress", own, is_item, axis=0) for own in (ids, owners))
-        items, owners = self._gather(group, ids, [group.bags[at]]), self._as_column(owners)
-        sums = self._add_up(items, owners, rows, group.width)
-        if self._spec.architecture.pooling == "sum":
-            return sums
-        each = self._node("Expand", self._constant(np.ones(1, np.float32)), self._shape(owners))
-        return self._node("Div", sums, self._add_up(each, owners, rows, 1))
-
-    def _add_up(self, values: str, owners: str, rows: str, width: int) -> str:
-        shape = self._node("Concat", rows, self._integers([width]), axis=0)
-        zeros, targets = self._node("ConstantOfShape", shape), self._shape(values)
-        targets = self._node("Expand", owners, targets)
-        return self._node("ScatterElements", zeros, targets, values, axis=0, reduction="add")
-
-    def _as_column(self, values: str) -> str:
-        return self._node("Unsqueeze", values, self._integers([1]))
-
-    def _shape(self, values: str) -> str:
-        return self._node("Shape", values)
-
-    def _gather(self, group: TableGroup, ids: str, offsets: list[int]) -> str:
-        rows = self._node("Add", ids, self._integers(offsets))
-        return self._node("Gather", _table_name(group), rows)
-
-    def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        output = f"lookup_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        output = f"lookup_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
 
-    def _integers(self, values: list[int] | int) -> str:
-        return self._constant(np.array(values, np.int64))
-
-    def _constant(self, values: Array) -> str:
+    def constant(self, values: Array | list[int] | int) -> str:
         name = f"lookup_constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(values, name))
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
 

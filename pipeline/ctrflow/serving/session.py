@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..transform.bags import is_cheap_to_pad, padded
-from ..transform.request import Encoded, model_inputs
+from ..transform.bags import Bags
+from ..transform.inputs import Inputs, as_tensors, take
 from ..transform.texts import Array
 
 _MOST_CELLS = 1 << 18  # of one column's matrix in a call, unless a single row has more
@@ -31,18 +31,16 @@ class Session:
         scores: Array = self._session.run(None, tensors)[0][:, 0]
         return scores
 
-    def score(self, rows: Encoded) -> Array:
+    def score(self, inputs: Inputs) -> Array:
         """Rows with lists of like length go together, padded, which every release's model takes."""
-        if all(is_cheap_to_pad(bags) and len(bags.ids) <= _MOST_CELLS for bags in rows.bags):
-            return self._score_padded(rows)
-        longest = np.max([bags.lengths for bags in rows.bags], axis=0)
+        lists = [values for values in inputs.values() if isinstance(values, Bags)]
+        if all(bags.is_cheap_to_pad and len(bags.ids) <= _MOST_CELLS for bags in lists):
+            return self.run(as_tensors(inputs, Bags.padded))
+        longest = np.max([bags.lengths for bags in lists], axis=0)
         scores = np.empty(len(longest), np.float32)
         for group in _groups(longest):
-            scores[group] = self._score_padded(rows.take(group))
+            scores[group] = self.run(as_tensors(take(inputs, group), Bags.padded))
         return scores
-
-    def _score_padded(self, rows: Encoded) -> Array:
-        return self.run(model_inputs(rows.dense, rows.ids, [padded(*own) for own in rows.bags]))
 
 
 def _groups(lengths: Array) -> Iterator[Array]:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from ctrflow.schema.features import Schema
+from ctrflow.transform.features import ANY_LENGTH
 from ctrflow.transform.spec import ColumnType
-
-ANY_LENGTH = -1
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,9 @@ def raw_inputs(inputs: dict[str, ColumnType]) -> list[TensorSpec]:
 
 
 def model_inputs(schema: Schema) -> list[TensorSpec]:
-    tensors = [
-        TensorSpec("dense", "FP32", len(schema.dense)),
-        TensorSpec("ids", "INT64", len(schema.single_valued)),
-        *(TensorSpec(f"bag_{at}", "INT64", ANY_LENGTH) for at in range(len(schema.multi_valued))),
-    ]
-    return [tensor for tensor in tensors if tensor.width]
+    tensors = {}
+    for feature in schema.specs:
+        name, column = schema.places[feature.name]
+        width = ANY_LENGTH if column is None else column + 1
+        tensors[name] = TensorSpec(name, feature.tensor_type, width)
+    return list(tensors.values())

@@ -8,11 +8,10 @@ from ctrflow import progress, storage
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.run_folder import REPORT, Manifest, StepResult
 from ctrflow.dataset.encoded import Dataset
-from ctrflow.evaluation.metrics import headline
 from ctrflow.evaluation.scoring import measure, saving, scored_blocks
-from ctrflow.evaluation.sums import Metrics
 from ctrflow.runs import fingerprints, reports
 from ctrflow.runs.run import Run
+from ctrflow.schema.tasks.spec import Metrics
 
 _FEW_CLICKS = 20
 
@@ -26,7 +25,7 @@ def evaluate(run: Run, name: str) -> Manifest:
         from ctrflow.training.pytorch.threads import sharing_cores
 
         dataset, metrics, curves = Dataset.load(run.folder / "etl"), {}, {}
-        config, task = run.config.models[name], dataset.features.task
+        config, task = run.config.models[name], dataset.features.tasks[0]
         is_tensorflow_gpu = config.backend == "tensorflow" and config.device == "cuda"
         device = choose_device("auto" if is_tensorflow_gpu else config.device)
         with run.model(name) as folder:
@@ -34,7 +33,7 @@ def evaluate(run: Run, name: str) -> Manifest:
         for split in (split for split in dataset.splits if split != "train"):
             rows, scores = dataset.open(run.folder / "etl", split), work / f"{split}_scores.parquet"
             with sharing_cores(), progress.track(f"evaluate {name}: {split}", rows.rows) as advance:
-                blocks = saving(scored_blocks(model.score, rows, advance), scores)
+                blocks = saving(task, scored_blocks(model.score, rows, advance), scores)
                 metrics[split], curves[split] = measure(task, blocks)
             held_out = replace(run.held_out(name, split), scores_file=scores)
             metrics[split] |= held_out.break_down(
@@ -44,7 +43,7 @@ def evaluate(run: Run, name: str) -> Manifest:
         storage.write_json(work / "metrics.json", metrics)
         storage.write_json(work / "curves.json", curves)
         reports.write_first(run, name, work)
-        summary = "; ".join(f"{split} {headline(own)}" for split, own in metrics.items())
+        summary = "; ".join(f"{split} {task.headline(own)}" for split, own in metrics.items())
         return StepResult(facts={"summary": summary, "metrics": metrics})
 
     def record(manifest: Manifest) -> None:

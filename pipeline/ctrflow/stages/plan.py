@@ -32,7 +32,7 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
     folder = RunFolder(out)
     with storage.reaching(out):
         earlier = inspect_out_folder(folder, config.models)
-    architectures = inspect_architectures(config.models)
+    architectures = inspect_architectures(config)
     kept = earlier if keeps_inputs and earlier and _matches(config, earlier) else None
     # Mistakes in the files show before MLflow's slow import, unless the days depend on it.
     is_dated = config.data.is_dated

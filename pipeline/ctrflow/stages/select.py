@@ -5,7 +5,6 @@ from upath import UPath
 from ctrflow import progress, storage
 from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.errors import listed
-from ctrflow.evaluation.metrics import rank_key
 from ctrflow.runs import fingerprints, reports
 from ctrflow.runs.run import Run
 
@@ -17,7 +16,7 @@ def select(run: Run) -> Manifest:
 
     def make(work: UPath) -> StepResult:
         valid = {name: manifest.facts["metrics"]["valid"] for name, manifest in evaluated.items()}
-        best = max(valid, key=lambda name: rank_key(valid[name]))
+        best = max(valid, key=lambda name: run.config.data.label.spec.rank_key(valid[name]))
         brief = {n: {k: v for k, v in own.items() if k != "slices"} for n, own in valid.items()}
         storage.write_json(work / "selection.json", {"model": best, "candidates": brief})
         reports.revise(run, selected=best)

@@ -8,12 +8,11 @@ from upath import UPath
 from ctrflow import progress, storage
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.run_folder import CHECKPOINTS, Manifest, StepResult
-from ctrflow.config.model import ARCHITECTURE_KEYS, PLUGIN_KEYS
 from ctrflow.daily.data_check import refuse_stopped_data
 from ctrflow.daily.warm_start import daily_lineage_of
 from ctrflow.dataset.encoded import Dataset
 from ctrflow.errors import UserError
-from ctrflow.models.spec import ArchitectureSpec, ModelSpec
+from ctrflow.models.spec import ModelSpec
 from ctrflow.runs import fingerprints
 from ctrflow.runs.run import Run
 from ctrflow.schema.lineage import Lineage
@@ -23,6 +22,7 @@ from ctrflow.tracking.runs import TrackedRun
 from ctrflow.training.hyperparameters import Hyperparameters, with_version_1_defaults
 from ctrflow.training.job import Emit, TrainingJob
 from ctrflow.training.launchers import led_launch
+from ctrflow.training.model_spec import new_spec, warm_start_spec
 from ctrflow.training.monitor import monitoring
 from ctrflow.training.pytorch import start as pytorch
 from ctrflow.training.stopping import StopRequest, deferred_stop
@@ -117,8 +117,8 @@ def _settings(run: Run, name: str, dataset: Dataset) -> Hyperparameters:
         config = with_version_1_defaults(config, rows, is_warm=earlier is not None)
     if earlier:
         return Hyperparameters.warm_start(config, rows, earlier.spec.lineage.rows, earlier.steps)
-    columns = len(features.dense) + len(features.sparse)
-    clicks = valid.rows * valid.label_mean if features.task == "binary" else math.inf
+    columns = len(features.specs)
+    clicks = valid.rows * valid.label_mean if features.tasks[0].is_binary else math.inf
     return Hyperparameters.resolve(config, rows, columns=columns, held_out_clicks=clicks)
 
 
@@ -132,29 +132,15 @@ def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
         compatibility = fingerprints.of_daily_lineage(run.config, name, run.plan.architectures)
         series = daily_lineage_of(name, days, compatibility, dataset.features.tables)
         lineage = lineage.model_copy(update={"series": series})
+    config = run.config.models[name]
     if parent := run.plan.parent_of(name):
-        files = [*parent.spec.lineage.files, *lineage.files]
-        rows = parent.spec.lineage.rows + lineage.rows
-        lineage = lineage.model_copy(update={"parent": parent.digest, "files": files, "rows": rows})
-        dropout = {"dropout": run.config.models[name].dropout}
-        architecture = parent.spec.architecture.model_copy(update=dropout)
-        return parent.spec.model_copy(
-            update={"architecture": architecture, "features": dataset.features, "lineage": lineage}
-        )
-    is_binary, training = dataset.features.task == "binary", dataset.splits["train"]
-    return ModelSpec(
-        architecture=ArchitectureSpec.resolve(run.config.models[name], dataset.features),
-        features=dataset.features,
-        lineage=lineage,
-        output_offset=dataset.logit_offset if is_binary else training.label_mean,
-        output_scale=1.0 if is_binary else training.label_deviation or 1.0,
-    )
+        return warm_start_spec(config, dataset.features, lineage, parent.spec, parent.digest)
+    return new_spec(config, dataset, lineage)
 
 
 def _parameters(run: Run, name: str, spec: ModelSpec) -> Json:
     config = run.config.models[name]
-    keys = {"architecture", "backend", "pooling", "epochs"}
-    keys |= ARCHITECTURE_KEYS.get(config.architecture, PLUGIN_KEYS)
+    keys = {"architecture", "backend", "pooling", "epochs", *config.architecture_keys}
     resolved = spec.architecture.model_dump(include=keys)
     return {"model": name, "seed": run.config.seed} | config.model_dump(include=keys) | resolved
 

@@ -87,7 +87,7 @@ def _describe(scratch: Path, sample: storage.Json) -> Path:
 def _write_loader(scratch: Path) -> Path:
     """As a package that is laid out like ctrflow, so that its relative imports hold."""
     root = Path(serving.__file__).parents[1]
-    sources = [*sorted(root.glob("transform/*.py")), *(root / name for name in _LOADER)]
+    sources = [*sorted(root.glob("transform/**/*.py")), *(root / name for name in _LOADER)]
     code = {source.relative_to(root).as_posix(): source.read_text() for source in sources}
     # Named by its content, since Python imports a name once, whichever model brings it.
     package = scratch / f"ctrflow_loader_{storage.fingerprint(code)[:8]}"

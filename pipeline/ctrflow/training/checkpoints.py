@@ -25,7 +25,7 @@ from ctrflow.artifacts.damage import DamagedError
 from ctrflow.artifacts.layer_names import renumbering
 from ctrflow.artifacts.model_files import StoredModel, commit_model
 from ctrflow.errors import NewerFormatError, UserError
-from ctrflow.evaluation.sums import Metrics
+from ctrflow.schema.tasks.spec import Metrics
 from ctrflow.training.job import Emit, Learner, ProcessGroup, TrainingJob
 
 _FORMAT = storage.Format("checkpoint", 1)
@@ -53,30 +53,19 @@ class _Manifest(BaseModel):
 
 
 class Checkpoints:
-    def __init__(
-        self, job: TrainingJob, learner: Learner, process_group: ProcessGroup, emit: Emit
-    ) -> None:
-        self._job, self._learner, self._process_group, self._emit = (
-            job,
-            learner,
-            process_group,
-            emit,
-        )
+    def __init__(self, job: TrainingJob, learner: Learner, group: ProcessGroup, emit: Emit) -> None:
+        self._job, self._learner, self._group, self._emit = job, learner, group, emit
         self._folders = CheckpointFolders(storage.locate(job.checkpoints), job.training_fingerprint)
         self._damaged: set[CheckpointFolder] = set()
 
     def resume(self) -> Position | None:
         """Load the newest whole checkpoint that lies on this job's way."""
-        listed = self._folders.newest_first() if self._process_group.rank == 0 else []
-        found = self._process_group.gather(
+        listed = self._folders.newest_first() if self._group.rank == 0 else []
+        found = self._group.gather(
             [(s.step, s.training_fingerprint) for s in listed if s.kind == "step"]
         )[0]
         last, own = self._job.settings.steps, self._folders.training_fingerprint
-        steps = [
-            step
-            for step, training_fingerprint in found
-            if training_fingerprint == own and step <= last
-        ]
+        steps = [step for step, fingerprint in found if fingerprint == own and step <= last]
         for checkpoint in (self._folders.own("step", step) for step in steps):
             if not (damage := self._damage(self._folders.folder(checkpoint), has_state=True)):
                 return self._load(checkpoint)
@@ -103,38 +92,38 @@ class Checkpoints:
         started = time.perf_counter()
         checkpoint = self._folders.own("step", position.step)
         self._write_state(self._write_model(checkpoint), position)
-        if self._process_group.rank == 0:
+        if self._group.rank == 0:
             self._damaged.discard(checkpoint)
             self._prune(position.best_step, up_to=position.step)
-        self._process_group.gather(None)
+        self._group.gather(None)
         self._emit("checkpoint", {"step": position.step, "seconds": time.perf_counter() - started})
 
     def save_best(self, position: Position) -> None:
         folder = self._write_model(self._folders.own("best", position.step))
         if self._job.keeps_state:
             self._write_state(folder, position)
-        if self._process_group.rank == 0:
+        if self._group.rank == 0:
             self._prune(position.step)
 
     def deliver(self, best_step: int) -> None:
-        if self._process_group.rank == 0:
+        if self._group.rank == 0:
             best = self._folders.own("best", best_step)
             self._folders.copy(best, storage.locate(self._job.model))
             self._prune(None, up_to=self._job.settings.steps)
 
     def _write_model(self, checkpoint: CheckpointFolder) -> UPath:
-        if self._process_group.rank == 0:
+        if self._group.rank == 0:
             self._folders.remove(checkpoint)  # what a killed attempt left
-        self._process_group.gather(None)
+        self._group.gather(None)
         folder = self._folders.folder(checkpoint)
         written = self._write_tables(folder, "weight")
-        if self._process_group.rank == 0:
+        if self._group.rank == 0:
             commit_model(folder, self._job.spec, self._learner.dense_weights(), written)
         return folder
 
     def _write_state(self, folder: UPath, position: Position) -> None:
         state = self._write_tables(folder, "state")
-        if self._process_group.rank == 0:
+        if self._group.rank == 0:
             content = _Manifest(
                 position=position,
                 model_digest=StoredModel(folder).digest,
@@ -147,20 +136,16 @@ class Checkpoints:
 
     def _write_tables(self, folder: UPath, part: Part) -> list[Chunk]:
         own = chunks.write_chunks(folder, self._learner.shards(), [*self._job.spec.tables], part)
-        by_rank = self._process_group.gather([chunk.model_dump() for chunk in own])
+        by_rank = self._group.gather([chunk.model_dump() for chunk in own])
         return [Chunk.model_validate(chunk) for written in by_rank for chunk in written]
 
     def _prune(self, best_step: int | None, up_to: int | None = None) -> None:
         """Keep the newest checkpoints, and the best models that they name.
 
-        Other courses' files stay until `up_to` is given, once there is something to replace them.
+        Those of other settings stay until `up_to` is given, once there is one to replace them.
         """
-        snapshots, found = self._folders, self._folders.newest_first()
-        own = [
-            checkpoint
-            for checkpoint in found
-            if checkpoint.training_fingerprint == snapshots.training_fingerprint
-        ]
+        folders, found = self._folders, self._folders.newest_first()
+        own = [s for s in found if s.training_fingerprint == folders.training_fingerprint]
         kept = [checkpoint for checkpoint in own if checkpoint.kind == "step"]
         if up_to is not None:
             kept = [s for s in kept if s.step <= up_to and s not in self._damaged]
@@ -168,16 +153,16 @@ class Checkpoints:
         best_steps = {best_step}
         for checkpoint in kept:
             with suppress(*_DAMAGE):
-                best_steps.add(_read_manifest(snapshots.folder(checkpoint)).position.best_step)
+                best_steps.add(_read_manifest(folders.folder(checkpoint)).position.best_step)
         kept += [s for s in own if s.kind == "best" and s.step in best_steps]
         for checkpoint in own if up_to is None else found:
             if checkpoint not in kept:
-                snapshots.remove(checkpoint)
+                folders.remove(checkpoint)
 
     def _read_into_learner(self, folder: UPath) -> Position:
         model, manifest = StoredModel(folder), _read_manifest(folder)
         weights, state = model.dense_weights(), chunks.read_tensors(folder / OPTIMIZER)
-        if model.spec.architecture.dropout != self._job.spec.architecture.dropout:
+        if model.spec.architecture != self._job.spec.architecture:  # in its dropout
             rename = renumbering(weights, self._learner.dense_weights())
             weights, state = ({rename(k): v for k, v in own.items()} for own in (weights, state))
         self._learner.load_dense(weights, state)
@@ -204,7 +189,7 @@ class Checkpoints:
         return position
 
     def _damage(self, folder: UPath, *, has_state: bool) -> str | None:
-        """What is wrong with a snapshot. The ranks share the reading."""
+        """What is wrong with a checkpoint. The ranks share the reading."""
         damage = None
         try:
             self._verify(folder, _read_manifest(folder) if has_state else None)
@@ -220,7 +205,7 @@ class Checkpoints:
             damage = f"{error.path.rpartition('/')[2]} {error.problem}"
         except _DAMAGE:
             damage = f"{MANIFEST} is damaged"
-        return next(filter(None, self._process_group.gather(damage)), None)
+        return next(filter(None, self._group.gather(damage)), None)
 
     def _verify(self, folder: UPath, manifest: _Manifest | None) -> None:
         model = StoredModel(folder)
@@ -230,7 +215,7 @@ class Checkpoints:
                 raise _DamagedFileError("model.json")
             checksums[OPTIMIZER] = manifest.optimizer_sha256
             checksums |= {chunk.file: chunk.sha256 for chunk in manifest.state}
-        for name in list(checksums)[self._process_group.rank :: self._process_group.size]:
+        for name in list(checksums)[self._group.rank :: self._group.size]:
             if hashlib.sha256((folder / name).read_bytes()).hexdigest() != checksums[name]:
                 raise _DamagedFileError(name)
 

@@ -1,86 +1,18 @@
 """A model's training settings, with the automatic ones worked out from the number of rows."""
 
 import math
-from dataclasses import dataclass
 
 from pydantic import BaseModel
 
 from ctrflow.config import ModelConfig
-from ctrflow.config.model import Optimizer, Precision
+from ctrflow.config.model import Precision
 from ctrflow.dataset.loader import batches_per_epoch
+from ctrflow.models.settings import RATES, Optimizer, TrainingDefaults
 
-_Rates = dict[Optimizer, float]
-_RATES: _Rates = {"sgd": 0.5, "adagrad": 0.02, "rowwise_adagrad": 0.02, "adam": 0.002}
-# For weights that are the logit's own terms, and so have much further to go.
-_FAR_RATES: _Rates = {"sgd": 2.0, "adagrad": 0.2, "rowwise_adagrad": 0.2, "adam": 0.02}
 _LONGEST_WARMUP = 100  # steps, unless the user asks for more
 _MOST_VALIDATIONS = 400
 # Of the rules on this page. A plan pins it, so that a run ends under the rules that it began with.
 DEFAULTS_VERSION = 2
-
-
-@dataclass(frozen=True)
-class _Defaults:
-    layer_rates: _Rates
-    # Without these, the layers' rate serves the tables too, as in the published models. Another
-    # rate than the default one then stays constant, which release 1 documents for them.
-    table_rates: _Rates | None = None
-    steps_per_epoch: int = 200
-    least_batch: int = 32
-    rows_to_see: int = 1_000_000
-    most_epochs: int = 4
-    decay_share: float = 0.75
-    most_validations: int = _MOST_VALIDATIONS  # in a run of the automatic length
-    least_clicks_to_choose: int = 0  # held out; with fewer, only the last weights are validated
-    # From 100,000 rows on, smaller steps and more of them. Most ids of large logs are rare, and
-    # Adagrad's first step on a row is as large as the rate, whatever the gradient.
-    is_finer_when_large: bool = False
-    # Those first steps also move every pair's dot product at once, which throws a wide model off.
-    warmup_per_pair: float = 0.0
-
-    def batch_size(self, rows: int) -> int:
-        near = rows / self.steps_per_epoch
-        if self.is_finer_when_large:
-            near = min(near, max(1024, rows / 2000))
-        return min(max(1 << round(math.log2(max(near, 1))), self.least_batch), 4096)
-
-    def table_rate(self, config: ModelConfig, rows: int) -> float:
-        if self.table_rates is None:
-            return _shared_rate(config) or self.layer_rates[config.optimizer_of_tables]
-        share = min(max(math.sqrt(100_000 / rows), 0.25), 1) if self.is_finer_when_large else 1
-        return round(self.table_rates[config.optimizer_of_tables] * share, 4)
-
-    def decays(self, config: ModelConfig) -> bool:
-        is_usual = config.learning_rate in (None, self.layer_rates[config.optimizer])
-        return is_usual or self.table_rates is not None
-
-    def warmup_steps(self, config: ModelConfig, columns: int, steps: int) -> int:
-        if config.warmup_steps is not None:
-            return config.warmup_steps
-        latest = steps if config.decay_start is None else config.decay_start
-        wanted = int(math.comb(columns, 2) * self.warmup_per_pair)
-        return min(wanted, _LONGEST_WARMUP, steps // 2, latest)
-
-
-_USUAL = _Defaults(_RATES)
-_BY_ARCHITECTURE = {
-    "logistic": _Defaults(_FAR_RATES),
-    # Its penalties keep it from overfitting. With more validations, a few held-out rows would
-    # sometimes favour weights that have hardly trained.
-    "autofm": _Defaults(
-        _RATES | {"sgd": 0.1, "adagrad": 0.03, "rowwise_adagrad": 0.03},
-        _FAR_RATES | {"sgd": 0.5},
-        steps_per_epoch=80,
-        least_batch=128,
-        rows_to_see=4_000_000,
-        most_epochs=12,
-        decay_share=0.3,
-        most_validations=6,
-        least_clicks_to_choose=150,
-        is_finer_when_large=True,
-        warmup_per_pair=0.25,
-    ),
-}
 _VALIDATIONS_PER_EPOCH = 4
 
 
@@ -123,17 +55,18 @@ class Hyperparameters(BaseModel, frozen=True):
         held_out_clicks: float = math.inf,
         earlier_rows: int = 0,
     ) -> "Hyperparameters":
-        usual = _BY_ARCHITECTURE.get(config.architecture, _USUAL)
-        batch_size = config.batch_size or usual.batch_size(rows)
+        usual = config.network_class.defaults
+        batch_size = config.batch_size or _batch_size(usual, rows)
         per_epoch = batches_per_epoch(rows, batch_size, drop_last=config.drop_last)
         limits = [config.steps, config.epochs and config.epochs * per_epoch]
         automatic = min(max(usual.rows_to_see // rows, 1), usual.most_epochs) * per_epoch
         steps = min(filter(None, limits), default=automatic)
-        table_rate = usual.table_rate(config, earlier_rows + rows)
-        warmup_steps = usual.warmup_steps(config, columns, steps)
-        decay_share = usual.decay_share if usual.decays(config) else 0
+        table_rate = _table_rate(usual, config, earlier_rows + rows)
+        warmup_steps = _warmup_steps(usual, config, columns, steps)
+        is_usual_rate = config.learning_rate in (None, usual.layer_rates[config.optimizer])
+        decay_share = usual.decay_share if is_usual_rate or usual.table_rates else 0
         decay_start, decay_steps = _decay(config, steps, warmup_steps, decay_share)
-        # From the automatic length, since a longer run must be able to go on from a shorter one.
+        # From the automatic length, since a longer run must be able to resume from a shorter one.
         usual_gap = max(_least_gap(per_epoch, steps), automatic // usual.most_validations)
         if held_out_clicks < usual.least_clicks_to_choose and not config.patience:
             usual_gap = max(automatic, steps)
@@ -189,9 +122,31 @@ def with_version_1_defaults(config: ModelConfig, rows: int, *, is_warm: bool) ->
     )
 
 
+def _batch_size(usual: TrainingDefaults, rows: int) -> int:
+    near = rows / usual.steps_per_epoch
+    if usual.is_finer_when_large:
+        near = min(near, max(1024, rows / 2000))
+    return min(max(1 << round(math.log2(max(near, 1))), usual.least_batch), 4096)
+
+
+def _table_rate(usual: TrainingDefaults, config: ModelConfig, rows: int) -> float:
+    if usual.table_rates is None:
+        return _shared_rate(config) or usual.layer_rates[config.optimizer_of_tables]
+    share = min(max(math.sqrt(100_000 / rows), 0.25), 1) if usual.is_finer_when_large else 1
+    return round(usual.table_rates[config.optimizer_of_tables] * share, 4)
+
+
+def _warmup_steps(usual: TrainingDefaults, config: ModelConfig, columns: int, steps: int) -> int:
+    if config.warmup_steps is not None:
+        return config.warmup_steps
+    latest = steps if config.decay_start is None else config.decay_start
+    wanted = int(math.comb(columns, 2) * usual.warmup_per_pair)
+    return min(wanted, _LONGEST_WARMUP, steps // 2, latest)
+
+
 def _shared_rate(config: ModelConfig) -> float | None:
     """The layers' rate, unless the tables' optimizer wants one of another size."""
-    is_alike = _RATES[config.optimizer_of_tables] == _RATES[config.optimizer]
+    is_alike = RATES[config.optimizer_of_tables] == RATES[config.optimizer]
     return config.learning_rate if is_alike else None
 
 

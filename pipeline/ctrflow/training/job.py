@@ -25,14 +25,12 @@ class TrainingJob(BaseModel):
     spec: ModelSpec
     settings: Hyperparameters
     seed: int
-    training_fingerprint: (
-        str  # a fingerprint of all that decides each step, but not of their number
-    )
+    training_fingerprint: str  # of all that decides each step, but not of their number
     encoded: str  # the ETL's folder
     checkpoints: str
     model: str  # the folder that gets the best model
-    keeps_state: bool = False  # that model gets its optimizer's state, for a later run to go on
-    parent: str | None = None  # the folder of such a model, to go on from
+    keeps_state: bool = False  # that model gets its optimizer's state, for a later warm start
+    parent: str | None = None  # the folder of such a model, to warm-start from
 
     def as_json(self) -> Any:
         return self.model_dump(exclude_unset=True)

@@ -11,7 +11,6 @@ from ctrflow.dataset.encoded import Dataset
 from ctrflow.dataset.loader import SampledSplit, repeated
 from ctrflow.embeddings.initial import initialise
 from ctrflow.errors import StageError
-from ctrflow.evaluation.metrics import headline, rank_key
 from ctrflow.evaluation.scoring import measure, scored_blocks
 from ctrflow.schema.batch import Batch
 from ctrflow.training.checkpoints import Checkpoints, Position
@@ -20,31 +19,20 @@ from ctrflow.training.stopping import StoppedError, StopRequest
 from ctrflow.transform.texts import Array
 
 _LEAST_CURVE_POINTS = 100
-_CURVES = ("auc", "log_loss", "rmse")
 
 
 class TrainingLoop:
     def __init__(
-        self,
-        job: TrainingJob,
-        learner: Learner,
-        process_group: ProcessGroup,
-        emit: Emit,
-        stop: StopRequest,
+        self, job: TrainingJob, learner: Learner, group: ProcessGroup, emit: Emit, stop: StopRequest
     ) -> None:
-        self._job, self._learner, self._process_group, self._emit = (
-            job,
-            learner,
-            process_group,
-            emit,
-        )
+        self._job, self._learner, self._group, self._emit = job, learner, group, emit
         self._settings, self._stop = job.settings, stop
         folder = storage.locate(job.encoded)
         dataset = Dataset.load(folder)
         self._train, self._valid = dataset.open(folder, "train"), dataset.open(folder, "valid")
         if batches := job.settings.eval_batches:
             self._valid = SampledSplit.of(self._valid, batches, job.settings.batch_size)
-        self._checkpoints = Checkpoints(job, learner, process_group, emit)
+        self._checkpoints = Checkpoints(job, learner, group, emit)
         resumed = self._checkpoints.resume()
         if resumed is None:
             initialise(learner.shards(), job.spec, job.seed)
@@ -60,7 +48,7 @@ class TrainingLoop:
         self._emit("start", first_step)
         try:
             self._run_steps()
-            # After any checkpoint, so that a longer run can go on from it as if this had not been.
+            # After any checkpoint, so that a longer run can resume from it as if this had not been.
             if at.validated_step < at.step or not at.best:
                 self._validate()
         except StoppedError:
@@ -89,7 +77,7 @@ class TrainingLoop:
                 self._validate()
             waited = time.perf_counter() - self._saved_time
             is_late = waited >= (config.checkpoint_every_seconds or math.inf) and at.step > 0
-            must_stop, is_late = self._process_group.any(bool(self._stop.signal), is_late)
+            must_stop, is_late = self._group.any(bool(self._stop.signal), is_late)
             if must_stop:
                 raise StoppedError
             if (is_late or self._is_checkpoint_step(at.step)) and at.step != self._saved_step:
@@ -120,26 +108,22 @@ class TrainingLoop:
             self._read_losses()
 
     def _validate(self) -> None:
-        at = self._at
+        at, task = self._at, self._job.spec.tasks[0]
         with self._paused():
-            metrics, _ = measure(
-                self._job.spec.features.task, scored_blocks(self._score, self._valid)
-            )
-            curves = {f"valid_{k}": metrics[k] for k in _CURVES if metrics.get(k) is not None}
-            self._add_point(curves, headline(metrics))
+            metrics, _ = measure(task, scored_blocks(self._score, self._valid))
+            curves = {f"valid_{k}": metrics[k] for k in task.curves if metrics.get(k) is not None}
+            self._add_point(curves, task.headline(metrics))
             at.validated_step = at.step
             at.evals_without_improvement += 1
-            is_best = not at.best or rank_key(metrics) > rank_key(at.best)
+            is_best = not at.best or task.rank_key(metrics) > task.rank_key(at.best)
             if self._settings.keeps_last:
                 is_best = at.step == self._settings.steps
-            if self._process_group.gather(is_best)[0]:
+            if self._group.gather(is_best)[0]:
                 at.best, at.best_step, at.evals_without_improvement = metrics, at.step, 0
                 self._checkpoints.save_best(at)
 
     def _score(self, batch: Batch) -> Array:
-        if self._process_group.any(bool(self._stop.signal))[
-            0
-        ]:  # validation may outlast the grace period
+        if self._group.any(bool(self._stop.signal))[0]:  # validation may outlast the grace period
             raise StoppedError
         return self._learner.score(batch)
 
@@ -153,9 +137,8 @@ class TrainingLoop:
         if at.loss_count:
             curves["train_loss"] = at.loss_sum / at.loss_count
             curves["rows_per_second"] = at.rows / at.seconds
-            curves["learning_rate"] = self._settings.learning_rate * self._settings.rate_factor(
-                at.step
-            )
+            factor = self._settings.rate_factor(at.step)
+            curves["learning_rate"] = self._settings.learning_rate * factor
             at.loss_sum, at.loss_count = 0.0, 0
         if not at.history or at.history[-1]["step"] != at.step:
             at.history.append({"step": at.step})
@@ -174,7 +157,7 @@ class TrainingLoop:
 
     def _read_losses(self) -> None:
         at, name = self._at, self._job.name
-        by_step = zip(*self._process_group.gather(list(map(float, self._losses))), strict=True)
+        by_step = zip(*self._group.gather(list(map(float, self._losses))), strict=True)
         for step, shares in enumerate(by_step, start=at.step - len(self._losses) + 1):
             if not math.isfinite(loss := sum(shares) / len(shares)):
                 raise StageError(

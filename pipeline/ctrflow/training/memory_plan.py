@@ -58,14 +58,8 @@ class MemoryPlan:
     @cached_property
     def working_bytes(self) -> int:
         """An estimate for the layers, and for a batch's values and their gradients."""
-        shape, vectors = self.spec.architecture, self.spec.vector_widths
-        copies = 4 + (4 * shape.cross_layers if shape.name == "dcnv2" else 0)
-        per_row = copies * sum(vectors) + 3 * sum(shape.bottom_mlp + shape.top_mlp)
-        per_row += 2 * len(vectors) ** 2 if shape.interaction == "dot" else 0
-        if shape.name == "autofm":  # each dense column has a vector too, and the penalty copies all
-            per_row += 4 * sum(vectors) + 12 * max(vectors, default=16) * len(
-                self.spec.features.dense
-            )
+        shape = len(self.spec.features.dense), self.spec.vector_widths
+        per_row: int = self.spec.architecture.settings.activations(*shape)
         rows = math.ceil(self.batch_rows / len(self.machines))
         return 4 * (self.parameters * _COPIES_OF_LAYERS[self.config.optimizer] + per_row * rows)
 

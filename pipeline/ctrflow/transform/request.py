@@ -1,42 +1,44 @@
 """Raw columns to the model's inputs, for a request of a few rows."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .bags import Bags, packed
+from .bags import Bags
+from .features import FeatureSpec
+from .inputs import Inputs, as_tensors, pack
 from .saved import SavedTransform, ids_of
-from .spec import CROSS_SEPARATOR, LONGEST_TEXT_BYTES, Sparse, Table, TransformError
+from .spec import CROSS_SEPARATOR, LONGEST_TEXT_BYTES, Table, TransformError, TransformSpec
 from .texts import Array, Texts
 from .values import canonical_integer, parse_time, time_feature
 
 _SMALL_VOCABULARY = 2048  # values. A dict finds them faster, but takes 100 bytes for each
 
 
-def model_inputs(dense: list[Array], ids: list[Array], bags: list[Array]) -> dict[str, Array]:
-    """The tensors that the ONNX model takes, by name. It has no input without columns."""
-    tensors = {"dense": np.stack(dense, axis=1)} if dense else {}
-    if ids:
-        tensors["ids"] = np.stack(ids, axis=1).astype(np.int64, copy=False)
-    return tensors | {f"bag_{index}": bag for index, bag in enumerate(bags)}
+@dataclass(frozen=True)
+class _RequestColumns:
+    spec: TransformSpec
+    tables: dict[str, Table]
+    columns: dict[str, Any]
+    looked_up: dict[str, Array]  # the ids of each column that has a vocabulary
+    lengths: dict[str, Array]  # of each list
 
+    def numbers(self, column: str) -> Array:
+        numbers: Array = self.columns[column]
+        return numbers
 
-class Encoded(NamedTuple):
-    """Some rows, column by column, in the model's order."""
+    def ids(self, feature: FeatureSpec) -> Array:
+        if (ids := self.looked_up.get(feature.name)) is not None:
+            return ids
+        table = self.tables[str(feature.table)]
+        return _identity_ids(feature.name, table, self.columns[feature.name])
 
-    dense: list[Array]
-    ids: list[Array]
-    bags: list[Bags]
-
-    def take(self, rows: Array) -> "Encoded":
-        return Encoded(
-            [column[rows] for column in self.dense],
-            [column[rows] for column in self.ids],
-            [bags.take(rows) for bags in self.bags],
-        )
+    def id_lists(self, feature: FeatureSpec) -> Bags:
+        return Bags.of(self.looked_up[feature.name], self.lengths[feature.name])
 
 
 class RequestTransform(SavedTransform):
@@ -47,30 +49,20 @@ class RequestTransform(SavedTransform):
             for name, own in self.vocabularies.items()
             if len(own.values) <= _SMALL_VOCABULARY
         }
-        self._separators = {f.name: f.separator.encode() for f in self.spec.sparse if f.separator}
+        self._separators = {name: own.encode() for name, own in self.spec.separators.items()}
 
     def __call__(self, request: Mapping[str, Array]) -> dict[str, Array]:
-        rows = self.encode(request)
-        return model_inputs(rows.dense, rows.ids, list(map(packed, rows.bags)))
+        return as_tensors(self.encode(request), Bags.packed)
 
-    def encode(self, request: Mapping[str, Array]) -> Encoded:
+    def encode(self, request: Mapping[str, Array]) -> Inputs:
         """A column is float32 or UTF-8 bytes. A missing value is NaN or b""."""
         columns = self._read(request)
         self._derive(columns)
         lengths = {}
         for name, separator in self._separators.items():
             columns[name], lengths[name] = _items(columns[name], separator)
-        looked_up = self._look_up(columns)
-        ids = [
-            looked_up[feature.name]
-            if feature.name in looked_up
-            else self._numbered(feature, columns)
-            for feature in self.spec.sparse
-            if not feature.separator
-        ]
-        bags = [Bags(looked_up[name], own) for name, own in lengths.items()]
-        dense = [column.apply(columns[column.name]) for column in self.spec.dense]
-        return Encoded(dense, ids, bags)
+        raw = _RequestColumns(self.spec, self.tables, columns, self._look_up(columns), lengths)
+        return pack(self.places, self.values(raw))
 
     def _read(self, request: Mapping[str, Array]) -> dict[str, Any]:
         markers = {marker.encode() for marker in self.spec.missing}
@@ -128,11 +120,6 @@ class RequestTransform(SavedTransform):
         buckets = np.array([self.tables[feature.table].buckets for feature in features], np.int64)
         ids = ids_of(texts, hashes, found, buckets.repeat(counts))
         return {own.name: ids[start:end] for own, (start, end) in zip(features, spans, strict=True)}
-
-    def _numbered(self, feature: Sparse, columns: dict[str, Any]) -> Array:
-        if bins := self.spec.bins.get(feature.name):
-            return bins.apply(columns[bins.column])
-        return _identity_ids(feature.name, self.tables[feature.table], columns[feature.name])
 
 
 def _refuse_long_texts(column: str, cells: list[bytes], separator: bytes | None) -> None:

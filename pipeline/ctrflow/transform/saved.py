@@ -5,7 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .spec import MISSING_ID, UNKNOWN_ID, Join, TransformSpec
+from .features import RawColumns, Values
+from .ids import MISSING_ID, UNKNOWN_ID
+from .inputs import places_of
+from .spec import Join, TransformSpec
 from .texts import Array, Texts, load_array
 from .vocabulary import Vocabulary
 
@@ -45,6 +48,7 @@ class SavedTransform:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.spec = TransformSpec.load(folder)
+        self.places = places_of(self.spec.features)
         self.tables = {table.name: table for table in self.spec.tables}
         self.side_tables = [
             SideTable.load(folder / JOINS / str(index), join)
@@ -55,6 +59,10 @@ class SavedTransform:
             for index, table in enumerate(self.spec.tables)
             if table.kind == "vocabulary"
         }
+
+    def values(self, raw: RawColumns) -> dict[str, Values]:
+        """Of each feature."""
+        return {feature.name: feature.encode(raw) for feature in self.spec.features}
 
 
 def ids_of(texts: Texts, hashes: Array, found: Array, buckets: int | Array) -> Array:

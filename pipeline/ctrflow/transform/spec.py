@@ -2,17 +2,18 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
-from .texts import HASH_NAME, Array
+from .features import FeatureSpec
+from .kinds.bag import BagFeature
+from .kinds.dense import Dense, DenseFeature
+from .kinds.id import Bins, IdFeature
+from .texts import HASH_NAME
 
 FORMAT, VERSION = "ctrflow.transform", 1
-PADDING_ID, MISSING_ID, UNKNOWN_ID = 0, 1, 2
 CROSS_SEPARATOR = "\x1f"
-LARGEST_DENSE_OUTPUT = 1e9
 LONGEST_TEXT_BYTES = 64 << 10  # of one categorical value, or one item of a list
 
 ColumnType = Literal["number", "text", "integer"]
@@ -20,50 +21,6 @@ ColumnType = Literal["number", "text", "integer"]
 
 class TransformError(ValueError):
     """A request that cannot be read, or a saved transform that this code cannot use."""
-
-
-@dataclass(frozen=True)
-class Dense:
-    name: str
-    fill: float = 0.0
-    min: float | None = None
-    max: float | None = None
-    log: bool = False
-    mean: float = 0.0
-    deviation: float = 1.0
-
-    def unscaled(self, raw: Array) -> Array:
-        values: Array = raw.astype(np.float64)
-        np.putmask(values, ~np.isfinite(raw), self.fill)
-        if self.min is not None or self.max is not None:
-            np.clip(values, self.min, self.max, out=values)
-        if self.log:  # in float64 this is as good as log1p, and twice as fast
-            sizes = np.abs(values)
-            sizes += 1
-            np.copysign(np.log(sizes, out=sizes), values, out=values)
-        return values
-
-    def apply(self, raw: Array) -> Array:
-        values = self.unscaled(raw)
-        values -= self.mean
-        values /= self.deviation
-        np.clip(values, -LARGEST_DENSE_OUTPUT, LARGEST_DENSE_OUTPUT, out=values)
-        return values.astype(np.float32)
-
-
-@dataclass(frozen=True)
-class Bins:
-    column: str
-    edges: list[float]
-
-    @property
-    def rows(self) -> int:
-        return UNKNOWN_ID + 2 + len(self.edges)
-
-    def apply(self, raw: Array) -> Array:
-        """A value on an edge belongs to the bin below it."""
-        ids = UNKNOWN_ID + 1 + np.searchsorted(self.edges, raw)
-        return np.where(np.isfinite(raw), ids, MISSING_ID)
 
 
 @dataclass(frozen=True)
@@ -109,6 +66,32 @@ class TransformSpec:
     tables: list[Table] = field(default_factory=list)
     fingerprint: str = ""
     extends: str | None = None  # the fingerprint of a transform whose ids this one keeps
+
+    @cached_property
+    def features(self) -> list[FeatureSpec]:
+        """In the model's order."""
+        return [DenseFeature(own.name, None, self._columns_of(own.name)) for own in self.dense] + [
+            (BagFeature if own.separator else IdFeature)(
+                own.name, own.table, self._columns_of(own.name)
+            )
+            for own in self.sparse
+        ]
+
+    @cached_property
+    def scalings(self) -> dict[str, Dense]:
+        return {own.name: own for own in self.dense}
+
+    @cached_property
+    def separators(self) -> dict[str, str]:
+        """Of the columns that hold lists."""
+        return {own.name: own.separator for own in self.sparse if own.separator}
+
+    def _columns_of(self, name: str) -> tuple[str, ...]:
+        parts = [join.key for join in self.joins if name in join.columns]
+        parts += [self.bins[name].column] if name in self.bins else self.crosses.get(name, [])
+        parts += [self.time.column] if self.time and name in self.time.features else []
+        traced = (column for part in parts for column in self._columns_of(part))
+        return tuple(dict.fromkeys(traced)) or (name,)
 
     def save(self, folder: Path) -> None:
         content = {"format": FORMAT, "version": VERSION, "hash": HASH_NAME, **asdict(self)}

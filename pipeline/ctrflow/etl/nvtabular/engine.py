@@ -16,9 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ctrflow import storage
-from ctrflow.arrays import plain_text, spread, to_numpy, whole
+from ctrflow.arrays import plain_text, spread, to_bags, to_numpy, whole
 from ctrflow.config import DataConfig, EtlConfig
-from ctrflow.dataset.encoded import to_bags
 from ctrflow.errors import StageError, UserError
 from ctrflow.etl import spill
 from ctrflow.etl.bulk import BulkTransform, Columns, split_bags
@@ -31,7 +30,7 @@ from ctrflow.etl.nvtabular.vocabulary import Imported, read_vocabulary
 from ctrflow.etl.splits import Splitter
 from ctrflow.etl.vocabularies import BY_RANK, save_imported
 from ctrflow.readers.sources import find_sources
-from ctrflow.transform.spec import MISSING_ID, UNKNOWN_ID
+from ctrflow.transform.ids import MISSING_ID, UNKNOWN_ID
 
 _FIRST_VALUE_ID = UNKNOWN_ID + 1
 

@@ -14,7 +14,7 @@ from ctrflow.etl.counting import COUNTS
 from ctrflow.readers.parquet import open_parquet
 from ctrflow.readers.sources import Source, find_sources
 from ctrflow.readers.typed_values import as_text
-from ctrflow.transform.spec import UNKNOWN_ID
+from ctrflow.transform.ids import UNKNOWN_ID
 from ctrflow.transform.texts import Array
 from ctrflow.transform.values import PADDING
 

@@ -29,10 +29,10 @@ def unusable_settings(config: Config, usable_data_keys: set[str]) -> list[str]:
 
 def save_identity_transform(config: Config, table_rows: list[int], out: UPath) -> Schema:
     tables = dict(zip(config.data.categorical, table_rows, strict=True))
-    spec = fitted_spec(config, Fitted.identity(config, tables))
+    spec = fitted_spec(config, Fitted.identity(config.data.dense, tables))
     with storage.local_draft(out / "transform") as folder:
         spec.save(folder)
-    return schema_of(config, spec)
+    return schema_of(config.data.label, spec)
 
 
 def scan(
@@ -43,15 +43,16 @@ def scan(
     with progress.track(f"etl: checking {split}", rows.rows) as advance:
         for part, batch in enumerate(in_order(rows, 4 * CHUNK_ROWS)):
             check_ids(batch, schema, origin)
-            is_bad = (batch.labels * (1 - batch.labels) != 0) | ~np.isfinite(batch.dense).all(1)
+            labels = batch.labels[schema.label]
+            is_bad = (labels * (1 - labels) != 0) | ~np.isfinite(batch.dense).all(1)
             for row in np.flatnonzero(is_bad):
                 raise UserError(
                     f"{origin}, row {tally.rows + row + 1} has a label other than 0 or 1, or a "
                     "number that is not finite. Write the data again."
                 )
-            for values in (batch.labels, batch.dense, batch.ids):
+            for values in (labels, batch.dense, batch.ids):
                 hasher.update(values.tobytes())
-            clicks = float(np.count_nonzero(batch.labels))
+            clicks = float(np.count_nonzero(labels))
             tally.add(ColumnStats(len(batch), len(batch), clicks, clicks))
             if batch.row_ids is not None:
                 _keep_raw(out / "raw" / split / f"part-{part:06d}.parquet", batch, schema)
@@ -62,7 +63,7 @@ def scan(
 def _keep_raw(path: UPath, batch: Batch, schema: Schema) -> None:
     """Under an identity transform, a raw category is its id as text."""
     ids = [pa.array(column).cast(pa.string()) for column in batch.ids.T]
-    columns = [batch.labels.astype(np.int8), *batch.dense.T, *ids, batch.row_ids]
+    columns = [batch.labels[schema.label].astype(np.int8), *batch.dense.T, *ids, batch.row_ids]
     storage.make_folder(path.parent)
     with path.open("wb") as stream:
         names = [schema.label, *schema.dense, *schema.single_valued, ROW_ID]

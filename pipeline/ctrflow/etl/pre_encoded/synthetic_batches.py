@@ -25,7 +25,7 @@ def inspect_synthetic(config: Config) -> Inputs:
 
 
 def adopt_synthetic(config: Config, out: UPath) -> Dataset:
-    table_rows, tables = config.data.drawn_table_rows, len(config.data.categorical)
+    table_rows, tables = config.data.synthetic_table_rows, len(config.data.categorical)
     schema = save_identity_transform(config, (table_rows * tables)[:tables], out)
     splits, digests, stats = {}, {}, {}
     for split, rows in _rows(config.data).items():

@@ -8,6 +8,7 @@ from ctrflow.evaluation.gate_rules import brief_verdict
 from ctrflow.evaluation.report import charts
 from ctrflow.evaluation.report.charts import Chart, Line
 from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.storage import Json
 
 if TYPE_CHECKING:
@@ -20,13 +21,6 @@ _TITLES = {
     "held": ("wait", "Passed, but promotion is on hold"),
     "rejected": ("bad", "Rejected"),
 }
-_BINARY_COLUMNS = {
-    "auc": "AUC",
-    "log_loss": "Log loss",
-    "normalized_entropy": "Normalised entropy",
-    "calibration": "Predicted / observed",
-}
-_REGRESSION_COLUMNS = {"rmse": "RMSE", "mae": "MAE", "mean_score": "Mean prediction"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +44,7 @@ class Contents:
 
 
 def render(contents: Contents) -> str:
-    is_binary, promotion = contents.spec.features.task == "binary", contents.promotion
+    task, promotion = contents.spec.tasks[0], contents.promotion
     comparison = promotion["comparison"] if promotion else None
     return (
         _templates()
@@ -58,14 +52,14 @@ def render(contents: Contents) -> str:
         .render(
             **vars(contents),
             valid=contents.metrics["valid"],
-            is_binary=is_binary,
-            columns=_BINARY_COLUMNS if is_binary else _REGRESSION_COLUMNS,
-            compared_columns=_compared_columns(contents),
+            is_binary=task.is_binary,
+            columns=task.metric_titles,
+            compared_columns=_compared_columns(task, contents.group_by),
             verdict=_verdict(contents),
             checks=promotion["checks"] if promotion and contents.model == contents.selected else [],
             comparison=comparison,
             quality=_quality_charts(contents, comparison["champion_curves"] if comparison else {}),
-            learning=_learning_charts(contents.history, is_binary=is_binary),
+            learning=_learning_charts(contents.history, task),
             frame=charts,
         )
     )
@@ -90,11 +84,10 @@ def _templates() -> "Environment":
     return environment
 
 
-def _compared_columns(contents: Contents) -> dict[str, str]:
-    if contents.spec.features.task != "binary":
-        return _REGRESSION_COLUMNS
-    grouped = {"grouped_auc": f"AUC by {contents.group_by}"} if contents.group_by else {}
-    return {"auc": "AUC"} | grouped | _BINARY_COLUMNS
+def _compared_columns(task: TaskSpec, group_by: str | None) -> dict[str, str]:
+    if not (group_by and task.is_binary):
+        return task.metric_titles
+    return {"auc": "AUC", "grouped_auc": f"AUC by {group_by}"} | task.metric_titles
 
 
 def _verdict(contents: Contents) -> tuple[str, str, str]:
@@ -130,17 +123,17 @@ def _quality_charts(contents: Contents, champion: Json) -> list[Chart]:
     ]
 
 
-def _learning_charts(history: list[Json], *, is_binary: bool) -> list[Chart]:
+def _learning_charts(history: list[Json], task: TaskSpec) -> list[Chart]:
     def line(label: str, key: str) -> Line:
         points = [(point["step"], point[key]) for point in history if key in point]
         is_valid = label == "validation"
         return Line(label, "own" if is_valid else "faint", points, is_valid and len(points) < 40)
 
     losses = [line("training", "train_loss"), line("validation", "valid_log_loss")]
-    score, key = ("AUC", "valid_auc") if is_binary else ("RMSE", "valid_rmse")
+    key, score = next(iter(task.metric_titles.items()))
     parts = [
-        ("Loss", "Log loss" if is_binary else "Scaled squared error", losses),
-        (f"Validation {score}", score, [line("validation", key)]),
+        ("Loss", task.loss_title, losses),
+        (f"Validation {score}", score, [line("validation", f"valid_{key}")]),
         ("Learning rate", "Rate", [line("training", "learning_rate")]),
     ]
     return [

@@ -11,7 +11,9 @@ from threadpoolctl import ThreadpoolController
 
 from ctrflow.models.kernels.backpropagation import backpropagate
 from ctrflow.models.kernels.threads import equal_shares, run_all
-from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.tasks.binary import Binary
+from ctrflow.schema.tasks.regression import Regression
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.transform.texts import Array
 
 _LEAST_ROWS_PER_THREAD = 128
@@ -27,28 +29,14 @@ class Gradients(NamedTuple):
 
 
 class FusedDlrm:
-    def __init__(self, spec: ModelSpec, threads: int) -> None:
-        bottom = [len(spec.features.dense), *spec.architecture.bottom_mlp]
-        pairs = math.comb(len(spec.vector_widths) + 1, 2)
-        top = [pairs + bottom[-1], *spec.architecture.top_mlp, 1]
-        shapes = np.array([pair[::-1] for widths in (bottom, top) for pair in pairwise(widths)])
-        self._layout = shapes, len(bottom) - 1, spec.features.task == "binary"
+    def __init__(self, bottom: list[int], top: list[int], task: TaskSpec, threads: int) -> None:
+        shapes = [pair[::-1] for widths in (bottom, [*top, 1]) for pair in pairwise(widths)]
+        self._layout = np.array(shapes), len(bottom) - 1, task.is_binary
         self._threads = threads
         # Loading the kernel loads its BLAS, which the controller can only find afterwards.
         rows, none = np.empty((0, 1), np.float32), np.empty(0, np.float32)
-        backpropagate(none, shapes[:0], 0, True, rows, rows, none, none, rows, none)
+        backpropagate(none, self._layout[0][:0], 0, True, rows, rows, none, none, rows, none)
         self._pools = ThreadpoolController()
-
-    @staticmethod
-    def suit(spec: ModelSpec, rows: int, threads: int) -> bool:
-        """With many cores, or few rows for each, a framework does better to divide each product."""
-        shape = spec.architecture
-        return (
-            (shape.name, shape.interaction) == ("dlrm", "dot")
-            and bool(spec.features.dense and spec.features.sparse)
-            and not (shape.batch_norm or shape.batch_norm_inputs or shape.dropout)
-            and threads <= min(max(rows // _LEAST_ROWS_PER_THREAD, 1), _MOST_THREADS)
-        )
 
     def without_pools(self) -> AbstractContextManager[Any]:
         """Threads of BLAS and OpenMP spin after their work, on the cores that the kernel needs."""
@@ -78,3 +66,13 @@ class FusedDlrm:
             losses = run_all(calls, threads)
         with np.errstate(all="ignore"):  # the loop reports a loss that is not finite
             return Gradients(np.float32(sum(losses)), by_block.sum(0), by_row[-1])
+
+
+def if_quicker(
+    bottom: list[int], top: list[int], task: TaskSpec, rows: int, threads: int
+) -> FusedDlrm | None:
+    """With many cores, or few rows for each, a framework does better to divide each product."""
+    has_loss = type(task) in (Binary, Regression)
+    if has_loss and threads <= min(max(rows // _LEAST_ROWS_PER_THREAD, 1), _MOST_THREADS):
+        return FusedDlrm(bottom, top, task, threads)
+    return None

@@ -1,15 +1,15 @@
 """A network and its tables, scoring on one device."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import Embeddings
 from ctrflow.embeddings.stored import stored_tables
 from ctrflow.errors import UserError
-from ctrflow.models.networks import Scores, saved_network
-from ctrflow.models.spec import ModelSpec
+from ctrflow.models.building import Scores, saved_network
+from ctrflow.models.network import Network
 from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
@@ -31,16 +31,14 @@ def choose_device(setting: str, local_rank: int = 0, local_ranks: int = 1) -> to
 
 
 class TorchModel:
-    def __init__(
-        self, spec: ModelSpec, network: nn.Module, tables: Embeddings, device: Device
-    ) -> None:
+    def __init__(self, network: Network, tables: Embeddings, device: Device) -> None:
         self._lookup, self._device = tables.lookup, device
-        self._scores = Scores(network.to(device.where), spec)
+        self._scores = Scores(network.to(device.where))
 
     @classmethod
     def load(cls, saved: StoredModel, where: torch.device) -> "TorchModel":
-        device = Device(where)
-        return cls(saved.spec, saved_network(saved), stored_tables(saved, device), device)
+        device, network = Device(where), saved_network(saved.spec, saved.dense_weights())
+        return cls(network, stored_tables(saved, device), device)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> Array:

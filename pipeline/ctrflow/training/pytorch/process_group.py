@@ -71,5 +71,5 @@ def explaining_lost_workers() -> Iterator[None]:
             raise
         raise StageError(
             f"Another worker ended, or did not answer within worker_timeout_seconds "
-            f"({match[0].lower()}). The same command goes on from the last checkpoint."
+            f"({match[0].lower()}). The same command resumes from the last checkpoint."
         ) from error

@@ -12,8 +12,8 @@ from ctrflow.dataset.encoded import Dataset
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import TrainableEmbeddings
 from ctrflow.embeddings.joint import JointTables
+from ctrflow.models.building import count_parameters
 from ctrflow.models.kernels.threads import threads_worth
-from ctrflow.models.networks import count_parameters
 from ctrflow.training.job import Emit, SingleProcess, TrainingJob
 from ctrflow.training.loop import TrainingLoop
 from ctrflow.training.machine import measure_ranks, offload_folder
@@ -61,33 +61,28 @@ def _run(
     emit: Emit,
     stop: StopRequest,
 ) -> storage.Json:
-    process_group, settings, device = ranks or SingleProcess(), job.settings, Device(where)
-    training = Dataset.load(storage.locate(job.encoded)).splits["train"]
+    group, settings, device = ranks or SingleProcess(), job.settings, Device(where)
+    dataset = Dataset.load(folder := storage.locate(job.encoded))
+    training, label_mean = dataset.open(folder, "train"), dataset.splits["train"].label_mean
     steps = f"{settings.steps:,} steps of {settings.batch_size:,} rows"
-    workers = f", with {process_group.size} workers" if ranks else ""
+    workers = f", with {group.size} workers" if ranks else ""
     emit("say", f"{job.spec.architecture.name}, {steps}, on {where.type}{workers}")
     if settings.precision == "tf32" and where.type != "cuda":
         emit("warn", f"models.{job.name}.precision: tf32 has no effect on a CPU.")
     if not ranks and job.config.sharding.changed_keys():
         emit("warn", f"models.{job.name}.sharding has no effect with one worker.")
     machines = measure_ranks(
-        job, process_group, torch.cuda.mem_get_info(where)[0] if where.type == "cuda" else None
+        job, group, torch.cuda.mem_get_info(where)[0] if where.type == "cuda" else None
     )
     batch_rows = min(settings.batch_size, training.rows)
     plan = MemoryPlan.announce(job, count_parameters(job.spec), batch_rows, machines, emit)
     tables = _tables(job, plan, device, ranks)
-    multiplications = plan.parameters * batch_rows // process_group.size
+    multiplications = plan.parameters * batch_rows // group.size
     with sharing_cores(threads_worth(multiplications, torch.get_num_threads())):
-        if ranks:
-            learner: TorchLearner = RankLearner(job, tables, device, training.label_mean, ranks)
-        else:
-            learner = TorchLearner(job, tables, device, training.label_mean)
-        summary = TrainingLoop(job, learner, process_group, emit, stop).run()
-    return summary | {
-        "device": where.type,
-        "workers": process_group.size,
-        "placement": plan.as_json(),
-    }
+        parts = job, tables, device, training, label_mean
+        learner = RankLearner(*parts, ranks) if ranks else TorchLearner(*parts)
+        summary = TrainingLoop(job, learner, group, emit, stop).run()
+    return summary | {"device": where.type, "workers": group.size, "placement": plan.as_json()}
 
 
 def _tables(

@@ -8,7 +8,7 @@ import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
-from ctrflow.schema.batch import Bags, Batch
+from ctrflow.schema.batch import Batch
 from ctrflow.training.job import TrainingJob
 from ctrflow.training.memory_plan import MemoryPlan
 from ctrflow.training.tensorflow.devices import choose_device
@@ -18,6 +18,7 @@ from ctrflow.training.tensorflow.lookups import LookupIndices, StoreGroup, group
 from ctrflow.training.tensorflow.network import side_by_side
 from ctrflow.training.tensorflow.rank import Engine
 from ctrflow.training.tensorflow.step_graphs import Collectives, Feed
+from ctrflow.transform.bags import Bags
 from ctrflow.transform.texts import Array
 
 
@@ -66,48 +67,34 @@ class _Ranks(Collectives):
 
 class _RankLearner(TensorFlowLearner):
     def __init__(
-        self,
-        job: TrainingJob,
-        plan: MemoryPlan,
-        label_mean: float,
-        process_group: HorovodProcessGroup,
+        self, job: TrainingJob, plan: MemoryPlan, label_mean: float, group: HorovodProcessGroup
     ) -> None:
-        self._process_group, self.replicas, self.holders = (
-            process_group,
-            process_group.size,
-            [process_group.rank],
-        )
-        self._by_rank = [
-            groups_held(job.spec, plan.tables, [rank]) for rank in range(process_group.size)
-        ]
+        self._group, self.replicas, self.holders = group, group.size, [group.rank]
+        self._by_rank = [groups_held(job.spec, plan.tables, [rank]) for rank in range(group.size)]
         super().__init__(job, plan, label_mean)
         hvd.broadcast_variables([self.model.layers.stores[0].variables["weight"]], root_rank=0)
 
     def collectives(self) -> Collectives:
-        return _Ranks(self._by_rank, self._process_group.rank)
+        return _Ranks(self._by_rank, self._group.rank)
 
     def graph(self, function: Callable[[Feed], Any]) -> Callable[[list[Feed]], Any]:
         run = super().graph(function)
         if function == self.model.train:
             return run
-        return lambda feeds: self._process_group.concatenate(np.asarray(run(feeds)), "scores")
+        return lambda feeds: self._group.concatenate(np.asarray(run(feeds)), "scores")
 
     def lookups(self, batch: Batch) -> dict[int, tuple[LookupIndices, ...]]:
         if self.job.config.sharding.input == "data_parallel":
-            each = len(batch) // self._process_group.size
-            own = batch.take(
-                slice(self._process_group.rank * each, (self._process_group.rank + 1) * each)
-            )
+            each = len(batch) // self._group.size
+            own = batch.take(slice(self._group.rank * each, (self._group.rank + 1) * each))
             batch = Batch.concatenate(self._exchange_ids(own))
         own_lookups = (group.lookups(batch, pad=self.job.config.xla)[0] for group in self.groups)
-        return {self._process_group.rank: tuple(own_lookups)}
+        return {self._group.rank: tuple(own_lookups)}
 
     def _exchange_ids(self, own: Batch) -> list[Batch]:
         """From this rank's rows to every rank's, with the ids of this rank's tables alone."""
         packed = [_pack(own, groups) for groups in self._by_rank]
-        return [
-            _unpack(part, own, self.groups) for part in self._process_group.exchange(packed, "ids")
-        ]
+        return [_unpack(part, own, self.groups) for part in self._group.exchange(packed, "ids")]
 
 
 def _pack(batch: Batch, groups: list[StoreGroup]) -> Array:
@@ -121,11 +108,12 @@ def _pack(batch: Batch, groups: list[StoreGroup]) -> Array:
 
 def _unpack(values: Array, like: Batch, groups: list[StoreGroup]) -> Batch:
     rows, ids = len(like), np.zeros_like(like.ids)
-    bags = [Bags(values[:0], np.zeros(rows + 1, np.int64))] * len(like.bags)
+    names = [name for name, own in like.inputs.items() if isinstance(own, Bags)]
+    bags = [Bags(values[:0], np.zeros(rows + 1, np.int64))] * len(names)
     for group in groups:
         singles, values = np.split(values, [rows * len(group.singles)])
         ids[:, group.singles] = singles.reshape(rows, -1)
         for at in group.bags:
             offsets, items, values = np.split(values, [rows + 1, rows + 1 + values[rows]])
             bags[at - ids.shape[1]] = Bags(items, offsets)
-    return replace(like, ids=ids, bags=tuple(bags))
+    return replace(like, inputs=like.inputs | {"ids": ids} | dict(zip(names, bags, strict=True)))

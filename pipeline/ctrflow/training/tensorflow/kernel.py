@@ -1,4 +1,4 @@
-"""The CPU kernel of a plain DLRM's layers, as one operation of a step's graph."""
+"""An architecture's fused step, as one operation of a step's graph."""
 
 import os
 from collections.abc import Callable
@@ -15,18 +15,16 @@ Kernel = Callable[..., list[tf.Tensor]]
 
 
 def layers_kernel(job: TrainingJob, plan: MemoryPlan) -> Kernel | None:
-    """With the arguments and results of `FusedDlrm.run`. It cannot leave this process."""
+    """With the arguments and results of `FusedStep.run`. It cannot leave this process."""
     config = job.config
     if config.engine != "single" or config.xla or job.settings.precision == "bf16":
         return None
     is_installed = all(map(find_spec, ("numba", "scipy", "threadpoolctl")))
     if tf.config.get_visible_devices("GPU") or not is_installed:
         return None
-    from ctrflow.models.kernels.fused_dlrm import FusedDlrm
-
     cores = int(os.environ.get("OMP_NUM_THREADS", 0)) or usable_cores()
     threads = threads_worth(plan.parameters * plan.batch_rows, cores)
-    if not FusedDlrm.suit(job.spec, plan.batch_rows, threads):
+    kind, settings = job.spec.architecture.network_class, job.spec.architecture.settings
+    if not (fused := kind.fused_step(settings, job.spec.signature, plan.batch_rows, threads)):
         return None
-    run = FusedDlrm(job.spec, threads).run
-    return lambda *inputs: tf.numpy_function(run, inputs, [tf.float32] * 3)
+    return lambda *inputs: tf.numpy_function(fused.run, inputs, [tf.float32] * 3)

@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from ctrflow.models import first_weights
+from ctrflow.models.architectures.dlrm import DlrmSettings
 from ctrflow.models.spec import ModelSpec
 from ctrflow.transform.texts import Array
 
@@ -28,15 +29,16 @@ class Linear:
 class LayerShapes:
     def __init__(self, spec: ModelSpec) -> None:
         """Names count every module of torch's `Sequential`s, also those without weights."""
-        self.spec, shape, dense = spec, spec.architecture, len(spec.features.dense)
+        shape: DlrmSettings = spec.architecture.settings
+        self.spec, self.settings, dense = spec, shape, len(spec.features.dense)
         self.input_norm = "bottom.0" if shape.batch_norm_inputs and dense else None
-        widths = [dense, *shape.bottom_mlp]
+        widths = shape.bottom_widths(dense)
         self.bottom = [
             Linear(f"bottom.{bool(self.input_norm) + 2 * at}", *pair)
             for at, pair in enumerate(pairwise(widths))
         ]
         self.vectors = len(spec.vector_widths) + bool(dense)
-        widths = [widths[-1] + self._interactions(), *shape.top_mlp]
+        widths = shape.top_widths(spec.signature)
         step = 2 + shape.batch_norm + bool(shape.dropout)
         self.top = [
             Linear(f"top.{step * at}", *pair, f"top.{step * at + 2}" if shape.batch_norm else None)
@@ -66,17 +68,11 @@ class LayerShapes:
         }
         for layer in self.linears:
             drawn = first_weights.of_linear(
-                self.spec, seed, layer.name, layer.inputs, layer.outputs
+                self.settings.init, seed, layer.name, layer.inputs, layer.outputs
             )
             weights[f"{layer.name}.weight"], weights[f"{layer.name}.bias"] = drawn
-        weights["output.bias"][:] = first_weights.of_output_bias(self.spec, label_mean)
+        weights["output.bias"][:] = self.spec.tasks[0].first_bias(label_mean)
         return weights
-
-    def _interactions(self) -> int:
-        interaction, widths = self.spec.architecture.interaction, self.spec.vector_widths
-        if interaction == "dot":
-            return math.comb(self.vectors, 2)
-        return widths[0] if interaction == "sum" else sum(widths)
 
 
 def sizes(shapes: Shapes) -> list[int]:

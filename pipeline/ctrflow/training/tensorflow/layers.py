@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from ctrflow.artifacts.chunks import Part
-from ctrflow.config.model import Optimizer
+from ctrflow.models.settings import Optimizer
 from ctrflow.training.tensorflow.layer_shapes import LayerShapes, Shapes, flatten, sizes, unflatten
 from ctrflow.training.tensorflow.stores import Compile, Rate, RowStore
 from ctrflow.transform.texts import Array

@@ -76,10 +76,8 @@ class TensorFlowLearner:
         spec, settings, count = self.job.spec, self.job.settings, len(batch)
         each = math.ceil((usual_rows if self._xla else count) / self.replicas)
         batch = batch.padded(each * self.replicas)
-        targets = batch.labels
-        if spec.features.task != "binary":
-            targets = (targets - spec.output_offset) / spec.output_scale
-        weights = np.ones(len(batch), np.float32) if batch.weights is None else batch.weights
+        targets, weights = spec.tasks[0].supervision(batch)
+        weights = np.ones(len(batch), np.float32) if weights is None else weights
         present = (np.arange(len(batch)) < count).astype(np.float32)[:, None]
         rates = [
             Rate.at(rate * settings.rate_factor(step), settings.earlier_steps + step)

@@ -1,4 +1,4 @@
-"""DLRM as a function of its weights. It computes what `models/dlrm.py` does."""
+"""DLRM as a function of its weights. It computes what `architectures/dlrm.py` does."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,9 +26,7 @@ class DlrmGraph:
     training: Training | None = None
 
     def scores(self, dense: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
-        spec = self.layout.spec
-        outputs = spec.output_offset + spec.output_scale * self.outputs(dense, vectors)
-        return tf.sigmoid(outputs) if spec.features.task == "binary" else outputs
+        return self.layout.spec.tasks[0].scores(self.outputs(dense, vectors), tf)
 
     def outputs(self, dense: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
         """From [rows, dense columns] and [rows, sum of widths] to [rows]."""
@@ -43,10 +41,10 @@ class DlrmGraph:
 
     def _interact(self, bottom: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
         spec, count = self.layout.spec, self.layout.vectors
-        if spec.architecture.interaction == "concat":
+        if self.layout.settings.interaction == "concat":
             return vectors
         width = spec.vector_widths[0]
-        if spec.architecture.interaction == "sum":
+        if self.layout.settings.interaction == "sum":
             return tf.reduce_sum(tf.reshape(vectors, [-1, len(spec.vector_widths), width]), 1)
         stacked = tf.reshape(side_by_side([bottom, vectors]), [-1, count, width])
         rows, columns = np.tril_indices(count, -1)
@@ -95,7 +93,7 @@ class DlrmGraph:
         return (inputs - mean) * scale + self.weights[f"{name}.bias"]
 
     def _drop_out(self, layer: int, inputs: tf.Tensor) -> tf.Tensor:
-        share = self.layout.spec.architecture.dropout
+        share = self.layout.settings.dropout
         if not share or not self.training:
             return inputs
         return tf.nn.experimental.stateless_dropout(inputs, share, self.training.seed + layer)

@@ -19,17 +19,11 @@ def write(model: StoredModel, target: Path) -> None:
     module.tables = [_table(model, name) for name in spec.tables]
     tables = [module.tables[[*spec.tables].index(feature.table)] for feature in features.sparse]
     singles = len(features.single_valued)
-    shapes = {"dense": len(features.dense), "ids": singles}
-    shapes |= {f"bag_{at}": -1 for at in range(len(features.multi_valued))}
-    signature = {
-        name: tf.TensorSpec(
-            [None, columns if columns > 0 else None],
-            tf.float32 if name == "dense" else tf.int64,
-            name,
-        )
-        for name, columns in shapes.items()
-        if columns
-    }
+    signature = {}
+    for feature in features.specs:
+        name, column = features.places[feature.name]
+        kind = tf.float32 if feature.tensor_type == "FP32" else tf.int64
+        signature[name] = tf.TensorSpec([None, None if column is None else column + 1], kind, name)
 
     def score(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         nothing = tf.zeros([tf.shape(next(iter(inputs.values())))[0], 0])

@@ -69,11 +69,8 @@ class StepGraphs:
         def compiled(function: Callable[..., Any]) -> Any:
             return tf.function(function, jit_compile=True, autograph=False) if xla else function
 
-        self._settings, self._collectives, self._layout = (
-            job.settings,
-            collectives,
-            LayerShapes(job.spec),
-        )
+        self._settings, self._collectives = job.settings, collectives
+        self._layout = LayerShapes(job.spec)
         self.layers = Layers(self._layout, job.settings.optimizer, devices, compiled)
         self.tables = [
             TableVariables(g, job.settings.table_optimizer, devices, compiled) for g in groups
@@ -121,10 +118,7 @@ class StepGraphs:
             outputs = DlrmGraph(self._layout, weights, training).outputs(
                 rows.dense, self._in_order(vectors)
             )
-            if self._layout.spec.features.task == "binary":
-                losses = tf.math.softplus(outputs) - outputs * rows.targets
-            else:
-                losses = tf.square(outputs - rows.targets)
+            losses = self._layout.spec.tasks[0].tensorflow_loss(outputs, rows.targets)
             loss = tf.reduce_mean(losses * rows.weights)
         gradients, *changes = tape.gradient(loss, sources, unconnected_gradients="zero")
         changes += [training.changes[name] for name in self._layout.statistics]

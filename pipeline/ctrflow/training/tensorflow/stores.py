@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from ctrflow.artifacts.chunks import Part, Region
-from ctrflow.config.model import Optimizer
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON, state_width
+from ctrflow.models.settings import Optimizer
 from ctrflow.transform.texts import Array
 
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from ctrflow.config.model import Optimizer
+from ctrflow.models.settings import Optimizer
 from ctrflow.training.tensorflow.lookups import LookupIndices, StoreGroup
 from ctrflow.training.tensorflow.network import side_by_side
 from ctrflow.training.tensorflow.stores import Compile, Rate, RowStore, StoreShard

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ctrflow import keyed
 from ctrflow.transform.texts import Array
 
 _RAMPS, _BINS = 16, 256  # the search needs a power of two of bins
@@ -33,9 +34,9 @@ class DenseFields(nn.Module):
         self.register_buffer("shares", torch.zeros(columns, _BINS))  # of the rows, in each bin
 
     @torch.no_grad()
-    def fit(self, sample: Array, random: np.random.Generator) -> None:
+    def fit(self, sample: Array, seed: int) -> None:
         """Place the ramps and bins on some training rows, and draw the lines."""
-        lines = self.weight[:, -1, :-1]
+        lines, random = self.weight[:, -1, :-1], keyed.generator(seed, "dense fields")
         lines.copy_(torch.from_numpy(random.uniform(-0.02, 0.02, lines.shape)))
         for at, values in enumerate(sample.T):
             coarse, fine = _knots(values, _RAMPS + 1), _knots(values, _BINS)

@@ -1,4 +1,4 @@
-"""Layers that architectures share."""
+"""MLPs, and the plain version of the dot interaction."""
 
 from itertools import pairwise
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctrflow.models.spec import ArchitectureSpec
+from ctrflow.models.settings import BottomMlp, TopMlp
 
 
 def mlp(widths: list[int], *, batch_norm: bool = False, dropout: float = 0.0) -> nn.Sequential:
@@ -19,16 +19,16 @@ def mlp(widths: list[int], *, batch_norm: bool = False, dropout: float = 0.0) ->
     return nn.Sequential(*layers)
 
 
-def hidden_layers(architecture: ArchitectureSpec, widths: list[int]) -> nn.Sequential:
-    return mlp(widths, batch_norm=architecture.batch_norm, dropout=architecture.dropout)
+def hidden_layers(settings: TopMlp, widths: list[int]) -> nn.Sequential:
+    return mlp(widths, batch_norm=settings.batch_norm, dropout=settings.dropout)
 
 
 class Bottom(nn.Sequential):
     """From the dense columns to one vector of `width`."""
 
-    def __init__(self, architecture: ArchitectureSpec, dense: int) -> None:
-        widths = [dense, *architecture.bottom_mlp]
-        normalising = [BatchNorm(dense)] if architecture.batch_norm_inputs and dense else []
+    def __init__(self, settings: BottomMlp, dense: int) -> None:
+        widths = settings.bottom_widths(dense)
+        normalising = [BatchNorm(dense)] if settings.batch_norm_inputs and dense else []
         super().__init__(*normalising, *mlp(widths))
         self.width = widths[-1]
 

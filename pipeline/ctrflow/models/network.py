@@ -1,0 +1,160 @@
+"""`Network`: the base of every architecture. It maps named features to each task's output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+from ctrflow.deferred import Deferred, nn, torch
+from ctrflow.models.settings import Init, Settings, Tables, TopMlp, TrainingDefaults
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+    from ctrflow.models import first_weights
+    from ctrflow.models import layers as layers
+    from ctrflow.schema.batch import Batch
+    from ctrflow.schema.tasks.spec import TaskSpec
+    from ctrflow.transform.texts import Array
+else:
+    Module = object  # an instance is torch's module all the same; see `Network.__new__`
+    first_weights = Deferred("ctrflow.models.first_weights")
+    layers = Deferred("ctrflow.models.layers")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a network takes and predicts."""
+
+    dense: list[str]
+    looked_up: dict[str, int]  # the width of each such feature's vector
+    tasks: list[TaskSpec]
+
+    @property
+    def widths(self) -> list[int]:
+        return list(self.looked_up.values())
+
+
+@dataclass(frozen=True)
+class Features:
+    """A batch as a network gets it: packed, or by name as `features["user"]`."""
+
+    signature: Signature
+    dense: torch.Tensor  # [rows, dense features]
+    vectors: torch.Tensor  # [rows, sum of widths]: the looked-up features, side by side
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        """[rows, width], where a dense feature's width is 1."""
+        signature = self.signature
+        if name in signature.dense:
+            return self.dense.narrow(1, signature.dense.index(name), 1)
+        width, at = signature.looked_up[name], list(signature.looked_up).index(name)
+        return self.vectors.narrow(1, sum(signature.widths[:at]), width)
+
+    def stacked(self) -> torch.Tensor:
+        """[rows, looked-up features, width], where the tables have one width."""
+        return torch.unflatten(self.vectors, 1, (len(self.signature.looked_up), -1))
+
+
+@dataclass(frozen=True)
+class Start:
+    """What first weights may depend on. It is the same on every rank."""
+
+    seed: int
+    biases: dict[str, float]  # for each task, the output that predicts its mean label
+    sample: Callable[[], Batch]  # reads up to 200,000 training rows
+    device: str  # that will train: `cpu` or `cuda`
+
+
+@dataclass(frozen=True)
+class TrainingStats:
+    """How much the training rows tell about the weights that a batch uses."""
+
+    counts: torch.Tensor  # [rows, looked-up features]: in how many training rows each id is
+    rows: int
+    curvature: float  # of a row's loss in the main task's output, on average
+
+
+class FusedStep(Protocol):
+    """A CPU kernel that stands in for `forward`, the main task's loss and autograd."""
+
+    def without_pools(self) -> AbstractContextManager[Any]:
+        """Holds for the kernel and the optimizer's step."""
+
+    def run(
+        self, parameters: Array, dense: Array, vectors: Array, targets: Array, weights: Array | None
+    ) -> tuple[Any, Array, Array]:
+        """The loss, and its gradients by the parameters, end to end, and by the vectors."""
+
+
+class Network(Module):
+    """An architecture's settings, defaults, maths and hooks. See docs/extending.md."""
+
+    name: ClassVar[str]  # of a built-in one
+    settings_class: ClassVar[type[Settings]] = Settings
+    tables: ClassVar[Tables] = Tables()
+    defaults: ClassVar[TrainingDefaults] = TrainingDefaults()
+    is_in_tensorflow: ClassVar[bool] = False
+    output_bias: ClassVar[str] = "output.bias"  # the parameter that starts at the mean label
+
+    def __new__(cls, *arguments: Any) -> Self:
+        return object.__new__(_as_module(cls))  # type: ignore[arg-type]
+
+    def __init__(self, settings: Any, signature: Signature) -> None:
+        super().__init__()
+        self.settings, self.signature = settings, signature
+
+    def forward(self, features: Features) -> torch.Tensor | dict[str, torch.Tensor]:
+        """One output a row, before the link: the main task's, or each task's by its name."""
+        raise NotImplementedError
+
+    def outputs(self, features: Features) -> dict[str, torch.Tensor]:
+        found = self(features)
+        named = found if isinstance(found, dict) else {self.signature.tasks[0].name: found}
+        return {task: values.reshape(-1) for task, values in named.items()}
+
+    @property
+    def stored(self) -> nn.Module:
+        """The module whose weights the model's files hold."""
+        return self
+
+    def initialise(self, start: Start) -> None:
+        """Hook: set the first weights. No gradient is recorded."""
+        init: Init = self.settings.init if isinstance(self.settings, TopMlp) else "glorot_normal"
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Linear):
+                shape = layer.in_features, layer.out_features
+                drawn = first_weights.of_linear(init, start.seed, name, *shape)
+                for parameter, values in zip(layer.parameters(), drawn, strict=False):
+                    parameter.copy_(torch.from_numpy(values))
+        if (bias := dict(self.named_parameters()).get(self.output_bias)) is not None:
+            bias.fill_(start.biases[self.signature.tasks[0].name])
+
+    def penalty(self, features: Features, stats: TrainingStats) -> torch.Tensor:
+        """Hook: what training adds to each row's loss."""
+        raise NotImplementedError
+
+    def rate_factors(self) -> dict[nn.Parameter, float]:
+        """Hook: the parameters that learn at a multiple of the layers' rate."""
+        return {}
+
+    def after_step(self) -> None:
+        """Hook: runs after each update of the layers. No gradient is recorded."""
+
+    @classmethod
+    def fused_step(
+        cls, settings: Any, signature: Signature, rows: int, threads: int
+    ) -> FusedStep | None:
+        """Hook: a kernel for steps of so many rows in float32, if one is quicker than autograd."""
+        return None
+
+
+@cache
+def _as_module(architecture: type) -> type:
+    """torch's class becomes a base only now, so that an architecture's file loads without it."""
+    if issubclass(architecture, nn.Module):
+        return architecture
+    return type(architecture.__name__, (architecture, nn.Module), {})

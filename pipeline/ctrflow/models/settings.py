@@ -1,0 +1,117 @@
+"""What an architecture declares beside its maths. Reading it takes no ML package."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from pydantic import Field
+
+from ctrflow.settings import Count, Section
+
+Optimizer = Literal["sgd", "adagrad", "rowwise_adagrad", "adam"]
+Pooling = Literal["mean", "sum"]
+Init = Literal["glorot_normal", "truncated_normal"]
+Rates = Mapping[Optimizer, float]
+
+RATES: Rates = {"sgd": 0.5, "adagrad": 0.02, "rowwise_adagrad": 0.02, "adam": 0.002}
+# For weights that are the logit's own terms, and so have much further to go.
+HIGH_RATES: Rates = {"sgd": 2.0, "adagrad": 0.2, "rowwise_adagrad": 0.2, "adam": 0.02}
+
+
+@dataclass(frozen=True)
+class InputCounts:
+    """What is known of a model's features before any data is read."""
+
+    dense: int
+    looked_up: int
+    embedding_dim: int | Literal["auto"]
+    has_one_width: bool
+
+
+class Settings(Section):
+    """An architecture's own keys. For a built-in one, each becomes a key of a `models` entry."""
+
+    def resolved(self, counts: InputCounts) -> Self:
+        """With the automatic values worked out, as the network gets them and a model keeps them."""
+        return self
+
+    def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
+        """Messages, in which `key` is the settings' place in the config."""
+        yield from ()
+
+    def activations(self, dense: int, widths: list[int]) -> int:
+        """About how many numbers a row takes in a training step, for the memory plan."""
+        return 4 * sum(widths) + 3 * self.hidden_units
+
+    @property
+    def hidden_units(self) -> int:
+        return 512
+
+
+class TopMlp(Settings):
+    top_mlp: list[Count] = Field([256, 128], description="Hidden widths; the output is implied.")
+    batch_norm: bool = Field(False, description="After each hidden layer above the bottom MLP.")
+    dropout: float = Field(0.0, ge=0, lt=1, description="Where `batch_norm` would be.")
+    init: Init = Field("glorot_normal", description="The layers' first weights.")
+
+    @property
+    def hidden_units(self) -> int:
+        return sum(self.top_mlp)
+
+
+class BottomMlp(TopMlp):
+    """Also an MLP from the dense features to one vector."""
+
+    bottom_mlp: list[Count] | None = Field(
+        None, description="Widths over the dense columns. By default 64, then the tables' width."
+    )
+    batch_norm_inputs: bool = Field(False, description="Of the dense columns.")
+
+    def resolved(self, counts: InputCounts) -> Self:
+        usual = [64, 16 if counts.embedding_dim == "auto" else counts.embedding_dim]
+        widths = usual if self.bottom_mlp is None else self.bottom_mlp
+        return self.model_copy(update={"bottom_mlp": widths if counts.dense else []})
+
+    def bottom_widths(self, dense: int) -> list[int]:
+        return [dense, *(self.bottom_mlp or [])]
+
+    @property
+    def hidden_units(self) -> int:
+        return super().hidden_units + sum(self.bottom_widths(0))
+
+
+@dataclass(frozen=True)
+class Tables:
+    """What an architecture asks of its embedding tables."""
+
+    one_width: bool = False  # so it takes `embedding_dim` alone
+    width: int | None = None  # so it takes no key at all
+    extra_columns: int = 0  # beyond `embedding_dim`
+    largest_first_weight: float = 1.0  # rows start within this, and within 1/√rows
+
+    @property
+    def keys(self) -> set[str]:
+        others = () if self.one_width else ("embedding_dims", "max_embedding_dim")
+        return set() if self.width else {"embedding_dim", *others}
+
+
+@dataclass(frozen=True)
+class TrainingDefaults:
+    """What `training.hyperparameters` works the unset training keys out from."""
+
+    layer_rates: Rates = field(default_factory=lambda: RATES)
+    # Without these, the layers' rate serves the tables too, as in the published models. Another
+    # rate than the default one then stays constant, which release 1 documents for them.
+    table_rates: Rates | None = None
+    steps_per_epoch: int = 200
+    least_batch: int = 32
+    rows_to_see: int = 1_000_000
+    most_epochs: int = 4
+    decay_share: float = 0.75
+    most_validations: int = 400  # in a run of the automatic length
+    least_clicks_to_choose: int = 0  # held out; with fewer, only the last weights are validated
+    # From 100,000 rows on, smaller steps and more of them. Most ids of large logs are rare, and
+    # Adagrad's first step on a row is as large as the rate, whatever the gradient.
+    is_finer_when_large: bool = False
+    # Those first steps also move every pair's dot product at once, which throws a wide model off.
+    warmup_per_pair: float = 0.0

@@ -1,0 +1,93 @@
+"""`TaskSpec`: an outcome that a model predicts, with its loss, its link and its metrics."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ctrflow.deferred import np, tf, torch
+
+if TYPE_CHECKING:
+    from ctrflow.schema.batch import Batch
+    from ctrflow.transform.texts import Array
+
+Metrics = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TaskSpec(ABC):
+    """A network's output x is trained against `targets`, and served as link(offset + scale * x)."""
+
+    name: str
+    offset: float = 0.0
+    scale: float = 1.0
+
+    # Labels of 0 and 1 also get AUC and its kin, the gate's rules on those, and downsampling.
+    is_binary: ClassVar[bool] = False
+    loss_title: ClassVar[str]
+    metric_titles: ClassVar[dict[str, str]]  # the report's columns; the first one selects
+    curves: ClassVar[tuple[str, ...]]  # the metrics that each validation records
+
+    def known(self, labels: Array) -> Array:
+        """Whether each row has this outcome. The others count in no loss and no metric."""
+        is_known: Array = ~np.isnan(labels)
+        return is_known
+
+    def supervision(self, batch: Batch) -> tuple[Array, Array | None]:
+        """Each row's target, and its weight in the loss if those differ."""
+        labels = batch.labels[self.name]
+        if (known := self.known(labels)).all():
+            return self.targets(labels), batch.weights
+        weights = known * (np.float32(1) if batch.weights is None else batch.weights)
+        return self.targets(np.nan_to_num(labels)), weights
+
+    def targets(self, labels: Array) -> Array:
+        return labels
+
+    @abstractmethod
+    def fitted(self, mean: float, deviation: float, logit_offset: float) -> TaskSpec:
+        """With the offset and scale for these training labels, and this negative downsampling."""
+
+    @abstractmethod
+    def first_bias(self, mean: float) -> float:
+        """The output that predicts the mean label."""
+
+    @abstractmethod
+    def curvature(self, mean: float) -> float:
+        """Of a row's loss in the output, on average, near the end of training."""
+
+    @abstractmethod
+    def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """Of each row."""
+
+    @abstractmethod
+    def tensorflow_loss(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor: ...
+
+    def link(self, values: Any, backend: Any) -> Any:
+        """`backend` is the module `torch` or `tensorflow`."""
+        return values
+
+    def scores(self, outputs: Any, backend: Any) -> Any:
+        return self.link(self.offset + self.scale * outputs, backend)
+
+    @abstractmethod
+    def errors(self, labels: Array, scores: Array) -> Array:
+        """Each held-out row's loss, from its served score in float64."""
+
+    @abstractmethod
+    def terms(self, labels: Array, scores: Array, weights: Array) -> dict[str, Array]:
+        """What `metrics` needs summed over rows, beside weight, label, score and loss."""
+
+    @abstractmethod
+    def metrics(self, sums: dict[str, float]) -> Metrics: ...
+
+    @abstractmethod
+    def rank_key(self, metrics: Metrics) -> tuple[float, ...]:
+        """Larger is better."""
+
+    @abstractmethod
+    def beats_the_mean(self, metrics: Metrics) -> bool: ...
+
+    @abstractmethod
+    def headline(self, metrics: Metrics) -> str: ...

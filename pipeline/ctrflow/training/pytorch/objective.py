@@ -1,0 +1,52 @@
+"""What a step minimises: each task's loss, and the network's penalty if it has one."""
+
+import torch
+from torch import Tensor, nn
+
+from ctrflow.dataset.encoded import Split
+from ctrflow.embeddings.device import Device
+from ctrflow.models.network import Features, Network, TrainingStats
+from ctrflow.models.spec import ModelSpec
+from ctrflow.schema.batch import Batch
+from ctrflow.training.frequencies import Frequencies
+from ctrflow.transform.texts import Array
+
+
+class Objective(nn.Module):
+    """A module, so that DistributedDataParallel sees every use of a parameter."""
+
+    def __init__(
+        self,
+        network: Network,
+        spec: ModelSpec,
+        device: Device,
+        training: Split,
+        label_mean: float,
+        *,
+        in_bfloat16: bool,
+    ) -> None:
+        super().__init__()
+        self.network, self._put, self._in_bfloat16 = network, device.put, in_bfloat16
+        self._autocasts_on = "cuda" if device.where.type == "cuda" else "cpu"
+        has_penalty = type(network).penalty is not Network.penalty
+        self._frequencies = Frequencies(spec, training) if has_penalty else None
+        self._rows, self._curvature = spec.lineage.rows, spec.tasks[0].curvature(label_mean)
+
+    def forward(self, batch: Batch, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and the loss with the penalty."""
+        features = Features(self.network.signature, self._put(batch.dense), vectors)
+        with torch.autocast(self._autocasts_on, torch.bfloat16, self._in_bfloat16):
+            outputs = self.network.outputs(features)
+        losses = []
+        for task in features.signature.tasks:
+            targets, weights = task.supervision(batch)
+            by_row = task.loss(outputs[task.name].float(), self._put(targets))
+            losses.append(self._mean(by_row, weights))
+        loss = sum(losses[1:], losses[0])
+        if not self._frequencies:
+            return loss, loss
+        stats = TrainingStats(self._put(self._frequencies.of(batch)), self._rows, self._curvature)
+        return loss, loss + self._mean(self.network.penalty(features, stats), batch.weights)
+
+    def _mean(self, by_row: Tensor, weights: Array | None) -> Tensor:
+        return (by_row if weights is None else by_row * self._put(weights)).mean()
