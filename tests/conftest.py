@@ -1,4 +1,7 @@
 import os
+import sqlite3
+import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -32,6 +35,26 @@ def home(tmp_path_factory):
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         patch.delenv("MLFLOW_REGISTRY_URI", raising=False)
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sqlite_without_fsync():
+    """Waiting for the disk at each of MLflow's commits would take a third of a small stage."""
+    from sqlalchemy import Engine, event
+
+    @event.listens_for(Engine, "connect")
+    def do_not_wait(connection, _):
+        if isinstance(connection, sqlite3.Connection):
+            connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_onnx_registry():
+    """torch builds its table of ONNX operators for each export, which is half of a small one."""
+    if "torch" in sys.modules:  # so that a few light tests stay light
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
 
 
 @pytest.fixture(autouse=True)

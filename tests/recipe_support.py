@@ -8,8 +8,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from ctrflow import load_config
-from support import shop_logs
-from training_support import read
+from support import read, shop_logs
 
 ROWS = 20_000
 NARROW = {"embedding_dim": 8, "bottom_mlp": [16, 8], "top_mlp": [32, 16]}

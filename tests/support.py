@@ -1,9 +1,11 @@
 """Small data sets, and ways to read what a run wrote without ctrflow's own readers."""
 
 import datetime
+import io
 import itertools
 import json
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from ctrflow import UserError
+from ctrflow import UserError, load_config, storage
+from ctrflow.artifacts.run_folder import RunFolder
 from ctrflow.cli.arguments import build_parser
+from ctrflow.etl import passes
+from ctrflow.planning.inputs import inspect_inputs
 
 ROOT = Path(__file__).parents[1]
 _numbers = itertools.count()
@@ -23,6 +28,18 @@ _numbers = itertools.count()
 def write_config(path="config.yaml", name="test", **sections):
     Path(path).write_text(yaml.safe_dump({"name": name, **sections}, sort_keys=False))
     return Path(path)
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def zipped(**members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
 
 
 def wait_until(condition, seconds=90):
@@ -45,20 +62,30 @@ def stage(*arguments):
     parsed.handle(parsed)
 
 
-def run_etl(etl=None, seed=0, **data):
-    """Runs the stage on files in the working folder, in a new run folder."""
-    number = next(_numbers)
+def etl_config(etl=None, seed=0, **data):
+    """For `train.csv` in the working folder, with the label `y`. Every value gets an id."""
     data = {"train": "train.csv", "label": "y", **data}
-    config = write_config(
-        f"{number}.yaml", "encoded", seed=seed, data=data, etl={"min_count": 1, **(etl or {})}
-    )
-    stage("etl", config, "--out", f"out{number}")
-    return Encoded(Path(f"out{number}/etl").absolute())
+    return {"name": "encoded", "seed": seed, "data": data, "etl": {"min_count": 1, **(etl or {})}}
 
 
-def etl_error(**arguments):
+def run_etl(etl=None, seed=0, **data):
+    """The ETL's passes alone, into a new folder: no plan, no manifest and no MLflow."""
+    config, out = load_config(etl_config(etl, seed, **data)), storage.locate(f"out{next(_numbers)}")
+    inputs, folder = inspect_inputs(config, RunFolder(out), None), storage.make_folder(out / "etl")
+    passes.run_etl(config, inputs, folder).save(folder)
+    return Encoded(folder)
+
+
+def run_etl_stage(etl=None, seed=0, **data):
+    """The whole command, in a new run folder."""
+    out = Path(f"out{next(_numbers)}").absolute()
+    stage("etl", write_config(f"{out}.yaml", **etl_config(etl, seed, **data)), "--out", out)
+    return Encoded(out / "etl")
+
+
+def etl_error(run=run_etl, **arguments):
     try:
-        run_etl(**arguments)
+        run(**arguments)
     except UserError as error:
         return str(error)
     raise AssertionError("the ETL succeeded")
@@ -69,7 +96,7 @@ class Encoded:
         self.folder = Path(folder)
 
     def json(self, name):
-        return json.loads((self.folder / name).read_text())
+        return read(self.folder / name)
 
     def table(self, split):
         return pa.concat_tables(map(pq.read_table, sorted((self.folder / split).glob("*.parquet"))))

@@ -1,6 +1,5 @@
 """Training in this process or in real ones, and reading the result without ctrflow's readers."""
 
-import json
 import os
 import signal
 import subprocess
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from safetensors.numpy import load_file
@@ -17,7 +17,7 @@ from ctrflow.config import ModelConfig
 from ctrflow.models.spec import ArchitectureSpec, ModelSpec
 from ctrflow.schema.features import Schema, SparseFeature
 from ctrflow.schema.lineage import Lineage
-from support import shop_logs, stage, wait_until, write_config
+from support import has_ended, read, shop_logs, stage, wait_until, write_config
 
 COMMAND = [sys.executable, "-m", "ctrflow"]
 # A network with loopback alone, for servers that listen on every interface.
@@ -45,10 +45,7 @@ MODEL = {
     "learning_rate": 0.05,
     "device": "cpu",
 }
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
+ODD_WIDTHS = {"embedding_dims": {"user": 14, "day": 3}, "pooling": "sum"}
 
 
 def prepare(rows=2000, **models):
@@ -113,6 +110,17 @@ def running(*arguments, until, inside=()):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def assert_a_killed_child_ends_the_resumed_job(process, name):
+    """`process` is from `running`, and `name` is what its second child is called."""
+    children = psutil.Process(process.pid).children()
+    children[1].kill()
+    assert process.wait(20) == 1
+    assert all(map(has_ended, children))
+    log = Path("log.txt").read_text()
+    assert "resuming at step" in log
+    assert f"{name} of model m ended by SIGKILL" in log
 
 
 def spec_of(tables, sparse, dense=(), task="binary", **model):

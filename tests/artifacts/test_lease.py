@@ -45,7 +45,7 @@ class Process:
 
 @pytest.fixture
 def clock(monkeypatch):
-    """No heart beats by itself: a holder renews only when it writes."""
+    """There is no heartbeat: a holder renews only when it writes."""
     clock = SimpleNamespace(now=0.0, meanwhile=lambda: None)
 
     def sleep(seconds):
@@ -132,7 +132,7 @@ def test_a_paused_holder_neither_writes_nor_releases_its_successors_lease(proces
     assert successor.can_write()
 
 
-def test_a_holder_that_was_only_slow_goes_on_and_hands_over_at_once(processes, clock):
+def test_a_holder_that_was_only_slow_keeps_its_lease_and_hands_over_at_once(processes, clock):
     path, holder, *later = processes(4)
     assert holder.take()
     clock.now = 1e6

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from filelock import FileLock
 
 HERE = Path(__file__).parent
+_UNPACKED = HERE.parents[1] / ".pytest_cache/d/releases"
 # ctrflow's editable install would fill in silently for a copy that is not found.
 _LAUNCH = """
 import importlib, json, pathlib, sys
@@ -42,12 +44,12 @@ class Release:
     def run(self, module, work, **environment):
         """What `main` of one of this folder's modules returns, on the release's own ctrflow."""
         source, scripts = work / "source", work / "scripts"
-        self.unpack(source)
+        source.symlink_to(self.source())
         scripts.mkdir()
         (scripts / "compatibility").symlink_to(HERE)  # without today's other tests
         paths = [scripts, *(source / root for root in ("pipeline", "operators", "tests"))]
         environment |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "OMP_NUM_THREADS": "1"}
-        environment |= {"NUMBA_OPT": "0"}  # its kernels compile anew, and run on a few rows
+        environment |= {"NUMBA_OPT": "0"}  # its kernels run on a few rows
         done = subprocess.run(
             [sys.executable, "-P", "-c", _LAUNCH, f"compatibility.{module}", self.folder],
             cwd=work,
@@ -61,6 +63,15 @@ class Release:
         foreign = [file for file in result["files"] if not Path(file).is_relative_to(source)]
         assert not foreign, f"{self} imported {foreign}"
         return result["answer"]
+
+    def source(self):
+        """Unpacked once a checkout, so that its bytecode and kernels are compiled only once."""
+        folder = _UNPACKED / self.read("interface")["commit"]
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                self.unpack(draft := folder.with_suffix(".draft"))
+                draft.rename(folder)
+        return folder
 
     def unpack(self, target):
         commit = self.read("interface")["commit"]

@@ -1,6 +1,5 @@
 """What a release stored opens in today's code. The answers are what that release computed."""
 
-import json
 import re
 import shutil
 from pathlib import Path
@@ -13,6 +12,7 @@ import ctrflow
 from compatibility.command import command
 from compatibility.releases import RELEASES, each_release, of_each_release
 from compatibility.state import State
+from support import read
 
 FROZEN = "every/config.yaml --out every"
 FRESH = "../inputs/fresh.csv"
@@ -70,10 +70,6 @@ def one_of_each_kind(release):
 def with_checkpoints(release):
     models = release.read("models")
     return [name for name in models if "checkpoint_every_steps" in models[name]]
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
 
 
 def rows(path):
@@ -276,7 +272,7 @@ def test_a_rollback_goes_through_the_releases_own_champions(registry, promoted):
 
 
 @each_release
-def test_a_lineage_goes_on_to_the_next_day(state, promoted):
+def test_the_next_day_warm_starts_from_the_releases_champion(state, promoted):
     output = command(f"etl ../inputs/daily.yaml --date {NEXT_DAY} --out {NEXT_DAY}")
     assert "going on from version 2, with 2026-03-04" in output
     assert "data check: 0 warning(s), against version 2" in output

@@ -1,4 +1,4 @@
-"""Going on from the champion."""
+"""Incremental training: a warm start from the champion, or a rebuild."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import ctrflow
-from support import DAILY, SMALL, Encoded, day, write_config, write_days
+from support import DAILY, SMALL, Encoded, day, read, write_config, write_days
 
 MODEL = SMALL | {"learning_rate": 0.1, "epochs": None}
 
@@ -35,10 +35,6 @@ def on(number, *settings):
         f"--out={number}",
         *(f"--set={s}" for s in settings),
     ]
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
 
 
 def lineage(number):
@@ -138,7 +134,7 @@ def test_training_starts_from_the_champions_weights_and_state(cli, request, mode
     assert summary["best_step"] == summary["steps"] == 24
 
 
-def test_it_says_why_it_starts_anew(cli):
+def test_it_says_why_it_trains_from_scratch(cli):
     write_days(range(1, 8))
     configure("anew", etl={"max_size": 47})
 
@@ -171,7 +167,7 @@ def test_it_says_why_it_starts_anew(cli):
     assert "the weights of version 2 are no longer in" in reason(4)
 
 
-def test_after_a_rebuild_that_loses_the_champion_goes_on_in_bounded_tables(cli):
+def test_after_a_rejected_rebuild_it_warm_starts_from_the_champion_in_bounded_tables(cli):
     write_days(range(1, 8))
     configure("lost", max_growth=1.01, rebuild_every_days=3)
     for number in (2, 3):
@@ -186,7 +182,7 @@ def test_after_a_rebuild_that_loses_the_champion_goes_on_in_bounded_tables(cli):
     assert "the last rebuild was 3 days ago" in cli("plan", *on(7))
 
 
-def test_a_rebuild_for_new_settings_that_loses_is_gone_on_from_until_it_wins(cli):
+def test_a_rejected_rebuild_for_new_settings_is_warm_started_until_it_is_promoted(cli):
     write_days(range(1, 7))
     configure("contender", keep_runs=1)
     cli("run", *on(2))

@@ -7,8 +7,8 @@ import pytest
 from ctrflow.config.model import Sharding
 from ctrflow.embeddings.placement import place
 from ctrflow.models.spec import TableShape
-from support import write_config
-from training_support import read, train
+from support import read, write_config
+from training_support import train
 
 SHAPES = {at: TableShape(rows, 16) for at, rows in enumerate([100, 10, 1000, 50, 500, 20, 5])}
 

@@ -143,7 +143,7 @@ def test_a_step_reads_nothing_back_from_the_device(optimizer, device):
     """The meta device has no values, so on it any such read raises."""
     model = {"optimizer": optimizer, "batch_norm": True, "dropout": 0.1, "interaction": "dot"}
     spec, config = spec_of({"s": 7, "t": 50}, COLUMNS, **model), ModelConfig(**model)
-    folders = dict.fromkeys(["name", "course", "encoded", "checkpoints", "model"], "")
+    folders = dict.fromkeys(["name", "training_fingerprint", "encoded", "checkpoints", "model"], "")
     job = TrainingJob(
         config=config, spec=spec, settings=Hyperparameters.resolve(config, 99), seed=0, **folders
     )

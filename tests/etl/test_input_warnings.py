@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from support import run_etl, write_config
+from support import run_etl_stage, write_config
 
 
 def write(path, **columns):
@@ -25,9 +25,9 @@ def write(path, **columns):
         (["3.0", "3.5"], None),
     ],
 )
-def test_odd_categories(capsys, values, warning):
+def test_suspicious_categories(capsys, values, warning):
     write("train.csv", c=values)
-    run_etl(categorical="c")
+    run_etl_stage(categorical="c")
     printed = capsys.readouterr().err
     assert warning in printed if warning else "warning" not in printed
 
@@ -35,7 +35,7 @@ def test_odd_categories(capsys, values, warning):
 def test_held_out_files_that_are_saved_otherwise(capsys):
     write("train.csv", c=["1", "2"], x=[1, 2])
     write("valid.csv", c=["1.0", "2.0"], x=["inf", ""])
-    run_etl(categorical="c", dense="x", valid="valid.csv")
+    run_etl_stage(categorical="c", dense="x", valid="valid.csv")
     printed = capsys.readouterr().err
     assert "100% of column c in data.valid is unknown" in printed
     assert "100% of column x in data.valid is missing" in printed
@@ -48,9 +48,9 @@ def test_a_join_that_finds_nothing(capsys):
         "categorical": "brand",
         "joins": [{"path": "items.csv", "key": "item", "take": "brand"}],
     }
-    run_etl(**data)
+    run_etl_stage(**data)
     assert "data.joins.0 finds nothing for 100%" in capsys.readouterr().err
-    run_etl(**data, integer="item")
+    run_etl_stage(**data, integer="item")
     assert "warning" not in capsys.readouterr().err
 
 

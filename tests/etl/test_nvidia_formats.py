@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import ctrflow
-from support import SHOP, SMALL, etl_error, run_etl, shop_logs, write_config
+from support import SHOP, SMALL, etl_error, run_etl_stage, shop_logs, write_config
 
 BINARY = {"train": "binary", "label": "y", "dense": ["a", "b"], "categorical": ["C1", "C2", "C3"]}
 
@@ -39,7 +39,7 @@ def test_split_binary_is_written_with_the_narrowest_ids():
     frame = pd.DataFrame({name: np.arange(33_000) % size for name, size in sizes.items()})
     frame.assign(y=frame.index % 2, a=frame.index, b=1 / (1 + frame.index)).to_csv("train.csv")
     etl = {"also_write": "split_binary", "partition_size": 100_000}
-    encoded = run_etl(etl, dense=["a", "b"], categorical=list(sizes), valid="train.csv")
+    encoded = run_etl_stage(etl, dense=["a", "b"], categorical=list(sizes), valid="train.csv")
     root = encoded.folder / "split_binary"
     assert (root / "model_size.json").read_text() == (
         encoded.folder / "model_size.json"
@@ -53,7 +53,7 @@ def test_split_binary_is_written_with_the_narrowest_ids():
             assert (np.fromfile(folder / f"cat_{index}.bin", kind) == rows[name]).all()
 
 
-def test_split_binary_trains_where_it_lies_and_id_zero_is_a_row():
+def test_split_binary_trains_in_place_and_id_zero_is_a_row():
     held_out = write_split_binary()
     result = ctrflow.run(write_config(data=BINARY, models={"m": SMALL | {"epochs": 8}}), "out")
     assert not Path("out/etl/train").exists()
@@ -69,16 +69,20 @@ def test_split_binary_trains_where_it_lies_and_id_zero_is_a_row():
 
 def test_split_binary_that_does_not_fit_is_refused():
     write_split_binary()
-    assert "data.dense names each" in etl_error(etl={"min_count": 2}, **BINARY | {"dense": ["a"]})
-    assert "has 3 tables" in etl_error(etl={"min_count": 2}, **BINARY | {"categorical": ["C1"]})
-    assert "etl.min_count cannot take effect" in etl_error(**BINARY)
+    assert "data.dense names each" in etl_error(
+        run_etl_stage, etl={"min_count": 2}, **BINARY | {"dense": ["a"]}
+    )
+    assert "has 3 tables" in etl_error(
+        run_etl_stage, etl={"min_count": 2}, **BINARY | {"categorical": ["C1"]}
+    )
+    assert "etl.min_count cannot take effect" in etl_error(run_etl_stage, **BINARY)
     for sizes, message in {
         '{"C1": 126, "C10": 126, "C2": 32766}': "cat_0.bin has 4,000 bytes",
         '{"C1": 124, "C10": 126, "C2": 32766}': "C1 holds the id 125, but its ids run from 0",
         '{"C1": "many"}': "must be a JSON object",
     }.items():
         Path("binary/model_size.json").write_text(sizes)
-        assert message in etl_error(etl={"min_count": 2}, **BINARY)
+        assert message in etl_error(run_etl_stage, etl={"min_count": 2}, **BINARY)
 
 
 def test_encoded_parquet_is_matched_to_its_sizes_by_name():
@@ -86,7 +90,7 @@ def test_encoded_parquet_is_matched_to_its_sizes_by_name():
     Path("sizes.json").write_text('{"C10": 7, "C2": 3}')
     data = {"dense": "x", "categorical": ["C2", "C10"], "model_size": "sizes.json"}
     arguments = {"etl": {"min_count": 2}, "valid": "train.csv", **data}
-    encoded = run_etl(**arguments)
+    encoded = run_etl_stage(**arguments)
     assert list(encoded.json("model_size.json").items()) == [("C2", 3), ("C10", 7)]
     assert [encoded.rows("valid")[name] for name in ("x", "C2", "C10")] == [
         [-2.5, 9],
@@ -94,12 +98,14 @@ def test_encoded_parquet_is_matched_to_its_sizes_by_name():
         [7, 0],
     ]
     Path("sizes.json").write_text('{"C10": 6, "C2": 3}')
-    assert 'column C10 holds the id "7", but its ids run from 0 to 6' in etl_error(**arguments)
+    assert 'column C10 holds the id "7", but its ids run from 0 to 6' in etl_error(
+        run_etl_stage, **arguments
+    )
 
 
 def test_hugectr_layout():
     shop_logs(900).to_csv("train.csv", index=False)
-    encoded = run_etl({"also_write": "hugectr"}, **SHOP)
+    encoded = run_etl_stage({"also_write": "hugectr"}, **SHOP)
     assert encoded.json("hugectr/slot_size_array.json") == {"slot_size_array": [43, 28]}
     for split in ("train", "valid"):
         count, *paths = (
@@ -120,11 +126,11 @@ def test_hugectr_layout():
                 assert str(table[column["index"]].type) == kind
                 assert table[column["index"]].to_pylist() == encoded.rows(split)[column["col_name"]]
     assert "data.weight cannot be used" in etl_error(
-        etl={"also_write": "hugectr"}, **SHOP, weight="p"
+        run_etl_stage, etl={"also_write": "hugectr"}, **SHOP, weight="p"
     )
 
 
 def test_a_missing_nvtabular_says_how_to_get_it(monkeypatch):
     monkeypatch.setenv("CTRFLOW_CACHE", "nowhere")
     shop_logs(9).to_csv("train.csv", index=False)
-    assert "make nvtabular" in etl_error(etl={"engine": "nvtabular"}, **SHOP)
+    assert "make nvtabular" in etl_error(run_etl_stage, etl={"engine": "nvtabular"}, **SHOP)

@@ -9,14 +9,14 @@ import psutil
 import pytest
 
 from recipe_support import NARROW
-from support import ROOT, SHOP, has_ended, shop_logs, write_config
+from support import ROOT, SHOP, read, shop_logs, write_config
 from training_support import (
     ISOLATED,
     MODEL,
     TENSORFLOW,
+    assert_a_killed_child_ends_the_resumed_job,
     assert_same_model,
     prepare,
-    read,
     running,
     train,
 )
@@ -94,13 +94,7 @@ def test_ranks_stay_on_loopback_save_on_sigterm_and_end_together():
         process.terminate()
         assert process.wait(30) == 128 + signal.SIGTERM
     with running(*train("m"), until=": loss") as process:
-        ranks = psutil.Process(process.pid).children()
-        ranks[1].kill()
-        assert process.wait(20) == 1
-        assert all(map(has_ended, ranks))
-    log = Path("log.txt").read_text()
-    assert "resuming at step" in log
-    assert "Worker 1 of model m ended by SIGKILL" in log
+        assert_a_killed_child_ends_the_resumed_job(process, "Worker 1")
 
 
 def test_horovodrun_starts_the_same_command(cli, start, horovod):

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from support import write_config
-from training_support import COMMAND, read, running, train
+from support import read, write_config
+from training_support import COMMAND, running, train
 
 GB = 1 << 30
 DATA = {"label": "y", "dense": ["x"], "categorical": ["large", "small"]}

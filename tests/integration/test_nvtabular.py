@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import ctrflow
-from support import SMALL, etl_error, run_etl, write_config, write_every_feature
+from support import SMALL, etl_error, run_etl_stage, write_config, write_every_feature
 
 DENSE, CATEGORICAL = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 COLUMNS = ["y", *DENSE, *CATEGORICAL]
@@ -43,7 +43,7 @@ def case(request, real_data):
 def test_our_engine_equals_nvtabular_up_to_ties(their_workflow, case):
     path, data, reading = case
     theirs = their_workflow(path, data, reading, freq_threshold=3)
-    encoded = run_etl({"min_count": 3, "dense": {"min": 0}, "partition_size": 50_000}, **data)
+    encoded = run_etl_stage({"min_count": 3, "dense": {"min": 0}, "partition_size": 50_000}, **data)
     ours = encoded.table("valid").to_pandas()
     for name in data["categorical"]:
         unique = pd.read_parquet(f"workflow/categories/unique.{name}.parquet")
@@ -67,11 +67,13 @@ def test_our_engine_equals_nvtabular_up_to_ties(their_workflow, case):
 def test_imported_vocabularies_keep_their_ids(their_workflow, case):
     path, data, reading = case
     theirs = their_workflow(path, data, reading, max_size=40)
-    ours = run_etl({"min_count": 2, "vocabulary_from": "workflow"}, **data).table("valid")
+    ours = run_etl_stage({"min_count": 2, "vocabulary_from": "workflow"}, **data).table("valid")
     for name in data["categorical"]:
         assert ours[name].to_pylist() == theirs[name].tolist()
     crossed = {"crosses": {"new": data["categorical"][:2]}}
-    message = etl_error(etl={"min_count": 2, "vocabulary_from": "workflow"}, **data, **crossed)
+    message = etl_error(
+        run_etl_stage, etl={"min_count": 2, "vocabulary_from": "workflow"}, **data, **crossed
+    )
     assert "etl.columns.new.vocabulary_from: null" in message
 
 
@@ -79,8 +81,12 @@ def test_both_engines_write_the_same(side_environment, real_data):
     side_environment("nvtabular")
     data = CRITEO | {"train": str(real_data / "criteo-terabyte/day_0.gz")}
     etl = {"min_count": 2, "dense": {"min": 0}}
-    run_etl(etl | {"engine": "nvtabular"}, **data).assert_same_as(run_etl(etl, **data), 1e-5)
-    assert "column I8 has negative values" in etl_error(etl={"engine": "nvtabular"}, **data)
+    run_etl_stage(etl | {"engine": "nvtabular"}, **data).assert_same_as(
+        run_etl_stage(etl, **data), 1e-5
+    )
+    assert "column I8 has negative values" in etl_error(
+        run_etl_stage, etl={"engine": "nvtabular"}, **data
+    )
 
 
 def test_a_whole_run_on_nvtabular_with_lists_joins_and_shared_tables(side_environment, tmp_path):

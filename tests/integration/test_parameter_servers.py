@@ -8,14 +8,14 @@ from pathlib import Path
 import psutil
 
 from recipe_support import NARROW, assert_learns
-from support import has_ended, wait_until
+from support import has_ended, read, wait_until
 from training_support import (
     COMMAND,
     ISOLATED,
     TENSORFLOW,
+    assert_a_killed_child_ends_the_resumed_job,
     assert_same_model,
     prepare,
-    read,
     running,
     train,
 )
@@ -57,13 +57,7 @@ def test_sigterm_saves_and_a_lost_server_ends_the_job():
         assert process.wait(30) == 128 + signal.SIGTERM
     fewer = train("m", "servers=1", "checkpoint_every_seconds=0.5")
     with running(*fewer, until="checkpoint at step", inside=ISOLATED) as process:
-        tasks = psutil.Process(process.pid).children()
-        tasks[1].kill()
-        assert process.wait(20) == 1
-        assert all(map(has_ended, tasks))
-    log = Path("log.txt").read_text()
-    assert "resuming at step" in log
-    assert "Server 0 of model m ended by SIGKILL" in log
+        assert_a_killed_child_ends_the_resumed_job(process, "Server 0")
 
 
 def test_a_cluster_from_tf_config_with_one_worker_gives_torchs_model(cli, start):

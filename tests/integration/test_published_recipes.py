@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from recipe_support import NARROW, assert_learns
-from training_support import read
+from support import read
 
 SMALLER = {
     "criteo-dlrm": NARROW | {"batch_size": 128, "steps": 400, "eval_every_steps": 100},

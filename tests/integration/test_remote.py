@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import ctrflow
-from support import SHOP, SMALL, Encoded, run_etl, shop_logs, wait_until, write_config
+from support import SHOP, SMALL, Encoded, run_etl_stage, shop_logs, wait_until, write_config
 from training_support import assert_same_model, prepare, running, train
 
 PYTHON = [sys.executable, "-m"]
@@ -117,7 +117,7 @@ def test_a_worker_that_is_killed_in_mid_run_changes_nothing(cluster, cli, during
         exclude_unset=True, exclude={"train"}
     )
     data["train"], etl = "train.tsv", {"min_count": 2, "partition_size": "1MB"}
-    undisturbed = run_etl(etl, **data)
+    undisturbed = run_etl_stage(etl, **data)
     address, workers = cluster()
     seen = []
 
@@ -128,7 +128,7 @@ def test_a_worker_that_is_killed_in_mid_run_changes_nothing(cluster, cli, during
 
     killer = threading.Thread(target=kill)
     killer.start()
-    disturbed = run_etl(etl | {"scheduler": address}, **data)
+    disturbed = run_etl_stage(etl | {"scheduler": address}, **data)
     killer.join()
     assert 4 < len(seen) < 30, "the worker must die while there is work left"
     disturbed.assert_same_as(undisturbed)

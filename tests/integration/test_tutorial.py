@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from support import ROOT
-from training_support import ISOLATED, read
+from support import ROOT, read
+from training_support import ISOLATED
 
 
 def test_the_tutorial_runs(real_data, side_environment, tmp_path):

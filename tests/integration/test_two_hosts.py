@@ -1,7 +1,8 @@
 import sys
 from pathlib import Path
 
-from training_support import assert_same_model, prepare, read, train
+from support import read
+from training_support import assert_same_model, prepare, train
 
 
 def test_torchrun_on_two_hosts_gives_one_workers_model(cli, start):

@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import ctrflow
-from support import SHOP, shop_logs, write_config, write_every_feature
-from training_support import NEEDS_GPU, prepare, read, train, weights
+from support import SHOP, read, shop_logs, write_config, write_every_feature
+from training_support import NEEDS_GPU, prepare, train, weights
 
 LAYERS = {"embedding_dim": 4, "bottom_mlp": [4], "top_mlp": [8]}
 SHAPES = {

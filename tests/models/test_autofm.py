@@ -11,8 +11,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
 
 import ctrflow
-from support import SHOP, shop_logs, write_config
-from training_support import assert_same_model, checkpoints, prepare, read, train, weights
+from support import SHOP, read, shop_logs, write_config
+from training_support import assert_same_model, checkpoints, prepare, train, weights
 
 AUTOFM = {"architecture": "autofm", "bottom_mlp": None, "learning_rate": None}
 
@@ -62,7 +62,7 @@ def test_it_finds_a_single_price_shrinks_noise_and_is_served_by_its_formula():
     assert served[held_out["price"] == 6].mean() < 0.1
 
 
-def test_on_many_columns_and_few_clicks_it_starts_calmly_and_nears_logistic_regression(cli):
+def test_on_many_columns_and_few_clicks_it_starts_stably_and_nears_logistic_regression(cli):
     """The signal is additive, so logistic regression is the true model."""
     random, rows = np.random.default_rng(0), 24_000
     sizes = {f"s{at}": size for at, size in enumerate(np.geomspace(3, 30_000, 26).astype(int))}

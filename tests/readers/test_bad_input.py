@@ -3,14 +3,13 @@
 import csv
 import gzip
 import io
-import zipfile
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pytest
 
-from support import etl_error, run_etl
+from support import etl_error, run_etl, zipped
 
 ROLES = {"dense": ["x"], "categorical": ["c"]}
 GOOD = [f"{row % 2},{row},v{row % 5}\n" for row in range(400)]
@@ -76,19 +75,12 @@ def test_bad_rows_in_json_lines_and_parquet():
     assert "row 4: column y is empty" in etl_error(etl={"partition_size": 10}, **ROLES)
 
 
-def zipped(data):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("a.csv", data)
-    return buffer.getvalue()
-
-
 @pytest.mark.parametrize("cut", [3, 3000])
 @pytest.mark.parametrize(
     "pack",
     [
         gzip.compress,
-        zipped,
+        lambda data: zipped(a=data),
         lambda data: pa.compress(data, "zstd", asbytes=True),
         lambda data: pd.read_csv(io.BytesIO(data)).to_parquet(),
     ],

@@ -2,16 +2,17 @@
 
 import bz2
 import gzip
-import io
 import json
-import zipfile
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pytest
 
-from support import etl_error, run_etl
+from ctrflow import load_config
+from ctrflow.readers.layout import ReadSpec
+from ctrflow.readers.reader import cut, inspect_files, read_range
+from support import etl_config, etl_error, run_etl, run_etl_stage, zipped
 
 pytestmark = pytest.mark.usefixtures("either_parser")
 
@@ -23,6 +24,10 @@ ROWS = [
     ["1", "1000.25", "NA", ""],
     ["0", "0.5", "Zürich", "12"],
 ] * 8
+VALUES = [
+    [int(y), float(price) if price else None, city or None, item or None]
+    for y, price, city, item in ROWS
+]
 ROLES = {"dense": ["price"], "categorical": ["city", "item"], "integer": ["item"]}
 
 
@@ -38,14 +43,6 @@ def changed(column, function):
 
 def labelled(click, other):
     return text(rows=changed("y", {"1": click, "0": other}.get))
-
-
-def zipped(**members):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 def frame():
@@ -110,24 +107,49 @@ def clean(tmp_path_factory):
     (folder / "train.csv").write_text(CLEAN)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        return run_etl(**ROLES, split={"valid": 0.3})
+        return run_etl_stage(**ROLES, split={"valid": 0.3})
 
 
 def test_the_clean_file_is_read_as_written(clean):
     raw = clean.rows("raw/valid")
     assert len(raw["__row__"]) > 5
     for at, place in enumerate(raw["__row__"]):
-        y, price, city, item = ROWS[place]
-        expected = [int(y), float(price) if price else None, city or None, item or None]
-        assert [raw[name][at] for name in HEADER] == expected
+        assert [raw[name][at] for name in HEADER] == VALUES[place]
 
 
-@pytest.mark.parametrize("partition_size", [None, 150])
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_variant_equals_clean(variant, partition_size, clean):
+def write(variant):
+    """Returns the settings that the file needs."""
     content, settings = v if isinstance(v := VARIANTS[variant], tuple) else (v, {})
     Path("train.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    etl = {"partition_size": partition_size}
+    return settings
+
+
+def read_rows(size, **settings):
+    """In ranges of `size` bytes."""
+    data = load_config(etl_config(**ROLES, **settings)).data
+    wanted = ReadSpec.for_training(data)
+    ranges = [own for f in inspect_files(data.train, wanted, "") for own in cut(f, wanted, size)]
+    blocks = [block for own in ranges for block in read_range(own, wanted, size)]
+    assert [bad for block in blocks for bad in block.bad_rows] == []
+    assert len({label for block in blocks for label in block.non_clicks}) <= 1
+    rows = [[row[name] for name in HEADER] for block in blocks for row in block.rows.to_pylist()]
+    return [[None if pd.isna(cell) else cell for cell in row] for row in rows]
+
+
+@pytest.mark.parametrize("size", [1 << 20, 150])
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "extra column"])
+def test_variant_is_read_as_the_clean_file(variant, size):
+    assert read_rows(size, **write(variant)) == VALUES
+
+
+# Each format. The ETL must read "extra column" again, since a range ends inside its quotes.
+@pytest.mark.parametrize("partition_size", [None, 150])
+@pytest.mark.parametrize(
+    "variant",
+    ["utf-16", "markers", "zip", "parquet", "typed parquet", "json lines", "extra column"],
+)
+def test_variant_is_encoded_as_the_clean_file(variant, partition_size, clean):
+    etl, settings = {"partition_size": partition_size}, write(variant)
     run_etl(etl, **ROLES, **settings, split={"valid": 0.3}).assert_same_as(clean)
 
 

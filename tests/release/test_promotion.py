@@ -118,7 +118,7 @@ def test_calibration_is_gated_overall_and_in_slices_of_any_column(shop):
     assert "times the observed, and" in str(shop.run("out").reasons)
 
 
-def test_no_model_is_judged_on_rows_that_it_trained_on(shop):
+def test_no_model_is_gated_on_rows_that_it_trained_on(shop):
     cut = {"data.valid": None}
     assert shop.run("a", cut).outcome == "promoted"
     with Path("train.csv").open("a") as logs:
@@ -137,14 +137,14 @@ def test_no_model_is_judged_on_rows_that_it_trained_on(shop):
 
 def test_the_gate_runs_again_if_the_alias_moves_meanwhile(shop, monkeypatch, mlflow_client):
     shop.run("strong", {"promotion.to": "none"})
-    judge = promote.judge
+    run_gate = promote.run_gate
 
-    def judge_slowly(*arguments):
-        judgement = judge(*arguments)
+    def run_slowly(*arguments):
+        result = run_gate(*arguments)
         mlflow_client.set_registered_model_alias(shop.name, "champion", 1)
-        return judgement
+        return result
 
-    monkeypatch.setattr(promote, "judge", judge_slowly)
+    monkeypatch.setattr(promote, "run_gate", run_slowly)
     assert shop.run("weak", WEAK).outcome == "rejected"
     assert shop.aliases() == {"champion": 1}
     assert_serves("strong")

@@ -23,10 +23,9 @@ def today(tmp_path_factory):
 @pytest.fixture(scope="session")
 def release_1(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release_1")
-    RELEASES[0].unpack(folder / "source")
     write_every_feature(folder)
     script = f"import ctrflow; ctrflow.run('config.yaml', 'out', {SETTINGS | {'name': 'first'}})"
-    environment = {"PYTHONPATH": str(folder / "source/pipeline"), "NUMBA_OPT": "0"}
+    environment = {"PYTHONPATH": str(RELEASES[0].source() / "pipeline"), "NUMBA_OPT": "0"}
     subprocess.run(
         [sys.executable, "-c", script], cwd=folder, env=os.environ | environment, check=True
     )

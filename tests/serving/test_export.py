@@ -20,7 +20,7 @@ import pytest
 import ctrflow
 from ctrflow.serving import onnx_model
 from ctrflow.transform.verification import checksums_file
-from support import ODD_NAME, raw_request, run_etl, write_every_feature
+from support import ODD_NAME, raw_request, run_etl_stage, write_every_feature
 
 NUMPY_ONLY = """
 import pickle, sys
@@ -245,7 +245,7 @@ def test_a_request_of_any_size_gets_the_ids_of_the_vocabulary(rows):
     pd.DataFrame({"y": 0, "few": known["few"] * 5, "many": known["many"]}).to_csv(
         "train.csv", index=False
     )
-    encoded = run_etl(categorical=list(known), valid="train.csv")
+    encoded = run_etl_stage(categorical=list(known), valid="train.csv")
     asked = np.random.default_rng(rows).choice([*names, *[""] * 100], (rows, 2))
     request = {name: np.char.encode(asked[:, [at]]).astype(object) for at, name in enumerate(known)}
     ids = RequestTransform(encoded.folder / "transform")(request)["ids"]
@@ -259,7 +259,7 @@ def test_a_million_values_are_mapped_once_and_cost_a_request_no_memory(tmp_path)
 
     def peak(values):
         pd.DataFrame({"y": 0, "id": np.arange(values)}).to_csv("train.csv", index=False)
-        encoded = run_etl(categorical=["id"], split={"valid": 1e-9})
+        encoded = run_etl_stage(categorical=["id"], split={"valid": 1e-9})
         tracemalloc.start()
         transform = RequestTransform(encoded.folder / "transform")
         shutil.rmtree(encoded.folder)

@@ -1,4 +1,4 @@
-"""The public data sets, as they lie."""
+"""The public data sets, as they are published."""
 
 import pandas as pd
 import pytest

@@ -47,7 +47,7 @@ def test_a_run_registers_where_the_config_says(cli, tmp_path, monkeypatch, mlflo
     assert (champion.predict(logs) == ctrflow.load_model("runs/apart").predict(logs)).all()
 
 
-def test_a_registrys_database_lies_beside_the_config(tmp_path):
+def test_a_registrys_database_is_relative_to_the_config(tmp_path):
     Path("project").mkdir()
     config = write_config("project/a.yaml", data=SHOP, tracking={"registry_uri": "sqlite:///r.db"})
     assert ctrflow.load_config(config).tracking.registry_uri == f"sqlite:///{tmp_path}/project/r.db"

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from support import write_config
-from training_support import MODEL, assert_same_model, checkpoints, prepare, read, running, train
+from support import read, write_config
+from training_support import MODEL, assert_same_model, checkpoints, prepare, running, train
 
 # All that a resumed run could get wrong: several epochs, the schedule, dropout and running means.
 LONG = {"steps": 1200, "eval_every_steps": 70, "learning_rate": None, "warmup_steps": 20}
@@ -98,7 +98,7 @@ def replacing(old, new):
         ("checkpoint.json", Path.unlink),
     ],
 )
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli, file, damage):
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(cli, file, damage):
     prepare(unbroken=SAVING, m=SAVING)
     cli(*train("unbroken"))
     cli(*train("m", "steps=30"))

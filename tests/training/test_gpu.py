@@ -6,7 +6,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import ctrflow
-from training_support import MODEL, NEEDS_GPU, TAGGED, TAGGED_ETL, prepare, read
+from support import read
+from training_support import MODEL, NEEDS_GPU, TAGGED, TAGGED_ETL, prepare
 
 pytestmark = NEEDS_GPU
 MODELS = {

@@ -11,7 +11,8 @@ import torch
 
 from ctrflow import UserError, resources
 from ctrflow.training.pytorch.model import choose_device
-from training_support import COMMAND, prepare, read, train
+from support import read
+from training_support import COMMAND, prepare, train
 
 MOUNTING = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
 # Many small operations, each of which waits for all of torch's threads.
@@ -74,8 +75,8 @@ def test_a_gpu_that_torch_lists_and_cannot_use_is_not_chosen(monkeypatch):
 @pytest.mark.integration
 def test_kernels_load_where_no_folder_takes_their_cache():
     source = Path(resources.__file__).parent
-    modules = ["data.kernels.cells", "data.kernels.lookups", "embeddings.numba_update"]
-    code = "".join(f"import ctrflow.{name}; " for name in [*modules, "models.kernels.dlrm"])
+    modules = ["readers.kernels.cells", "etl.lookup_kernels", "embeddings.numba_update"]
+    code = "".join(f"import ctrflow.{name}; " for name in [*modules, "models.kernels.fused_dlrm"])
     code += "from ctrflow.models.kernels import dots; dots.load()"
     script = 'mount --bind "$0" "$0"; mount -o remount,ro,bind "$0"; exec "$@"'
     homeless = os.environ | {"HOME": str(source), "XDG_CACHE_HOME": str(source)}
@@ -85,7 +86,7 @@ def test_kernels_load_where_no_folder_takes_their_cache():
 
 
 @pytest.mark.integration
-def test_a_full_disk_is_named_and_the_same_command_goes_on():
+def test_a_full_disk_is_named_and_the_same_command_resumes():
     prepare(m={"embedding_dim": 512, "bottom_mlp": [512], "top_mlp": [2048], "steps": 2})
     Path("small").mkdir()
     script = """

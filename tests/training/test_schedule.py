@@ -5,8 +5,8 @@ import pytest
 
 from ctrflow.config import ModelConfig
 from ctrflow.training.hyperparameters import Hyperparameters
-from support import SHOP, shop_logs, write_config
-from training_support import assert_same_model, checkpoints, prepare, read, train, weights
+from support import SHOP, read, shop_logs, write_config
+from training_support import assert_same_model, checkpoints, prepare, train, weights
 
 
 def test_the_published_schedule():

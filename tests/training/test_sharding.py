@@ -9,14 +9,21 @@ import psutil
 import pytest
 import torch
 
-from support import SHOP, has_ended, shop_logs, wait_until, write_config
-from training_support import MODEL, NEEDS_GPU, assert_same_model, prepare, read, running, train
+from support import SHOP, has_ended, read, shop_logs, wait_until, write_config
+from training_support import (
+    MODEL,
+    NEEDS_GPU,
+    ODD_WIDTHS,
+    assert_same_model,
+    prepare,
+    running,
+    train,
+)
 
 TOLERANCE = 1e-5
 MIXED = {"user": "column_wise", "items": "row_wise", "day": "replicated", "tags": "table_wise"}
 ROTATED = {"user": "row_wise", "items": "column_wise", "day": "table_wise", "tags": "replicated"}
 UNSLICED = {"user": "replicated", "items": "table_wise", "day": "row_wise", "tags": "row_wise"}
-ODD_WIDTHS = {"embedding_dims": {"user": 14, "day": 3}, "pooling": "sum"}
 FOREVER = {"workers": 2, "steps": 10**6, "eval_every_steps": 10**6, "report_every_seconds": 0.5}
 
 

@@ -1,4 +1,3 @@
-import json
 import re
 from pathlib import Path
 
@@ -8,11 +7,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import ctrflow
-from support import SHOP, SMALL, shop_logs, write_config
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
+from support import SHOP, SMALL, read, shop_logs, write_config
 
 
 def train(cli, model, data=None, out="out"):

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from ctrflow import storage
-from training_support import TAGGED, TENSORFLOW, prepare, read, train, weights
+from support import read
+from training_support import TAGGED, TENSORFLOW, prepare, train, weights
 
 
 def plain_tensorflows_scores(folder):

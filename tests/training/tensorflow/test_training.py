@@ -4,21 +4,20 @@ import signal
 
 import pytest
 
-from support import SHOP, shop_logs, write_config
+from support import SHOP, read, shop_logs, write_config
 from training_support import (
     MODEL,
     NEEDS_GPU,
+    ODD_WIDTHS,
     TENSORFLOW,
     assert_same_model,
     checkpoints,
     prepare,
-    read,
     running,
     train,
 )
 
 TOLERANCE = 1e-5
-ODD_WIDTHS = {"embedding_dims": {"user": 14, "day": 3}, "pooling": "sum"}
 NORMALISED = {"batch_norm": True, "batch_norm_inputs": True, "top_mlp": [16, 8]}
 SCHEDULED = {"warmup_steps": 5, "decay_steps": 20}
 
