@@ -111,12 +111,12 @@ def deepctr(architecture: str, data: Data) -> float:
     model = getattr(models, architecture)(columns, columns, seed=data.seed)
     model.compile(torch.optim.Adam(model.parameters(), fused=True), "binary_crossentropy")
     is_large = len(data.labels[0]) > LARGE
-    best, weights, vain = 0.0, None, 0
-    while vain < (1 if is_large else 2):
+    best, weights, stale = 0.0, None, 0
+    while stale < (1 if is_large else 2):
         model.fit(features[0], data.labels[0], batch_size=4096 if is_large else 256, verbose=0)
-        auc, vain = data.auc(1, model.predict(features[1], 4096)), vain + 1
+        auc, stale = data.auc(1, model.predict(features[1], 4096)), stale + 1
         if auc > best:
-            best, weights, vain = auc, copy.deepcopy(model.state_dict()), 0
+            best, weights, stale = auc, copy.deepcopy(model.state_dict()), 0
     model.load_state_dict(weights)
     return data.auc(2, model.predict(features[2], 4096))
 

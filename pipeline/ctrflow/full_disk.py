@@ -38,7 +38,7 @@ def naming_full_disk(target: object) -> Iterator[None]:
             errno.ENOSPC,
             f"No space left on the disk of {folder}, which now has "
             f"{progress.size(_free_bytes(folder))} free. Nothing that was finished is lost. Make "
-            "room, and the same command goes on from there.",
+            "room, and the same command resumes from there.",
         ) from error
 
 

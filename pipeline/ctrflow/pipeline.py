@@ -50,7 +50,7 @@ def _run_stages(run: Run) -> Manifest:
         except StageError as error:
             if (failed := failed + 1) == len(run.config.models) or is_full_disk(error):
                 raise
-            progress.warn(f"model {name} failed, and the others go on. {error}")
+            progress.warn(f"model {name} failed, and the others continue. {error}")
     select(run)
     export(run)
     return finish(run)

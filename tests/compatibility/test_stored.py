@@ -274,7 +274,7 @@ def test_a_rollback_goes_through_the_releases_own_champions(registry, promoted):
 @each_release
 def test_the_next_day_warm_starts_from_the_releases_champion(state, promoted):
     output = command(f"etl ../inputs/daily.yaml --date {NEXT_DAY} --out {NEXT_DAY}")
-    assert "going on from version 2, with 2026-03-04" in output
+    assert "warm start from version 2, with 2026-03-04" in output
     assert "data check: 0 warning(s), against version 2" in output
     for stage in ("train", "evaluate"):
         command(f"{stage} {NEXT_DAY}/config.yaml --out {NEXT_DAY}")

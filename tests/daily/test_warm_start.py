@@ -57,7 +57,7 @@ def test_each_day_is_used_once_and_no_id_moves(cli, mlflow_client):
     assert "from scratch on 2 days, 2026-03-01 to 2026-03-02, since there is no" in cli(
         "run", *on(2)
     )
-    assert "going on from version 1, with 2026-03-03" in cli("run", *on(3, "promotion.to=none"))
+    assert "warm start from version 1, with 2026-03-03" in cli("run", *on(3, "promotion.to=none"))
     assert "version 1, with 3 days, 2026-03-03 to 2026-03-06" in cli("run", *on(6))
     assert lineage(6)["series"]["days"] == [day(number) for number in (1, 2, 3, 4, 6)]
     assert read("6/train/m/summary.json")["rows"] == 3 * 3000
@@ -160,7 +160,7 @@ def test_it_says_why_it_trains_from_scratch(cli):
     assert "has trained on later days" in reason(1)
     assert "which is now excluded" in reason(3, f"daily.exclude={day(2)}")
     output = cli("run", *on(3, "models.n={steps: 2}"))
-    assert "going on from version 1" in output
+    assert "warm start from version 1" in output
     assert "has no model n, so it starts from scratch on the new days" in output
     assert "table item has grown to etl.max_size, 47" in reason(4)
     shutil.rmtree("3/train")
@@ -174,10 +174,10 @@ def test_after_a_rejected_rebuild_it_warm_starts_from_the_champion_in_bounded_ta
         cli("run", *on(number))
     output = cli("run", *on(4, "promotion.min_auc=0.99"))
     assert "since the tables have grown" in output
-    assert "The next run goes on from the champion" in output
+    assert "The next run warm-starts from the champion" in output
     assert "version 2, with 2 days, 2026-03-04 to 2026-03-05, and no new ids" in cli("run", *on(5))
     assert read("5/etl/model_size.json") == read("3/etl/model_size.json")
-    assert "going on from version 4" in cli("plan", *on(6))
+    assert "warm start from version 4" in cli("plan", *on(6))
     write_days([8])
     assert "the last rebuild was 3 days ago" in cli("plan", *on(7))
 
@@ -189,10 +189,10 @@ def test_a_rejected_rebuild_for_new_settings_is_warm_started_until_it_is_promote
     changed, strict = "models.m.top_mlp=[9]", "promotion.min_auc=0.99"
     output = cli("run", *on(3, changed, strict))
     assert "since the features or model m have changed" in output
-    assert "it goes on from this version" in output
-    assert "going on from version 1" in cli("plan", *on(4)[:2], "--out=unchanged/4")
-    assert "going on from version 2, with 2026-03-04" in cli("run", *on(4, changed, strict))
-    assert "going on from version 3, with 2026-03-05" in cli("run", *on(5, changed))
+    assert "it uses this version" in output
+    assert "warm start from version 1" in cli("plan", *on(4)[:2], "--out=unchanged/4")
+    assert "warm start from version 2, with 2026-03-04" in cli("run", *on(4, changed, strict))
+    assert "warm start from version 3, with 2026-03-05" in cli("run", *on(5, changed))
     assert read("5/promote/promotion.json")["outcome"] == "promoted"
     assert lineage(5)["series"]["days"] == [day(number) for number in (2, 3, 4, 5)]
 
@@ -211,7 +211,7 @@ def test_a_warm_start_keeps_its_weights_under_another_dropout(cli, request, mode
     configure(f"dropout_{request.node.callspec.id}", model | {"top_mlp": [8, 8, 8]})
     cli("run", *on(2, f"models.m.dropout={dropouts[0]}"))
     changed = on(3, f"models.m.dropout={dropouts[1]}", "models.m.checkpoint_at_start=true")
-    assert "going on from version 1" in cli("etl", *changed)
+    assert "warm start from version 1" in cli("etl", *changed)
     cli("train", *changed)
     (start,) = Path("3/train/m/checkpoints").glob("step-000000000-*")
     for name in ("dense.safetensors", "optimizer.safetensors"):

@@ -70,7 +70,7 @@ class Airflow:
     def wait(self, probe, seconds=300):
         deadline = time.monotonic() + seconds
         while not (found := probe()):
-            assert time.monotonic() < deadline, "waited in vain"
+            assert time.monotonic() < deadline, "timed out"
             time.sleep(1.5)
         return found
 
@@ -175,7 +175,7 @@ def play_two_more_days(airflow, mlflow, home, up):
         (training, "FINISHED")
     ]
     start = mlflow.get_run(champion().run_id).data.tags["ctrflow.start"]
-    assert start == f"going on from version 1, with {day(3)}"
+    assert start == f"warm start from version 1, with {day(3)}"
 
     write_days([5])
     pd.read_csv(f"logs/{day(5)}.csv").assign(price=None).to_csv(f"logs/{day(5)}.csv", index=False)

@@ -223,7 +223,7 @@ def test_every_stage_runs_as_a_pod_with_an_empty_disk(
     dag = build_dag(config)
     for task in ("plan", "etl", "train_m", "evaluate_m", "select", "export", "promote", "tidy"):
         node.run(dag.get_task(task), "second", params={"date": day(5)})
-    assert "going on from version 1" in node.logs[1]
+    assert "warm start from version 1" in node.logs[1]
     champion = MlflowClient(uri, uri).get_model_version_by_alias("shop", "champion")
     assert (int(champion.version), champion.tags["ctrflow.out"]) == (
         2,

@@ -58,7 +58,7 @@ def test_a_tracking_server_gets_the_run_even_if_it_is_down_for_a_while(
     with running("train", *frozen, until="step 200:") as training:
         os.killpg(first.pid, signal.SIGKILL)
         assert training.wait() == 0
-    assert "is down. The work goes on" in Path("log.txt").read_text()
+    assert "is down. The work continues" in Path("log.txt").read_text()
     for stage in ("evaluate", "select", "export"):
         cli(stage, *frozen)
     assert f"MLflow at {uri} failed" in cli("promote", *frozen, status=1)

@@ -61,7 +61,7 @@ def movielens(real_data):
 def test_a_broken_download_is_resumed_and_its_recipe_runs(cli, server, real_data, takes_ranges):
     fetch = server.publish("ml-latest-small", movielens(real_data))
     server.breaks_after = 1000
-    assert "goes on from where it stopped" in cli(*fetch, status=1)
+    assert "resumes from where it stopped" in cli(*fetch, status=1)
     assert not Path("data/ml-latest-small").exists()
     server.breaks_after, server.takes_ranges = None, takes_ranges
     assert "Next: ctrflow run movielens" in cli(*fetch)

@@ -282,7 +282,7 @@ def test_regression_is_gated_by_rmse(shop):
 def test_one_failed_candidate_does_not_stop_the_others(shop, cli):
     wild = json.dumps(SMALL | {"optimizer": "sgd", "learning_rate": 1e30})
     output = cli("run", "config.yaml", "--out=out", f"--set=models.wild={wild}")
-    assert "model wild failed, and the others go on. The loss" in output
+    assert "model wild failed, and the others continue. The loss" in output
     assert shop.aliases() == {"champion": 1}
 
 
@@ -298,7 +298,7 @@ def test_a_copy_that_fails_leaves_no_model_for_triton_to_stumble_on(shop, cli, m
         full_disk.setattr(storage, "copy_file", copy_until_full)
         output = cli("run", "config.yaml", "--out=run", status=1)
     assert f"No space left on the disk of {Path('live').absolute()}," in output
-    assert "the same command goes on" in output
+    assert "the same command resumes" in output
     assert not [path for path in Path("live").iterdir() if path.is_dir()]
     assert "tritonserver" in cli("run", "config.yaml", "--out=run")
     assert shop.aliases() == {"champion": 1}

@@ -134,7 +134,7 @@ def test_versions_tags_and_the_hold_keep_to_unity_catalogs_rules(mlflow_client, 
     registry.tag(2, verdict="long " * 999)
     registry.set_alias("champion", 2)
     registry.set_hold({"to": 2})
-    assert registry.standing().hold == {"to": 2}
+    assert registry.alias_state().hold == {"to": 2}
     assert resolve("models:/main.ads.shop@champion")[1].tags["export"] == "b"
     stored = MlflowClient(store.public_uri).get_model_version("main.ads.shop", "2")
     assert stored.tags.keys() == {"ctrflow_export", "ctrflow_verdict"}

@@ -100,5 +100,5 @@ def test_a_full_disk_is_named_and_the_same_command_resumes():
     assert message.startswith(
         f"error: No space left on the disk of {Path('small/out').absolute()},"
     )
-    assert message.endswith("the same command goes on from there.")
+    assert message.endswith("the same command resumes from there.")
     assert (Path("status.txt").read_text(), read("summary.json")["steps"]) == ("1\n", 2)

@@ -43,7 +43,7 @@ class TrainingDays(BaseModel):
         span = first if first == last else f"{len(self.train)} days, {first} to {last}"
         if self.parent:
             full = "" if self.parent.may_grow else ", and no new ids (daily.max_growth)"
-            return f"going on from version {self.parent.version}, with {span}{full}"
+            return f"warm start from version {self.parent.version}, with {span}{full}"
         since = f", since {self.rebuild_reason}" if self.rebuild_reason else ""
         return f"training from scratch on {span}{since}"
 

@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (StageError, OSError) as error:
         return _failed(error, 1)
     except (KeyboardInterrupt, _Terminated) as stop:
-        say("Stopped. Finished stages are kept, and the same command goes on from there.")
+        say("Stopped. Finished stages are kept, and the same command resumes from there.")
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, earlier_handler)

@@ -1,4 +1,4 @@
-"""The sections for a run a day: which days it reads, how it goes on, and its data check."""
+"""The sections for a run a day: which days it reads, its warm start, and its data check."""
 
 import re
 from datetime import UTC, date, datetime, timedelta
@@ -46,11 +46,11 @@ class DailyConfig(Section):
     )
     marker: Url | None = Field(None, description="A file that says that its `{date}` is complete.")
     wait_hours: float = Field(6, gt=0, description="How long Airflow waits for the newest day.")
-    incremental: bool = Field(False, description="Go on from the champion, with the new days.")
-    rebuild: bool = Field(False, description="Start anew in this run.")
-    rebuild_every_days: Count = Field(14, description="Start anew after this many.")
+    incremental: bool = Field(False, description="Warm-start from the champion, on the new days.")
+    rebuild: bool = Field(False, description="Train from scratch in this run.")
+    rebuild_every_days: Count = Field(14, description="Train from scratch after this many.")
     max_growth: float = Field(
-        2, gt=1, description="Start anew once the tables have this many times their first rows."
+        2, gt=1, description="Rebuild once the tables have this many times their first rows."
     )
     max_carried: int = Field(
         1_000_000, ge=0, description="The rare values of a table whose counts carry over."

@@ -71,7 +71,7 @@ def _runs_beside(out: UPath, pipeline: str, registry: Registry) -> dict[str, Pla
 
 
 def _folders_of_aliases(registry: Registry) -> set[str]:
-    state = registry.standing()
+    state = registry.alias_state()
     numbers = {*state.aliases.values(), state.hold["from"] if state.hold else None}
     champion = registry.find(state.aliases.get(CHAMPION))
     if champion:

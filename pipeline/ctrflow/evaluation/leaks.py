@@ -1,7 +1,7 @@
 """Label leaks: features that alone nearly give the label away.
 
 Each feature gets a model of its own, the mean label for each of its values, which is fitted on
-training rows and judged on validation rows. AUC does not decide: where clicks are rare, an honest
+training rows and scored on validation rows. AUC does not decide: where clicks are rare, an honest
 feature can reach 0.95 and still leave most of the label unexplained.
 """
 
@@ -66,14 +66,14 @@ def _find(schema: Schema, *samples: tuple[Batch, float]) -> list[Leak] | None:
         weights = 1.0 if batch.weights is None else batch.weights
         return _Rows(batch, targets, weights / np.where(labels, 1, kept))
 
-    fitted, judged = (rows_of(*sample) for sample in samples)
-    if not all(_can_tell(rows, is_binary=task.is_binary) for rows in (fitted, judged)):
+    fitted, held_out = (rows_of(*sample) for sample in samples)
+    if not all(_can_tell(rows, is_binary=task.is_binary) for rows in (fitted, held_out)):
         return None
     leaks = []
     for feature in schema.specs:
-        slots = _slots(feature, fitted, judged)
+        slots = _slots(feature, fitted, held_out)
         means = _means(slots[0], fitted, max(own.max() for own in slots) + 1)
-        evidence = _evidence(task, means[slots[1]], judged)
+        evidence = _evidence(task, means[slots[1]], held_out)
         # A few validation rows can agree with a feature by chance.
         if evidence and _evidence(task, means[slots[0]], fitted):
             leaks.append(Leak(feature.name, evidence))
@@ -94,9 +94,9 @@ def _ranks(labels: Array, among: Array) -> Array:
     return ranks / (2 * len(ordered))
 
 
-def _slots(feature: FeatureSpec, fitted: _Rows, judged: _Rows) -> list[Array]:
+def _slots(feature: FeatureSpec, fitted: _Rows, held_out: _Rows) -> list[Array]:
     """For both sets of rows: small numbers that are equal for like values."""
-    values: list[Any] = [rows.batch[feature.name] for rows in (fitted, judged)]
+    values: list[Any] = [rows.batch[feature.name] for rows in (fitted, held_out)]
     if isinstance(values[0], Bags):
         return _binned(_telling_items(values, fitted), fitted)
     if feature.table:

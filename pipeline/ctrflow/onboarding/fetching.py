@@ -55,7 +55,7 @@ def _download(url: str, partial: Path) -> None:
                 return
             if not attempts_left or (code and code < HTTPStatus.INTERNAL_SERVER_ERROR):
                 raise StageError(
-                    f"{url} could not be downloaded: {error}. The same command goes on from where "
+                    f"{url} could not be downloaded: {error}. The same command resumes from where "
                     "it stopped, and --mirror takes another address."
                 ) from None
 

@@ -124,7 +124,7 @@ def _tracking(config: Config) -> str:
         if database and not database.exists():
             _writable(UPath(database.parent))
             return f"sqlite:///{database} will be created"
-    state = registry.standing()
+    state = registry.alias_state()
     aliases = "".join(f"; the {alias} is version {n}" for alias, n in state.aliases.items())
     uris = dict.fromkeys([store.public_uri, store.public_registry_uri])
     hold = "; promotion is on hold" if state.hold else ""

@@ -38,7 +38,7 @@ class Releases:
 
     def reconcile(self) -> None:
         """Have the repository serve what the aliases name."""
-        state = self.registry.standing() if self._root else AliasState()
+        state = self.registry.alias_state() if self._root else AliasState()
         for alias in (CHAMPION, CHALLENGER):
             self._republish(alias, state)
 
@@ -46,7 +46,7 @@ class Releases:
         """Publish, and then set the alias. Does nothing if the champion or the hold has changed."""
 
         def is_as_expected() -> bool:
-            current = self.registry.standing()
+            current = self.registry.alias_state()
             is_same_champion = current.aliases.get(CHAMPION) == expected.aliases.get(CHAMPION)
             return is_same_champion and current.hold == expected.hold
 
@@ -66,7 +66,7 @@ class Releases:
 
     def roll_back(self, to: int | None) -> str:
         with self.lock():
-            state = self.registry.standing()
+            state = self.registry.alias_state()
             if (champion := self.registry.find(state.aliases.get(CHAMPION))) is None:
                 raise UserError(
                     f"{self._name} has no champion in {self.registry.store.public_registry_uri}, "
@@ -88,7 +88,7 @@ class Releases:
                 self.registry.tag(left, outcome="rolled back", verdict=verdict)
             if left > target.number and state.aliases.get(CHALLENGER) == left:
                 # Its clients keep getting answers, and no longer from the model at fault.
-                self.move(CHALLENGER, target, self.registry.standing())
+                self.move(CHALLENGER, target, self.registry.alias_state())
                 progress.say(f"the challenger was version {left} too, and is rolled back with it")
             self.registry.tag(target.number, outcome="promoted")
             self.registry.set_hold(hold | {"done": True})
@@ -97,7 +97,7 @@ class Releases:
     def retire_challenger(self) -> str:
         """The repository first: after a kill, the alias that is left says what to finish."""
         with self.lock():
-            aliases = self.registry.standing().aliases
+            aliases = self.registry.alias_state().aliases
             live = self._live(CHALLENGER)
             if live and live.withdraw():
                 progress.say(f"{live.name} is removed from {storage.shown(self._root or '')}")
@@ -114,7 +114,7 @@ class Releases:
 
     def release(self) -> str:
         with self.lock():
-            if not self.registry.standing().hold:
+            if not self.registry.alias_state().hold:
                 return f"Promotion of {self._name} is not on hold."
             self.reconcile()
             self.registry.set_hold(None)

@@ -147,7 +147,7 @@ def _check_lineage(who: str, lineage: Lineage, dataset: Dataset, inputs: Inputs)
         return []
     files = listed((storage.shown(file.path) for file in seen), 3)
     detail = (
-        f"{who} trained on rows that are held out now, in {files}, so they cannot judge it. "
+        f"{who} trained on rows that are held out now, in {files}, so they cannot validate it. "
         f"Validate on newer rows, with data.valid. {_SKIP_HINT}"
     )
     return [Check("Lineage", False, detail)]

@@ -15,7 +15,7 @@ Gate = Callable[[Version | None], GateResult]  # against a champion, if there is
 
 def still_holds(registry: Registry, manifest: Manifest) -> bool:
     """Whether a stored decision stands, or the gate must run again."""
-    outcome, state = manifest.facts["outcome"], registry.standing()
+    outcome, state = manifest.facts["outcome"], registry.alias_state()
     if outcome in ("promoted", "challenger"):  # a rerun must not push out a later model
         version = registry.find(manifest.facts["version"])
         return version is not None and version.tags.get("outcome") != "rolled back"
@@ -39,7 +39,7 @@ def as_of_now(manifest: Manifest, state: AliasState) -> Manifest:
 def decide(run: Run, releases: Releases, model: str, number: int, gate: Gate) -> Json | None:
     """Gate the version, and act on the result. None if the champion changes before that."""
     registry, alias = releases.registry, run.config.promotion.to
-    state, version = registry.standing(), registry.find(number)
+    state, version = registry.alias_state(), registry.find(number)
     assert version is not None
     champion = registry.find(state.aliases.get(CHAMPION))
     rival = None if champion and champion.number == number else champion
@@ -87,7 +87,7 @@ def _tag_next_warm_start(
         return ""
     if days.is_routine and outcome == "rejected":
         registry.tag(champion.number, rebuild_lost_on=days.newest)
-        return " The next run goes on from the champion."
+        return " The next run warm-starts from the champion."
     is_of_champion = days.is_routine or (days.parent and days.parent.version == champion.number)
     if is_of_champion:
         return ""
@@ -95,7 +95,7 @@ def _tag_next_warm_start(
     if not run.config.data.label.spec.beats_the_mean(metrics):  # so new weights start as well
         return ""
     registry.tag(champion.number, contender=version.number)
-    return " If the next run cannot go on from the champion, it goes on from this version."
+    return " If the next run cannot warm-start from the champion, it uses this version."
 
 
 def _outcome(

@@ -55,4 +55,4 @@ def promote(run: Run) -> Manifest:
         releases.reconcile()
     if run.tracked.status != "FINISHED":  # a rerun with nothing to do keeps the end time
         run.tracked.set_status("FINISHED")
-    return promotion.as_of_now(manifest, registry.standing())
+    return promotion.as_of_now(manifest, registry.alias_state())

@@ -53,7 +53,7 @@ class Registry:
     def of(cls, config: Config) -> "Registry":
         return cls(TrackingStore.of(config), config.registered_model)
 
-    def standing(self) -> AliasState:
+    def alias_state(self) -> AliasState:
         """Empty only if the registry itself says that it lacks the model."""
         with self.store.registry_errors(), ignoring(*_ABSENT):
             model = self.store.client.get_registered_model(self.name)
@@ -75,7 +75,7 @@ class Registry:
         return None
 
     def champion(self) -> Version | None:
-        return self.find(self.standing().aliases.get(CHAMPION))
+        return self.find(self.alias_state().aliases.get(CHAMPION))
 
     def register(self, run: TrackedRun, artifact_path: str, export_fingerprint: str) -> Version:
         """Make an uploaded export a version, unless an equal export already is one."""
@@ -169,7 +169,7 @@ def resolve(model_uri: str) -> tuple[Registry, Version]:
         raise UserError(f"{model_uri}: write models:/NAME@champion or models:/NAME/VERSION.")
     name, alias, number = match.groups()
     registry = Registry(TrackingStore(None, model=name), name)
-    version = registry.find(registry.standing().aliases.get(alias) if alias else int(number))
+    version = registry.find(registry.alias_state().aliases.get(alias) if alias else int(number))
     if version is None:
         raise UserError(
             f"{model_uri} is not in the registry at {registry.store.public_registry_uri}. Promote "

@@ -121,7 +121,7 @@ class TrackingStore:
                 self._down_since = time.monotonic()
                 if _is_optional.get() and not since:
                     progress.warn(
-                        f"MLflow at {uri} is down. The work goes on, and is logged afterwards "
+                        f"MLflow at {uri} is down. The work continues, and is logged afterwards "
                         "from its files."
                     )
             raise (_DownError if is_down else StageError)(

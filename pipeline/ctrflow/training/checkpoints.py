@@ -74,7 +74,7 @@ class Checkpoints:
         if steps:
             self._emit("warn", "no checkpoint is whole, so training starts from the beginning.")
         elif found:
-            self._emit("say", "the checkpoints are of other settings or data; starting anew")
+            self._emit("say", "the checkpoints are of other settings or data; training from step 0")
         return None
 
     def warm_start_from(self, folder: UPath) -> None:
@@ -83,7 +83,7 @@ class Checkpoints:
         damage = "it has been removed" if damage == f"{MANIFEST} is missing" else damage
         if damage or StoredModel(folder).digest != self._job.spec.lineage.parent:
             raise UserError(
-                f"Training cannot go on from {folder}, since {damage or 'it has been replaced'}. "
+                f"Training cannot warm-start from {folder}, since {damage or 'it has been replaced'}. "
                 "Run again with --set daily.rebuild=true."
             )
         self._read_into_learner(folder)

@@ -161,7 +161,7 @@ class _Supervisor:
                     else last_words(self._scratch / str(number))
                 )
                 return StageError(
-                    f"{self._fate(number)}{others}. The same command goes on from the last "
+                    f"{self._fate(number)}{others}. The same command resumes from the last "
                     f"checkpoint.{words}"
                 )
         report = report or {"is_users": False, "text": f"{self._workers.names[rank]} fell silent."}

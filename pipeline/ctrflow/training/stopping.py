@@ -13,7 +13,7 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 class StoppedError(StageError):
     def __init__(self) -> None:
-        super().__init__("A worker was told to stop. The same command goes on from the checkpoint.")
+        super().__init__("A worker was told to stop. The same command resumes from the checkpoint.")
 
 
 @dataclass

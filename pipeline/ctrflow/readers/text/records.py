@@ -10,7 +10,7 @@ _QUOTED = rb'"(?:[^"]++|"")*+"'
 
 
 @dataclass(frozen=True)
-class Record:
+class TextRecord:
     cells: list[bytes] | None  # None if a quote is out of place
     end: int
     unclosed: bool = False  # a quote is still open where the data ends
@@ -51,12 +51,12 @@ class Dialect:
         plain = rf'{padding}(?:[^" \t\r\n{separator}][^\r\n{separator}]*)?'
         return rf'\A(?:(?:"(?:[^"\r\n]|"")*"|{plain})(?:{separator}|\r?\n))*\z'
 
-    def split(self, data: bytes, start: int) -> Record:
+    def split(self, data: bytes, start: int) -> TextRecord:
         """The record at `start`. After a stray quote, only its first line is consumed."""
         line_end = data.find(b"\n", start) + 1 or len(data)
         line = data[start:line_end]
         if not self.quoting or b'"' not in line:
-            return Record(line.rstrip(b"\r\n").split(self.separator), line_end)
+            return TextRecord(line.rstrip(b"\r\n").split(self.separator), line_end)
         cells, at = [], start
         while match := self._cell.match(data, at):
             quoted, plain, ending = match.groups()
@@ -65,8 +65,8 @@ class Dialect:
             )
             at = match.end()
             if ending != self.separator:
-                return Record(cells, at)
-        return Record(None, line_end, unclosed=not self._closed.match(data, at))
+                return TextRecord(cells, at)
+        return TextRecord(None, line_end, unclosed=not self._closed.match(data, at))
 
     def join(self, cells: list[bytes]) -> bytes:
         return self.separator.join(b'"%b"' % cell.replace(b'"', b'""') for cell in cells) + b"\n"

@@ -65,7 +65,7 @@ def explaining_lost_workers() -> Iterator[None]:
         yield
     except (tf.errors.UnknownError, hvd.HorovodInternalError) as error:
         raise StageError(
-            "Another worker ended, or did not answer in time. The same command goes on from the "
+            "Another worker ended, or did not answer in time. The same command resumes from the "
             f"last checkpoint. Horovod says: {str(error).strip().splitlines()[-1][:200]}"
         ) from error
 

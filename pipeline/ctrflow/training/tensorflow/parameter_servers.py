@@ -136,7 +136,7 @@ class _Coordinator(TensorFlowLearner):
                     else f"No worker has finished a step in {seconds:g} s."
                 )
                 raise StageError(
-                    f"{why}\nCheck the cluster's tasks. The same command goes on from the last "
+                    f"{why}\nCheck the cluster's tasks. The same command resumes from the last "
                     "checkpoint."
                 )
 
