@@ -11,6 +11,7 @@ import pyarrow as pa
 from ctrflow.evaluation.breakdown import GroupedAuc
 from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.ranking import Scored
+from ctrflow.schema.tasks.binary import Binary
 
 BLOCK_ROWS = 1 << 16
 LEVELS = 1 << 22  # distinct scores: few enough to count, and many enough to need the disk
@@ -22,7 +23,7 @@ def main() -> None:
     parser.add_argument("--groups", type=int, help="also measure AUC within this many groups")
     arguments, started = parser.parse_args(), time.perf_counter()
     random, counts = np.random.default_rng(0), np.zeros((2, LEVELS), np.int64)
-    measurement, grouped = Measurement("binary"), GroupedAuc()
+    measurement, grouped = Measurement(Binary("click")), GroupedAuc()
     for start in range(0, arguments.rows, BLOCK_ROWS):
         levels = random.integers(LEVELS, size=min(BLOCK_ROWS, arguments.rows - start))
         scores = ((levels + 0.5) / LEVELS).astype(np.float32)

@@ -8,15 +8,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import torch
 from safetensors.numpy import load_file
+from sklearn.metrics import roc_auc_score
 
 from ctrflow.config import ModelConfig
-from ctrflow.models.spec import ArchitectureSpec, ModelSpec
+from ctrflow.models.spec import ModelSpec
 from ctrflow.schema.features import Schema, SparseFeature
 from ctrflow.schema.lineage import Lineage
+from ctrflow.training.model_spec import resolve_architecture
 from support import has_ended, read, shop_logs, stage, wait_until, write_config
 
 COMMAND = [sys.executable, "-m", "ctrflow"]
@@ -86,6 +89,11 @@ def assert_same_model(name, other, tolerance=0.0):
         assert summaries[0][key] == summaries[1][key]
 
 
+def assert_near_the_best_auc(logs, result):
+    held_out = logs.loc[pd.read_parquet("out/etl/valid")["__row__"]]
+    assert result.metrics["valid"]["auc"] > roc_auc_score(held_out["y"], held_out["p"]) - 0.02
+
+
 def checkpoints(name):
     """The whole ones, oldest first."""
     manifests = Path(f"out/train/{name}/checkpoints").glob("step-*/checkpoint.json")
@@ -128,6 +136,6 @@ def spec_of(tables, sparse, dense=(), task="binary", **model):
     schema = Schema(
         label="y", task=task, dense=list(dense), sparse=features, tables=tables, transform=""
     )
-    architecture = ArchitectureSpec.resolve(ModelConfig(**model), schema)
+    architecture = resolve_architecture(ModelConfig(**model), schema)
     lineage = Lineage(data_digest="", files=[], rows=1)
     return ModelSpec(architecture=architecture, features=schema, lineage=lineage)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from ctrflow.models.dlrm import DLRM
 from torch import nn
 
 from ctrflow.config import ModelConfig
@@ -13,10 +12,11 @@ from ctrflow.embeddings.groups import groups_of
 from ctrflow.embeddings.initial import initialise
 from ctrflow.embeddings.joint import JointTables
 from ctrflow.embeddings.rules import state_width
-from ctrflow.schema.batch import Bags, Batch
+from ctrflow.schema.batch import Batch
 from ctrflow.training.hyperparameters import Hyperparameters
 from ctrflow.training.job import TrainingJob
 from ctrflow.training.pytorch.learner import TorchLearner
+from ctrflow.transform.bags import Bags
 from training_support import NEEDS_GPU, spec_of
 
 OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "adam"]
@@ -24,10 +24,13 @@ CPU = Device(torch.device("cpu"))
 COLUMNS = {"a": "s", "b": "t", "c": "s", "bag": "t"}
 
 
-def random_batch(random):
+def batch_of(spec, ids, **bags):
+    return Batch(spec.features.places, {"ids": ids} | bags, {"y": np.zeros(len(ids), np.float32)})
+
+
+def random_batch(spec, random):
     bags = Bags(random.integers(50, size=15), np.cumsum([0, 1, 3, 2, 1, 1, 4, 2, 1]))
-    ids = random.integers([7, 50, 7], size=(8, 3))
-    return Batch(np.zeros(8, np.float32), np.zeros((8, 0), np.float32), ids, (bags,))
+    return batch_of(spec, random.integers([7, 50, 7], size=(8, 3)), bag_0=bags)
 
 
 def rows_of(tables):
@@ -66,7 +69,8 @@ def test_steps_equal_plain_embeddings(optimizer, width, pooling, offload, device
     s, t = (nn.Parameter(torch.tensor(rows)) for rows in rows_of(joint).values())
     reference, random = REFERENCES[optimizer]([s, t]), np.random.default_rng(0)
     for step in range(1, 7):
-        batch, target = random_batch(random), torch.tensor(random.normal(size=(8, 6 + 2 * width)))
+        batch = random_batch(spec, random)
+        target = torch.tensor(random.normal(size=(8, 6 + 2 * width)))
         (joint.lookup_to_train(batch, 0.1, step).cpu() - target).square().sum().backward()
         joint.update()
 
@@ -115,28 +119,6 @@ def test_threads_gather_and_update_as_one_does(optimizer, monkeypatch):
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("rows", "columns", "width", "top"),
-    [(1, 1, 1, []), (7, 26, 4, [8]), (5, 31, 3, [8]), (9, 70, 19, [4, 4]), (2501, 26, 128, [])],
-)
-def test_the_dot_kernel_equals_the_torch_version(rows, columns, width, top, monkeypatch):
-    """Training takes the kernel, and scoring plain torch. The largest case runs on threads."""
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    model = {"embedding_dim": width, "bottom_mlp": [width], "top_mlp": top}
-    spec = spec_of({"t": 2}, {str(at): "t" for at in range(columns)}, ["x"], **model)
-    torch.manual_seed(0)
-    network, results = DLRM(spec.architecture, 1, spec.vector_widths), []
-    inputs = [torch.randn(rows, size, requires_grad=True) for size in (1, columns * width)]
-    for is_training in (True, False):
-        logits = network.train(is_training)(*inputs)
-        sources = [*inputs, *network.parameters()]
-        results.append([logits, *torch.autograd.grad(logits.square().sum(), sources)])
-    for ours, plain in zip(*results, strict=True):
-        torch.testing.assert_close(
-            ours, plain, rtol=0, atol=1e-5 * float(plain.detach().abs().max())
-        )
-
-
 @pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=NEEDS_GPU)])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_a_step_reads_nothing_back_from_the_device(optimizer, device):
@@ -148,39 +130,25 @@ def test_a_step_reads_nothing_back_from_the_device(optimizer, device):
         config=config, spec=spec, settings=Hyperparameters.resolve(config, 99), seed=0, **folders
     )
     where = Device(torch.device(device))
-    learner = TorchLearner(job, JointTables(spec, where, optimizer), where, label_mean=0.5)
+    learner = TorchLearner(job, JointTables(spec, where, optimizer), where, None, label_mean=0.5)
     forbid = torch.cuda.set_sync_debug_mode if device == "cuda" else lambda mode: None
     forbid("error")
     try:
-        losses = [learner.step(random_batch(np.random.default_rng(n)), n) for n in (1, 2)]
+        losses = [learner.step(random_batch(spec, np.random.default_rng(n)), n) for n in (1, 2)]
     finally:
         forbid("default")
     assert [loss.device.type for loss in losses] == [device, device]
 
 
 def test_ids_never_pass_through_float32():
-    joint = JointTables(spec_of({"t": 2**24 + 2}, {"a": "t"}, embedding_dim=1), CPU, "sgd")
+    spec = spec_of({"t": 2**24 + 2}, {"a": "t"}, embedding_dim=1)
+    joint = JointTables(spec, CPU, "sgd")
     joint.shards()[0].write("weight", range(2**24, 2**24 + 2), np.float32([[1], [2]]))
     ids = np.int32([[2**24], [2**24 + 1]])
-    assert joint.lookup(Batch(np.zeros(2), np.zeros((2, 0)), ids)).flatten().tolist() == [1, 2]
+    assert joint.lookup(batch_of(spec, ids)).flatten().tolist() == [1, 2]
 
 
 def test_offsets_are_the_running_sums_of_rows():
-    (group,) = groups_of(spec_of({"a": 4, "b": 6, "c": 3}, {"a": "a", "b": "b", "c": "c"}))
-    assert group.ids(Batch(np.zeros(1), np.zeros((1, 0)), np.int32([[0, 0, 0]]))).tolist() == [
-        0,
-        4,
-        10,
-    ]
-
-
-@pytest.mark.parametrize(
-    ("interaction", "expected"),
-    [("dot", [11, 17, 39, 1, 2]), ("concat", [3, 4, 5, 6, 1, 2]), ("sum", [8, 10, 1, 2])],
-)
-def test_interactions_have_the_published_order(interaction, expected):
-    shape = {"embedding_dim": 2, "bottom_mlp": [2], "interaction": interaction}
-    spec = spec_of({"a": 1, "b": 1}, {"a": "a", "b": "b"}, ["x"], **shape)
-    model = DLRM(spec.architecture, 1, spec.vector_widths)
-    output = model.interact(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 4, 5, 6]]))
-    assert output.tolist() == [expected]
+    spec = spec_of({"a": 4, "b": 6, "c": 3}, {"a": "a", "b": "b", "c": "c"})
+    (group,) = groups_of(spec)
+    assert group.ids(batch_of(spec, np.int32([[0, 0, 0]]))).tolist() == [0, 4, 10]

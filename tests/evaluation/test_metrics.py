@@ -13,7 +13,10 @@ from ctrflow.evaluation.breakdown import GroupedAuc, Slices, frequent_values, gr
 from ctrflow.evaluation.comparison import Comparison
 from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.ranking import Scored
+from ctrflow.schema.tasks.binary import Binary
+from ctrflow.schema.tasks.regression import Regression
 
+CLICK = Binary("y")
 # A seed, the rows, the distinct scores, and how many rows are sorted in memory.
 CASES = st.tuples(
     st.integers(0, 10**6),
@@ -53,7 +56,7 @@ def delong_error(pairs):
 @given(CASES, st.booleans())
 def test_binary_metrics_equal_scikit_learn(case, weighted):
     rows = draw(*case[:3], weighted=weighted)
-    ours, curves = fed(Measurement("binary"), rows, in_memory=case[3])
+    ours, curves = fed(Measurement(CLICK), rows, in_memory=case[3])
     labels, scores, weights = rows.labels, rows.scores.astype(float), rows.weights.astype(float)
     rate = np.average(labels, weights=weights)
     expected = {
@@ -75,7 +78,7 @@ def test_binary_metrics_equal_scikit_learn(case, weighted):
 def test_the_interval_and_the_paired_errors_are_delongs(case):
     rows = draw(*case[:3])
     rival = np.where(rows.scores > 0.6, rows.scores, draw(case[0] + 1, *case[1:3]).scores)
-    compared = fed(Comparison("binary"), rows, rival, in_memory=case[3])
+    compared = fed(Comparison(CLICK), rows, rival, in_memory=case[3])
     ours, theirs = (well_ordered(rows.labels, scores) for scores in (rows.scores, rival))
     low, high = np.clip(ours.mean() + 1.959964 * delong_error(ours) * np.array([-1, 1]), 0, 1)
     interval = compared.candidate["auc_low"], compared.candidate["auc_high"]
@@ -87,8 +90,8 @@ def test_the_interval_and_the_paired_errors_are_delongs(case):
 
 def test_repeating_a_groups_rows_adds_no_certainty():
     rows, rival = draw(0, 300, 1000), draw(1, 300, 1000).scores
-    once, places = fed(Comparison("binary"), rows, rival), np.tile(np.arange(300), 9)
-    grouped = Comparison("binary")
+    once, places = fed(Comparison(CLICK), rows, rival), np.tile(np.arange(300), 9)
+    grouped = Comparison(CLICK)
     grouped.add(rows.take(places), rival[places], group_hashes(pa.array(places.astype(str))))
     repeated = grouped.finish()
     assert repeated.auc_error == pytest.approx(once.auc_error, rel=0.01)
@@ -116,7 +119,7 @@ def test_groups_and_slices_equal_scikit_learn_on_each_part(case, groups):
         {"grouped_auc": mean, "groups": len(weights)}
     )
     values = frequent_values([column[:3], column[3:]])
-    slices = fed(Slices("binary", values), rows, column, in_memory=case[3])
+    slices = fed(Slices(CLICK, values), rows, column, in_memory=case[3])
     assert sum(own["rows"] for own in slices) == case[1]
     counts = frame.name.value_counts()
     assert [own["rows"] for own in slices[:30]] == counts.tolist()[:30]
@@ -129,13 +132,13 @@ def test_groups_and_slices_equal_scikit_learn_on_each_part(case, groups):
 def test_calibration_by_tenths_of_a_worked_example():
     scores = np.float32([0.25] * 8 + [0.5] * 2)
     labels = np.float32([1] + [0] * 7 + [1, 1])
-    metrics, curves = fed(Measurement("binary"), Scored.of(labels, scores))
+    metrics, curves = fed(Measurement(CLICK), Scored.of(labels, scores))
     assert curves["calibration"] == [[0.25, 0.125], [0.5, 1]]
     assert (metrics["calibration"], metrics["calibration_error"]) == pytest.approx((1, 0.2))
 
 
 def test_one_class_has_no_auc_and_says_so():
-    metrics, _ = fed(Measurement("binary"), Scored.of(np.zeros(3), np.float32([0, 0.5, 1])))
+    metrics, _ = fed(Measurement(CLICK), Scored.of(np.zeros(3), np.float32([0, 0.5, 1])))
     assert (metrics["auc"], metrics["average_precision"]) == (None, None)
     assert "undefined" in metrics["note"]
     assert np.isfinite(metrics["log_loss"])
@@ -143,5 +146,17 @@ def test_one_class_has_no_auc_and_says_so():
 
 def test_regression_metrics():
     rows = Scored.of(np.array([1, 5]), np.array([2, 2]), np.array([3, 1]))
-    metrics, _ = fed(Measurement("regression"), rows)
+    metrics, _ = fed(Measurement(Regression("y")), rows)
     assert (metrics["rmse"], metrics["mae"]) == pytest.approx((3**0.5, 1.5))
+
+
+def test_rows_with_an_unknown_label_count_in_no_metric():
+    rows = draw(0, 200, 1000, weighted=True)
+    is_known = np.arange(200) % 3 > 0
+    partly = Scored.of(np.where(is_known, rows.labels, np.nan), rows.scores, rows.weights)
+    metrics, _ = fed(Measurement(CLICK), partly)
+    labels, scores, weights = (own[is_known].astype(float) for own in vars(rows).values())
+    measures = {"auc": sk.roc_auc_score, "log_loss": sk.log_loss}
+    for name, measure in measures.items():
+        assert metrics[name] == pytest.approx(measure(labels, scores, sample_weight=weights))
+    assert metrics["rows"] == is_known.sum()

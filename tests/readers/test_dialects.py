@@ -117,6 +117,10 @@ def test_the_clean_file_is_read_as_written(clean):
         assert [raw[name][at] for name in HEADER] == VALUES[place]
 
 
+# A reader passes these on as they are, and the ETL makes clicks of them.
+RAW_LABELS = {"named label": ("view", "click"), "threshold": (3, 3.5)}
+
+
 def write(variant):
     """Returns the settings that the file needs."""
     content, settings = v if isinstance(v := VARIANTS[variant], tuple) else (v, {})
@@ -133,20 +137,31 @@ def read_rows(size, **settings):
     assert [bad for block in blocks for bad in block.bad_rows] == []
     assert len({label for block in blocks for label in block.non_clicks}) <= 1
     rows = [[row[name] for name in HEADER] for block in blocks for row in block.rows.to_pylist()]
-    return [[None if pd.isna(cell) else cell for cell in row] for row in rows]
+    assert all(None not in row[2:] for row in rows), "a missing text is an empty one"
+    return [[None if pd.isna(cell) or cell == "" else cell for cell in row] for row in rows]
 
 
 @pytest.mark.parametrize("size", [1 << 20, 150])
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "extra column"])
 def test_variant_is_read_as_the_clean_file(variant, size):
-    assert read_rows(size, **write(variant)) == VALUES
+    labels = RAW_LABELS.get(variant, (0, 1))
+    assert read_rows(size, **write(variant)) == [[labels[y], *others] for y, *others in VALUES]
 
 
 # Each format. The ETL must read "extra column" again, since a range ends inside its quotes.
 @pytest.mark.parametrize("partition_size", [None, 150])
 @pytest.mark.parametrize(
     "variant",
-    ["utf-16", "markers", "zip", "parquet", "typed parquet", "json lines", "extra column"],
+    [
+        "utf-16",
+        "markers",
+        "zip",
+        "parquet",
+        "typed parquet",
+        "json lines",
+        "extra column",
+        *RAW_LABELS,
+    ],
 )
 def test_variant_is_encoded_as_the_clean_file(variant, partition_size, clean):
     etl, settings = {"partition_size": partition_size}, write(variant)

@@ -1,4 +1,4 @@
-"""The strict models behind the YAML file, and the feature schema."""
+"""The strict models behind the YAML file; one module a section."""
 
 from ctrflow.config.data import DataConfig
 from ctrflow.config.etl import EtlConfig

@@ -1,8 +1,6 @@
 """An entry of the `models` section."""
 
-import operator
 import re
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,7 +18,7 @@ from ctrflow.models.architectures import BUILT_IN, DEFAULT, IMPLIED
 from ctrflow.models.network import Network
 from ctrflow.models.plugins import find_architecture
 from ctrflow.models.settings import InputCounts, Optimizer, Pooling, Settings, Tables
-from ctrflow.settings import Count, Name, Section, Size, Text, Url, check_url
+from ctrflow.settings import Count, Name, Section, Size, Text, Url, added_field, check_url
 
 Precision = Literal["fp32", "tf32", "bf16"]
 Strategy = Literal["basic", "memory_balanced", "memory_optimized"]
@@ -98,8 +96,7 @@ def _architectures_keys() -> dict[str, Any]:
     fields = {k: v for own in BUILT_IN.values() for k, v in own.settings_class.model_fields.items()}
     older = {key: (fields[key].annotation, fields.pop(key)) for key in release_1.KEYS}
     return older | {
-        key: (Annotated[own.annotation, Field(exclude_if=partial(operator.eq, own.default))], own)
-        for key, own in fields.items()
+        key: Annotated[own.annotation, own, added_field(own.default)] for key, own in fields.items()
     }
 
 

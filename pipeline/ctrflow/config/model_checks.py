@@ -44,7 +44,8 @@ def plugin_problems(key: str, model: ModelConfig, counts: InputCounts) -> Iterat
     except ValidationError as invalid:
         for error in invalid.errors():
             place = ".".join([key, "options", *map(str, error["loc"])])
-            yield f"{place}: {error['msg'].removeprefix('Value error, ').rstrip('.')}."
+            text = error["msg"].removeprefix("Value error, ")
+            yield f"{place}: {text}{'' if text.endswith(('.', '?')) else '.'}"
 
 
 def sharding_problems(key: str, model: ModelConfig, tables: list[str]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from ctrflow.deferred import Deferred, nn, torch
+from ctrflow.errors import listed
 from ctrflow.models.settings import Init, Settings, Tables, TopMlp, TrainingDefaults
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ class Features:
         signature = self.signature
         if name in signature.dense:
             return self.dense.narrow(1, signature.dense.index(name), 1)
+        if name not in signature.looked_up:
+            names = listed([*signature.dense, *signature.looked_up])
+            raise LookupError(f"{name} is not a feature. The features are {names}.")
         width, at = signature.looked_up[name], list(signature.looked_up).index(name)
         return self.vectors.narrow(1, sum(signature.widths[:at]), width)
 

@@ -99,7 +99,7 @@ class Tables:
 class TrainingDefaults:
     """What `training.hyperparameters` works the unset training keys out from."""
 
-    layer_rates: Rates = field(default_factory=lambda: RATES)
+    layer_rates: Rates = field(default_factory=dict)  # an optimizer that is left out has `RATES`'
     # Without these, the layers' rate serves the tables too, as in the published models. Another
     # rate than the default one then stays constant, which release 1 documents for them.
     table_rates: Rates | None = None
@@ -115,3 +115,6 @@ class TrainingDefaults:
     is_finer_when_large: bool = False
     # Those first steps also move every pair's dot product at once, which throws a wide model off.
     warmup_per_pair: float = 0.0
+
+    def layer_rate(self, optimizer: Optimizer) -> float:
+        return self.layer_rates.get(optimizer, RATES[optimizer])

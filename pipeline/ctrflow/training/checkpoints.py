@@ -82,8 +82,9 @@ class Checkpoints:
         damage = self._damage(folder, has_state=True)
         damage = "it has been removed" if damage == f"{MANIFEST} is missing" else damage
         if damage or StoredModel(folder).digest != self._job.spec.lineage.parent:
+            reason = damage or "it has been replaced"
             raise UserError(
-                f"Training cannot warm-start from {folder}, since {damage or 'it has been replaced'}. "
+                f"Training cannot warm-start from {folder}, since {reason}. "
                 "Run again with --set daily.rebuild=true."
             )
         self._read_into_learner(folder)

@@ -63,7 +63,7 @@ class Hyperparameters(BaseModel, frozen=True):
         steps = min(filter(None, limits), default=automatic)
         table_rate = _table_rate(usual, config, earlier_rows + rows)
         warmup_steps = _warmup_steps(usual, config, columns, steps)
-        is_usual_rate = config.learning_rate in (None, usual.layer_rates[config.optimizer])
+        is_usual_rate = config.learning_rate in (None, usual.layer_rate(config.optimizer))
         decay_share = usual.decay_share if is_usual_rate or usual.table_rates else 0
         decay_start, decay_steps = _decay(config, steps, warmup_steps, decay_share)
         # From the automatic length, since a longer run must be able to resume from a shorter one.
@@ -71,7 +71,7 @@ class Hyperparameters(BaseModel, frozen=True):
         if held_out_clicks < usual.least_clicks_to_choose and not config.patience:
             usual_gap = max(automatic, steps)
         return cls(
-            learning_rate=config.learning_rate or usual.layer_rates[config.optimizer],
+            learning_rate=config.learning_rate or usual.layer_rate(config.optimizer),
             table_optimizer=config.optimizer_of_tables,
             table_learning_rate=config.table_learning_rate or table_rate,
             warmup_steps=warmup_steps,
@@ -130,10 +130,11 @@ def _batch_size(usual: TrainingDefaults, rows: int) -> int:
 
 
 def _table_rate(usual: TrainingDefaults, config: ModelConfig, rows: int) -> float:
+    optimizer = config.optimizer_of_tables
     if usual.table_rates is None:
-        return _shared_rate(config) or usual.layer_rates[config.optimizer_of_tables]
+        return _shared_rate(config) or usual.layer_rate(optimizer)
     share = min(max(math.sqrt(100_000 / rows), 0.25), 1) if usual.is_finer_when_large else 1
-    return round(usual.table_rates[config.optimizer_of_tables] * share, 4)
+    return round(usual.table_rates.get(optimizer, RATES[optimizer]) * share, 4)
 
 
 def _warmup_steps(usual: TrainingDefaults, config: ModelConfig, columns: int, steps: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ctrflow.deferred import functional, nn, torch
 from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats, layers
-from ctrflow.models.settings import HIGH_RATES, RATES, InputCounts, Tables, TopMlp, TrainingDefaults
+from ctrflow.models.settings import HIGH_RATES, InputCounts, Tables, TopMlp, TrainingDefaults
 
 # Precisions of the weights' priors. A logit adds up a term for each column and each pair, so the
 # first two are multiplied by the number of columns.
@@ -36,7 +36,7 @@ class AutoFM(Network):
     # The penalties keep it from overfitting. With more validations, a few held-out rows would
     # sometimes favour weights that have hardly trained.
     defaults = TrainingDefaults(
-        layer_rates={**RATES, "sgd": 0.1, "adagrad": 0.03, "rowwise_adagrad": 0.03},
+        layer_rates={"sgd": 0.1, "adagrad": 0.03, "rowwise_adagrad": 0.03},
         table_rates={**HIGH_RATES, "sgd": 0.5},
         steps_per_epoch=80,
         least_batch=128,
