@@ -1,6 +1,7 @@
 """The built-in architectures. Importing one here registers it."""
 
 from ctrflow.models.architectures.autofm import AutoFM
+from ctrflow.models.architectures.autoint import AutoInt as AutoInt
 from ctrflow.models.architectures.dcnv2 import DCNv2 as DCNv2
 from ctrflow.models.architectures.deepfm import DeepFM as DeepFM
 from ctrflow.models.architectures.dlrm import DLRM
