@@ -33,8 +33,11 @@ def test_movielens_is_served_with_the_auc_that_was_measured(triton, real_data):
     assert auc == pytest.approx(result.metrics["valid"]["auc"], abs=1e-6)
 
 
-def test_every_feature_over_http_and_grpc_and_a_bad_request_fails_alone(triton, tmp_path, cli):
-    ctrflow.run(write_every_feature(tmp_path, export={"backend": "python"}), "out")
+@pytest.mark.parametrize("model", [{}, {"models.main": {"architecture": "autoint", "workers": 2}}])
+def test_every_feature_over_http_and_grpc_and_a_bad_request_fails_alone(
+    model, triton, tmp_path, cli
+):
+    ctrflow.run(write_every_feature(tmp_path, export={"backend": "python"}), "out", model)
     cli("predict", "out", "fresh.csv", "-o", "scores.csv")
     fresh = pd.read_csv("fresh.csv", dtype=str, keep_default_na=False)
     fresh[["price", "score"]] = fresh[["price", "score"]].apply(pd.to_numeric).astype(float)

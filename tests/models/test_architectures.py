@@ -4,11 +4,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from scipy.special import softmax
 
 import ctrflow
+from ctrflow.models.architectures import BUILT_IN
 from support import SHOP, read, shop_logs, write_config, write_every_feature
-from training_support import NEEDS_GPU, prepare, train, weights
+from training_support import (
+    NEEDS_GPU,
+    assert_near_the_best_auc,
+    assert_same_model,
+    prepare,
+    train,
+    weights,
+)
 
 LAYERS = {"embedding_dim": 4, "bottom_mlp": [4], "top_mlp": [8]}
 SHAPES = {
@@ -16,21 +24,8 @@ SHAPES = {
     "dcnv2": LAYERS | {"cross_layers": 2, "cross_rank": 3},
     "deepfm": LAYERS,
     "finalmlp": LAYERS | {"second_mlp": [6], "heads": 2},
+    "autoint": {"embedding_dim": 4, "top_mlp": [8], "attention_layers": 2, "attention_dim": 6},
 }
-PLUGIN = """
-import torch
-from torch import nn
-
-class Tower(nn.Module):
-    def __init__(self, dense, widths, hidden):
-        super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(dense + sum(widths), hidden), nn.Tanh(), nn.Linear(hidden, 1)
-        )
-
-    def forward(self, dense, vectors):
-        return self.layers(torch.cat([dense, vectors], dim=1))
-"""
 
 
 def logits_by_formula(name, w, dense, vectors):
@@ -49,6 +44,17 @@ def logits_by_formula(name, w, dense, vectors):
         deep = hidden("top", np.hstack([hidden("bottom", dense), *factors]))
         pairs = sum((a * b).sum(1) for a, b in combinations(factors, 2))
         return linear("output", np.hstack([deep, dense]))[:, 0] + pairs + sum(vectors)[:, -1]
+    if name == "autoint":
+        x = fields = np.stack([*vectors, dense * w["dense_vectors"]], axis=1)
+        for at in range(2):
+            queries, keys, values, residuals = np.split(linear(f"attention.{at}", x), 4, axis=2)
+            heads = []
+            for head in (np.s_[..., :3], np.s_[..., 3:]):
+                shares = softmax(np.einsum("rmd,rkd->rmk", queries[head], keys[head]), axis=2)
+                heads.append(np.einsum("rmk,rkd->rmd", shares, values[head]))
+            x = np.maximum(np.dstack(heads) + residuals, 0)
+        deep = hidden("top", fields.reshape(len(x), -1))
+        return linear("output", np.hstack([x.reshape(len(x), -1), deep]))[:, 0]
     x = first = np.hstack([hidden("bottom", dense), *vectors])
     if name == "dcnv2":
         for at in range(2):
@@ -58,11 +64,6 @@ def logits_by_formula(name, w, dense, vectors):
     a, b = hidden("first", x * gates[0]), hidden("second", x * gates[1])
     fused = np.einsum("rhi,hij,rhj->r", a.reshape(-1, 2, 4), w["fusion"], b.reshape(-1, 2, 3))
     return linear("output", np.hstack([a, b]))[:, 0] + fused
-
-
-def assert_near_the_best_auc(logs, result):
-    held_out = logs.loc[pd.read_parquet("out/etl/valid")["__row__"]]
-    assert result.metrics["valid"]["auc"] > roc_auc_score(held_out["y"], held_out["p"]) - 0.02
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -75,6 +76,26 @@ def test_each_learns_exports_and_follows_its_papers_formula(name):
     expected = 1 / (1 + np.exp(-logits_by_formula(name, w, rows[["price"]].to_numpy(), vectors)))
     served = ctrflow.load_model("out").predict(pd.read_parquet("out/etl/raw/valid"))
     np.testing.assert_allclose(served, expected, atol=1e-5)
+
+
+def test_a_key_has_one_definition_in_all_architectures():
+    """They share a `models` entry, where one's default would silently replace another's."""
+    owners = {
+        (key, base)
+        for network in BUILT_IN.values()
+        for base in network.settings_class.__mro__
+        for key in vars(base).get("__annotations__", {}).keys()
+        & network.settings_class.model_fields
+    }
+    assert len(owners) == len(dict(owners)) > 10
+
+
+def test_autoint_trains_sharded_to_the_same_model(cli):
+    autoint = {"architecture": "autoint", "bottom_mlp": None, "optimizer": "sgd"}
+    placements = {"user": "column_wise", "items": "row_wise", "day": "replicated"}
+    prepare(one=autoint, two=autoint | {"workers": 2, "sharding": {"tables": placements}})
+    cli("train", "config.yaml", "--out", "out")
+    assert_same_model("two", "one", 1e-5)
 
 
 def test_widths_of_their_own_sum_pooling_and_batch_norm_are_served_as_evaluated(tmp_path):
@@ -129,33 +150,3 @@ def test_lower_precision_learns_as_well(cli, device, precision):
     ours, exact = (read(f"out/train/{m}/summary.json")["valid"]["log_loss"] for m in ("m", "exact"))
     assert ours == pytest.approx(exact, abs=0.01)
     assert ours != exact or precision != "bf16"
-
-
-def test_a_users_class_trains_exports_and_trains_again_after_an_edit(cli):
-    Path("project").mkdir()
-    Path("project/mine.py").write_text(PLUGIN)
-    (logs := shop_logs(20_000)).to_csv("project/train.csv", index=False)
-    model = {"architecture": "mine.py:Tower", "options": {"hidden": 12}, "embedding_dim": 4}
-    config = write_config("project/config.yaml", data=SHOP, models={"m": model})
-    assert_near_the_best_auc(logs, ctrflow.run(config, "out"))
-    assert weights("out/train/m/model")["layers.0.weight"].shape == (12, 9)
-    assert "up to date" in cli("train", config, "--out", "out")
-    Path("project/mine.py").write_text(PLUGIN.replace("Tanh", "Softsign"))
-    assert "up to date" not in cli("train", config, "--out", "out")
-
-
-@pytest.mark.parametrize(
-    ("architecture", "options", "expected"),
-    [
-        ("nowhere:Tower", {}, "No module named 'nowhere'"),
-        ("gone.py:Tower", {}, "gone.py"),
-        ("mine.py:Towr", {}, "no torch.nn.Module called Towr"),
-        ("mine.py:Tower", {"hidden": 2, "depth": 3}, "unexpected keyword argument 'depth'"),
-    ],
-)
-def test_a_class_that_cannot_be_built_is_named_before_the_etl(cli, architecture, options, expected):
-    Path("mine.py").write_text(PLUGIN)
-    shop_logs(100).to_csv("train.csv", index=False)
-    models = {"m": {"architecture": architecture, "options": options}}
-    assert expected in cli("run", write_config(data=SHOP, models=models), "--out", "out", status=2)
-    assert not Path("out/etl").exists()
