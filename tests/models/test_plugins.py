@@ -105,6 +105,32 @@ def test_a_networks_mistake_is_named(cli, old, new, expected):
     assert re.search(expected, run_two_towers(cli, TWO_TOWERS.replace(old, new), status=2)[1])
 
 
+def with_method(header, body):
+    return f"{TWO_TOWERS}\n    def {header}:\n        {body}\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (with_method("initialize(self, start)", "pass"), "spelt initialise"),
+        (with_method("initialise(self, start)", "1 / 0"), r"line \d+: ZeroDivisionError"),
+        (with_method("rate_factors(self)", "return {'output.weight': 2}"), "Key it by a parameter"),
+        (with_method("penalty(self, features, stats)", "pass"), "a penalty of NoneType"),
+        (with_method("penalty(self, f, stats)", "return f.vectors"), r"a penalty of \[3, 32\]"),
+        (TWO_TOWERS.replace("adagrad", "Adagrad"), "keys among sgd, adagrad"),
+        (TWO_TOWERS.replace("table_rates", "table_rate"), r"line \d+: TypeError.*table_rate"),
+        (TWO_TOWERS.replace("settings_class =", "other ="), "has no settings_class"),
+        (
+            TWO_TOWERS.replace("user * item)", "user * item if user.sum() > 0 else user * -item)"),
+            r"line \d+: .*\nThe architecture cannot be exported",
+        ),
+    ],
+    ids=range(9),
+)
+def test_a_mistake_in_a_declaration_or_a_hook_is_named(cli, source, expected):
+    assert re.search(expected, run_two_towers(cli, source, status=2, steps=2)[1])
+
+
 def test_the_default_model_trains_the_same_as_a_plugin(cli):
     """So a plug-in has its tables, training defaults, first weights, penalty and other hooks."""
     shutil.copy(autofm.__file__, "copy.py")

@@ -8,7 +8,7 @@ from ctrflow.config import backend_checks
 from ctrflow.config.model import ARCHITECTURE_KEYS, PLUGIN_KEYS, ModelConfig
 from ctrflow.errors import listed, nearest
 from ctrflow.models.architectures import DEFAULT, IMPLIED
-from ctrflow.models.settings import InputCounts, Tables
+from ctrflow.models.settings import InputCounts, Settings, Tables
 
 # TorchRec's kernels work on this many columns at a time.
 COLUMN_BLOCK = 4
@@ -39,6 +39,8 @@ def problems(key: str, model: ModelConfig, tables: list[str], counts: InputCount
 def plugin_problems(key: str, model: ModelConfig, counts: InputCounts) -> Iterator[str]:
     """What `problems` leaves out, since it takes importing the user's class."""
     yield from _foreign_keys(key, model, Tables().keys - model.network_class.tables.keys)
+    if model.options and model.network_class.settings_class is Settings:
+        yield f"{key}.options has no effect: the class has no settings_class. Give it one."
     try:
         yield from _shape_problems(key, f"{key}.options", model, counts)
     except ValidationError as invalid:
@@ -86,11 +88,18 @@ def implied_architecture(key: str, model: ModelConfig) -> str | None:
 
 def _foreign_keys(key: str, model: ModelConfig, foreign: set[str]) -> Iterator[str]:
     for name in sorted(model.changed_keys() & foreign):
-        yield f"{key}.{name} is not a setting of the architecture {model.architecture}. Remove it."
+        owners = [own for own, keys in ARCHITECTURE_KEYS.items() if name in keys]
+        remedy = (
+            f"Remove it, or set architecture: {owners[0]}." if len(owners) == 1 else "Remove it."
+        )
+        if model.is_plugin and name not in Tables().keys:
+            remedy = f"If the class takes it, move it to {key}.options."
+        yield f"{key}.{name} is not a setting of the architecture {model.architecture}. {remedy}"
 
 
 def _shape_problems(key: str, own: str, model: ModelConfig, counts: InputCounts) -> Iterator[str]:
     """`own` is the place of the architecture's settings."""
-    yield from model.settings.problems(own, counts)
+    found = model.settings.problems(own, counts)
+    yield from [found] if isinstance(found, str) else found or ()  # a plug-in's may return either
     if model.network_class.tables.one_width and not counts.has_one_width:
         yield f"{key}.embedding_dim must be a number for {model.architecture}. Change it."

@@ -183,7 +183,8 @@ class Config(Section):
             found.append("etl.dense has no effect: there is no dense column.")
         is_binary = self.data.label.spec.is_binary
         for_clicks = {"min_auc", "max_normalized_entropy", "calibration", "slices", "auc_tolerance"}
-        unused = self.promotion.changed_keys() & ({"max_rmse"} if is_binary else for_clicks)
+        for_rmse = set() if "rmse" in self.data.label.spec.metric_titles else {"max_rmse"}
+        unused = self.promotion.changed_keys() & (for_rmse if is_binary else for_rmse | for_clicks)
         unused = {f"promotion.{key}" for key in unused}
         unused |= {"evaluation.group_by"} if self.evaluation.group_by and not is_binary else set()
         found += [

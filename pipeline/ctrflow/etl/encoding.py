@@ -57,13 +57,13 @@ def encode_partition(
     featurize: Featurize,
     buckets: int,
     input_rows: dict[str, int],
-    task: tuple[int, Partition],
+    numbered: tuple[int, Partition],
 ) -> EncodedPartition:
-    index, partition = task
+    index, partition = numbered
     data, transform = job.config.data, job.load_transform(job.transform_folder)
     parsed = spill.read(partition.parsed(job))
-    raw, label = columns_of(parsed), data.label.column
-    features = {label: raw[TARGET], **featurize(job, transform, partition, raw)}
+    raw, task = columns_of(parsed), data.label.spec
+    features = {task.name: raw[TARGET], **featurize(job, transform, partition, raw)}
     raw_names = [*job.read_spec.names, *job.config.kept_columns]
     result = EncodedPartition()
     for split, mask in splitter.masks(partition, parsed).items():
@@ -72,7 +72,7 @@ def encode_partition(
         chosen = np.flatnonzero(mask)
         weights = _weights(data, partition, split, raw)
         rows = pa.record_batch(features | weights)
-        result.stats[split] = column_stats(transform, label, rows, raw, mask)
+        result.stats[split] = column_stats(transform, task, rows, raw, mask)
         ids = row_ids(partition)[chosen]
         if split == "train":
             keys = keyed.bits(ids, job.config.seed, "shuffle")
@@ -91,7 +91,7 @@ def encode_partition(
                 )
     if data.downsample:
         every = np.ones(partition.rows, bool)
-        result.whole = column_stats(transform, label, pa.record_batch(features), raw, every)
+        result.whole = column_stats(transform, task, pa.record_batch(features), raw, every)
     else:
         for own in result.stats.values():
             result.whole.add(own)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ctrflow.arrays import to_bags, to_numpy
 from ctrflow.dataset.encoded import SplitInfo
 from ctrflow.schema.features import WEIGHT
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.storage import Format, Json
 from ctrflow.transform.ids import MISSING_ID, UNKNOWN_ID
 from ctrflow.transform.saved import SavedTransform
@@ -105,15 +106,16 @@ def _count(flags: Array, mask: Array | None = None) -> int:
 
 def column_stats(
     transform: SavedTransform,
-    label: str,
+    task: TaskSpec,
     encoded: pa.RecordBatch,
     raw: Mapping[str, pa.Array],
     mask: Array,
 ) -> ColumnStats:
-    labels = to_numpy(encoded[label])[mask].astype(np.float64)
+    labels = to_numpy(encoded[task.name])[mask].astype(np.float64)
     has_weights = WEIGHT in encoded.schema.names
     weights = to_numpy(encoded[WEIGHT])[mask] if has_weights else np.ones(len(labels))
-    sums = (float((weights * labels**power).sum()) for power in range(3))
+    known = task.known(labels)
+    sums = (float((weights * labels**power)[known].sum()) for power in range(3))
     result = ColumnStats(len(labels))
     result.weight, result.label, result.label_squares = sums
     for dense in transform.spec.dense:

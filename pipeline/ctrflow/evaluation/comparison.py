@@ -26,7 +26,7 @@ class Compared:
     champion: Metrics
     champion_curves: dict[str, list[list[float]]]
     auc_error: float | None
-    loss_error: float  # of the mean log loss, or the mean squared error
+    loss_error: float  # of the mean of the task's `errors`
     grouped_auc_error: float | None
 
 
@@ -43,6 +43,9 @@ class Comparison:
         self, candidate: Scored, champion_scores: Array, groups: tuple[Array, Array] | None = None
     ) -> None:
         """`groups` has each row's hash, and whether it is in a group at all."""
+        if not (known := self._task.known(candidate.labels)).all():
+            candidate, champion_scores = candidate.take(known), champion_scores[known]
+            groups = groups and (groups[0][known], groups[1][known])
         champion = Scored(candidate.labels, champion_scores, candidate.weights)
         places = np.arange(self._rows, self._rows + len(champion_scores), dtype=np.uint64)
         self._rows += len(places)

@@ -8,7 +8,7 @@ from ctrflow.config.promotion import PromotionConfig
 from ctrflow.errors import quoted
 from ctrflow.evaluation.comparison import Compared
 from ctrflow.evaluation.leaks import Leak
-from ctrflow.schema.tasks.spec import Metrics
+from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 
 # The AUC's interval times this is three standard errors. The usual two are too few, since the
@@ -59,7 +59,9 @@ def without_leak(leak: Leak, rules: PromotionConfig) -> Check:
     return Check(LEAK, False, f"{found}, so it looks like a label leak. {remedy}")
 
 
-def against_champion(compared: Compared, version: int, rules: PromotionConfig) -> Iterator[Check]:
+def against_champion(
+    task: TaskSpec, compared: Compared, version: int, rules: PromotionConfig
+) -> Iterator[Check]:
     ours, theirs = compared.candidate, compared.champion
 
     def check(name: str, key: str, loss: float, tolerance: float, z: float) -> Check:
@@ -73,10 +75,11 @@ def against_champion(compared: Compared, version: int, rules: PromotionConfig) -
         is_loss = loss > tolerance and p < rules.significance
         return Check(f"{name} {AGAINST}", not is_loss, detail)
 
-    if "rmse" in ours:
-        rise = ours["rmse"] / (theirs["rmse"] or 1e-30) - 1
-        z = _z(ours["rmse"] ** 2 - theirs["rmse"] ** 2, compared.loss_error)
-        yield check("RMSE", "rmse", rise, rules.loss_tolerance, z)
+    if not task.is_binary:
+        key, title = next(iter(task.metric_titles.items()))
+        rise = (ours[key] - theirs[key]) / (abs(theirs[key]) or 1e-30)
+        z = _z(task.mean_error(ours) - task.mean_error(theirs), compared.loss_error)
+        yield check(title, key, rise, rules.loss_tolerance, z)
     if compared.auc_error is not None:
         drop = theirs["auc"] - ours["auc"]
         yield check("AUC", "auc", drop, rules.auc_tolerance, _z(drop, compared.auc_error))

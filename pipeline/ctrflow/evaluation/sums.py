@@ -19,6 +19,8 @@ class Sums:
         self._sums: dict[str, Array] = {}
 
     def add(self, rows: Scored, groups: Array | None = None) -> None:
+        if not (known := self._task.known(rows.labels)).all():
+            rows, groups = rows.take(known), None if groups is None else groups[known]
         weights, scores = rows.weights.astype(np.float64), rows.scores.astype(np.float64)
         terms: dict[str, Array] = {
             "rows": np.ones(len(weights)),
@@ -39,4 +41,5 @@ class Sums:
         sums = {name: float(values[group]) for name, values in self._sums.items()}
         sums["weight"] = sums["weight"] or 1.0
         common = {"mean_score": sums["score"] / sums["weight"], "rows": int(sums["rows"])}
-        return self._task.metrics(sums) | common
+        of_labels = {} if self._task.is_binary else {"label_mean": sums["label"] / sums["weight"]}
+        return self._task.metrics(sums) | of_labels | common

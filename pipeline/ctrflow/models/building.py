@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ctrflow import keyed
 from ctrflow.models.architectures import BUILT_IN
 from ctrflow.models.network import Features, Network, Start
-from ctrflow.models.plugins import build_plugin
+from ctrflow.models.plugins import build_plugin, naming_mistakes
 from ctrflow.models.spec import ModelSpec
 from ctrflow.transform.texts import Array
 
@@ -17,7 +17,7 @@ def new_network(spec: ModelSpec, start: Start) -> Network:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed.key(start.seed, "network"))
         network = _build(spec)
-        with torch.no_grad():
+        with torch.no_grad(), naming_mistakes(spec.architecture.name, spec.signature):
             network.initialise(start)
     return network
 

@@ -60,6 +60,8 @@ class Features:
 
     def stacked(self) -> torch.Tensor:
         """[rows, looked-up features, width], where the tables have one width."""
+        if len(set(self.signature.widths)) > 1:
+            raise ValueError("stacked() needs one width. Declare tables = Tables(one_width=True).")
         return torch.unflatten(self.vectors, 1, (len(self.signature.looked_up), -1))
 
 
@@ -140,6 +142,10 @@ class Network(Module):
     def penalty(self, features: Features, stats: TrainingStats) -> torch.Tensor:
         """Hook: what training adds to each row's loss."""
         raise NotImplementedError
+
+    @property
+    def has_penalty(self) -> bool:
+        return type(self).penalty is not Network.penalty
 
     def rate_factors(self) -> dict[nn.Parameter, float]:
         """Hook: the parameters that learn at a multiple of the layers' rate."""

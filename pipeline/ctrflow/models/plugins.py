@@ -8,6 +8,8 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
@@ -15,12 +17,11 @@ from typing import Any, ClassVar
 from pydantic import ConfigDict
 
 from ctrflow.deferred import nn, torch
-from ctrflow.errors import UserError
+from ctrflow.errors import UserError, listed
+from ctrflow.models import plugin_checks
 from ctrflow.models.architectures import BUILT_IN
 from ctrflow.models.network import Features, Network, Signature, Start
 from ctrflow.models.settings import Settings
-
-_PROBE_ROWS = 3
 
 
 class _AnyOptions(Settings):
@@ -62,6 +63,8 @@ def check_plugin(name: str, options: dict[str, Any]) -> str:
     """Returns a digest of the class's source file, so that an edit trains the model again."""
     kind = _load(name)
     is_network = issubclass(kind, Network)
+    for mistake in plugin_checks.of_class(kind) if issubclass(kind, Network) else ():
+        raise UserError(f"The architecture {name} {mistake}")
     try:
         inspect.signature(kind.__init__).bind(None, 0, [], **({} if is_network else options))
     except TypeError as error:
@@ -74,33 +77,40 @@ def check_plugin(name: str, options: dict[str, Any]) -> str:
 
 
 def build_plugin(name: str, settings: Settings, signature: Signature) -> Network:
-    dense, widths, file = len(signature.dense), signature.widths, inspect.getfile(_load(name))
+    with naming_mistakes(name, signature):
+        with torch.random.fork_rng(devices=[]):  # so that the probe leaves the first weights alone
+            for mistake in plugin_checks.of_network(
+                find_architecture(name)(settings, signature).eval()
+            ):
+                raise UserError(f"The architecture {name} {mistake}")
+        return find_architecture(name)(settings, signature).eval()
+
+
+@contextmanager
+def naming_mistakes(name: str, signature: Signature, doing: str = "fails") -> Iterator[None]:
+    """Around a plug-in's own code. An error there gets its file and line, and no traceback."""
     try:
-        network = find_architecture(name)(settings, signature)
-        with torch.no_grad():
-            inputs = torch.zeros(_PROBE_ROWS, dense), torch.zeros(_PROBE_ROWS, sum(widths))
-            output = network.eval()(Features(signature, *inputs))
+        yield
     except Exception as error:
-        own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
-        place = f"{own[-1].filename}, line {own[-1].lineno}" if own else name
+        if name in BUILT_IN or isinstance(error, UserError):
+            raise
+        looked_up = listed(f"{own} ({width})" for own, width in signature.looked_up.items())
         raise UserError(
-            f"{place}: {type(error).__name__}: {error}\nThe architecture fails on {dense} dense "
-            f"column(s) and vectors of the widths {widths}. Correct it."
+            f"{_described(error, inspect.getfile(_load(name)))}\nThe architecture {doing} on the "
+            f"dense features [{listed(signature.dense)}] and the vectors [{looked_up}]. Correct it."
         ) from error
-    for task in signature.tasks:
-        if isinstance(output, dict) and task.name not in output:
-            raise UserError(
-                f"The architecture {name} returns outputs for {list(output)}, and none for the "
-                f"task {task.name}. A task has its label's name."
-            )
-        values = output[task.name] if isinstance(output, dict) else output
-        found = list(values.shape) if isinstance(values, torch.Tensor) else type(values).__name__
-        if found not in ([_PROBE_ROWS], [_PROBE_ROWS, 1]):
-            raise UserError(
-                f"The architecture {name} returns {found} for {_PROBE_ROWS} rows. Have its "
-                "forward return one logit a row."
-            )
-    return network
+
+
+def _described(error: BaseException, file: str) -> str:
+    """By the innermost cause that passed through the file."""
+    place, causes = file, [error]
+    while causes[-1].__cause__:
+        causes.append(causes[-1].__cause__)
+    for cause in causes:
+        if own := [f for f in traceback.extract_tb(cause.__traceback__) if f.filename == file]:
+            place, error = f"{file}, line {own[-1].lineno}", cause
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{place}: {type(error).__name__}: {first_line}"
 
 
 def _adapted(kind: type[nn.Module]) -> type[Network]:
@@ -116,6 +126,8 @@ def _load(name: str) -> type[nn.Module]:
             f"The architecture {name} cannot be loaded: {error}. Install what is missing, or name "
             "a file as file.py:Class, relative to the config."
         ) from None
+    except Exception as error:
+        raise UserError(f"{_described(error, place)}\nCorrect the architecture's file.") from error
     kind = getattr(module, attribute, None)
     if not (isinstance(kind, type) and issubclass(kind, Network | nn.Module)):
         raise UserError(

@@ -132,7 +132,9 @@ def _compare(
             comparison.add(scored, champion.score_frame(rows, ColumnStats()), groups)
             advance(len(rows))
     compared = comparison.finish()
-    checks = list(gate_rules.against_champion(compared, number, run.config.promotion))
+    checks = list(
+        gate_rules.against_champion(spec.tasks[0], compared, number, run.config.promotion)
+    )
     return GateResult(checks, compared)
 
 

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.groups import TableGroup, groups_of
 from ctrflow.models.building import Scores, saved_network
+from ctrflow.models.plugins import naming_mistakes
 from ctrflow.models.spec import ModelSpec
 from ctrflow.serving.signature import SCORE, TensorSpec, model_inputs
 from ctrflow.transform.features import ANY_LENGTH, FeatureSpec
@@ -33,7 +34,9 @@ _TYPES = {"FP32": TensorProto.FLOAT, "INT64": TensorProto.INT64}
 
 def write_onnx(saved: StoredModel, path: Path) -> None:
     """Write the file `path`; or a folder of that name, which holds the model and its tables."""
-    schema, groups, model = saved.spec.features, groups_of(saved.spec), _trace(saved)
+    schema, groups = saved.spec.features, groups_of(saved.spec)
+    with naming_mistakes(saved.spec.architecture.name, saved.spec.signature, "cannot be exported"):
+        model = _trace(saved)
     graph = model.graph
     is_inline = sum(4 * group.rows * group.width for group in groups) <= LARGEST_INLINE_BYTES
     if not is_inline:

@@ -48,9 +48,11 @@ class Regression(TaskSpec):
         return {
             "rmse": math.sqrt(means["loss"]),
             "mae": means["distance"],
-            "label_mean": means["label"],
             "label_deviation": math.sqrt(max(means["square"] - means["label"] ** 2, 0)),
         }
+
+    def mean_error(self, metrics: Metrics) -> float:
+        return float(metrics["rmse"] ** 2)
 
     def rank_key(self, metrics: Metrics) -> tuple[float, ...]:
         return (-metrics["rmse"],)

@@ -26,7 +26,7 @@ class TaskSpec(ABC):
     # Labels of 0 and 1 also get AUC and its kin, the gate's rules on those, and downsampling.
     is_binary: ClassVar[bool] = False
     loss_title: ClassVar[str]
-    metric_titles: ClassVar[dict[str, str]]  # the report's columns; the first one selects
+    metric_titles: ClassVar[dict[str, str]]  # the report's columns; the gate compares the first
     curves: ClassVar[tuple[str, ...]]  # the metrics that each validation records
 
     def known(self, labels: Array) -> Array:
@@ -81,6 +81,10 @@ class TaskSpec(ABC):
 
     @abstractmethod
     def metrics(self, sums: dict[str, float]) -> Metrics: ...
+
+    def mean_error(self, metrics: Metrics) -> float:
+        """The mean of `errors`, by which the gate tells a loss to the champion from chance."""
+        return float(metrics[next(iter(self.metric_titles))])
 
     @abstractmethod
     def rank_key(self, metrics: Metrics) -> tuple[float, ...]:

@@ -28,8 +28,7 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self._put, self._in_bfloat16 = network, device.put, in_bfloat16
         self._autocasts_on = "cuda" if device.where.type == "cuda" else "cpu"
-        has_penalty = type(network).penalty is not Network.penalty
-        self._frequencies = Frequencies(spec, training) if has_penalty else None
+        self._frequencies = Frequencies(spec, training) if network.has_penalty else None
         self._rows, self._curvature = spec.lineage.rows, spec.tasks[0].curvature(label_mean)
 
     def forward(self, batch: Batch, vectors: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,7 +45,8 @@ class Objective(nn.Module):
         if not self._frequencies:
             return loss, loss
         stats = TrainingStats(self._put(self._frequencies.of(batch)), self._rows, self._curvature)
-        return loss, loss + self._mean(self.network.penalty(features, stats), batch.weights)
+        penalty = self.network.penalty(features, stats).reshape(-1)
+        return loss, loss + self._mean(penalty, batch.weights)
 
     def _mean(self, by_row: Tensor, weights: Array | None) -> Tensor:
         return (by_row if weights is None else by_row * self._put(weights)).mean()
