@@ -10,7 +10,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from benchmarks import accuracy, data_sets, etl, serving, training
+from benchmarks import accuracy, data_sets, etl, past, serving, training
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -28,6 +28,9 @@ SUITES = {
     "metrics": serving.metrics,
     "accuracy": accuracy.on_real_data,
     "synthetic": accuracy.on_synthetic_data,
+    "past": past.on_real_logs,
+    "drifting": past.on_generated_logs,
+    "counting": past.cost,
 }
 
 
@@ -67,6 +70,8 @@ def _options() -> argparse.Namespace:
     if missing and "accuracy" in options.suites:
         commands = " && ".join(f"ctrflow fetch {name}" for name in missing)
         parser.error(f"{options.data} lacks the accuracy's data. Give --data, or run: {commands}")
+    if "past" in options.suites and not (options.data / "kuairand").is_dir():
+        parser.error(f"{options.data} lacks kuairand; see docs/benchmarks.md. Give --data.")
     if options.device == "cuda":
         import torch
 

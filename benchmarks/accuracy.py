@@ -24,7 +24,7 @@ def on_real_data(bench: Bench) -> None:
 
 
 def on_synthetic_data(bench: Bench) -> None:
-    _compare(bench, {"Synthetic": data_sets.synthetic_logs(bench)}, seeds=1)
+    _compare(bench, {"Synthetic": data_sets.synthetic(bench)}, seeds=1)
 
 
 def _compare(bench: Bench, sets: dict[str, DataSet], seeds: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Bench
+from ctrflow.onboarding import synthetic_logs
 
 FETCHED = ("ml-latest-small", "adult")
 _ADULT = (
@@ -58,7 +59,7 @@ def ml_100k(bench: Bench) -> DataSet:
     return DataSet(*_liked_with_test_rows(rows), [], columns, {"class": " "})
 
 
-def synthetic_logs(bench: Bench) -> DataSet:
+def synthetic(bench: Bench) -> DataSet:
     types = dict.fromkeys(synthetic_logs.CATEGORICAL, "string")
     train, test = (
         pd.read_csv(

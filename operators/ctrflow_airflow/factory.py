@@ -1,5 +1,6 @@
 """DAGs and task groups from config files. Parsing them reads no data and loads no ML package."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from ctrflow import storage
 from ctrflow.config import Config, load_config
 from ctrflow.config.daily import DATE_FIELD
 from ctrflow.config.loading import config_files
+from ctrflow.config.past import seconds_of
 from ctrflow.config.recipes import recipes
 from ctrflow.config.remote import pool_problems
 from ctrflow.config.scheduling import DEFAULT_POOL, OnAsset
@@ -24,7 +26,7 @@ from ctrflow_airflow.base import Callback
 from ctrflow_airflow.run_settings import form
 from ctrflow_airflow.sensors import DaySensor
 
-__all__ = ["build_dag", "build_dags", "build_task_group"]
+__all__ = ["build_dag", "build_dags", "build_refresh_dag", "build_task_group"]
 
 
 def build_dag(
@@ -52,6 +54,29 @@ def build_dag(
     return dag
 
 
+def build_refresh_dag(
+    config: str | os.PathLike[str],
+    *,
+    runs: str | None = None,
+    python: str | None = None,
+    on_alert: Callback | Sequence[Callback] | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """`NAME.refresh`, which runs `ctrflow refresh` as each period of `data.past` begins."""
+    loaded = load_config(config := _as_recipe(config))
+    defaults: dict[str, Any] = {
+        "dag_id": f"{loaded.name}.refresh",
+        "schedule": _each_period(seconds_of(past.every)) if (past := loaded.data.past) else None,
+        "tags": ["ctrflow"],
+        "max_active_runs": 1,
+        "catchup": False,
+    }
+    with DAG(**defaults | dag_arguments) as dag:
+        shared = {"runs": runs, "python": python, "on_alert": on_alert}
+        _Tasks(loaded, config, shared, dag.default_args, has_form=False).add_refresh()
+    return dag
+
+
 def build_task_group(
     config: str | os.PathLike[str],
     *,
@@ -74,13 +99,17 @@ def build_task_group(
 
 
 def build_dags(folder: str | os.PathLike[str], **arguments: Any) -> dict[str, DAG]:
-    """A DAG for each YAML file in a folder, by id. A broken config hides none of the others."""
+    """The DAGs of each YAML file in a folder, by id. A broken config hides none of the others."""
     dags: dict[str, DAG] = {}
     for path in config_files(folder):
         try:
             dag = build_dag(path, **arguments)
             if dag.dag_id in dags:
                 raise UserError(f"{path}: another config is also named {dag.dag_id}. Rename one.")
+            if load_config(_as_recipe(path)).data.past:
+                shared = {k: v for k, v in arguments.items() if k not in ("schedule", "params")}
+                refresh = build_refresh_dag(path, **shared)
+                dags[refresh.dag_id] = refresh
         except (UserError, AirflowException, OSError, ValueError) as error:
             dag = _placeholder(path, error)
         dags[dag.dag_id] = dag
@@ -143,6 +172,9 @@ class _Tasks:
             # As a teardown, it runs however the run ended, and leaves the run's state as it is.
             promote >> operators.TidyOperator(**self._task("tidy"), **reading).as_teardown()
 
+    def add_refresh(self) -> None:
+        operators.RefreshOperator(**self._task("refresh"), config=self._source)
+
     def _candidate(self, name: str, etl: operators.EtlOperator) -> operators.EvaluateOperator:
         model = self._config.models[name]
         own: dict[str, Any] = {"model": name, "has_form": self._has_form}
@@ -171,6 +203,15 @@ def _timetable(schedule: str | OnAsset | None) -> Any:
     if schedule is None:
         return None
     return CronTriggerTimetable(schedule, timezone="UTC")  # a run's date is the day it starts
+
+
+def _each_period(seconds: int) -> Any:
+    """Periods count from 1970. Where cron cannot say that, it runs at a step that divides them."""
+    minutes = max(math.gcd(seconds, 86_400) // 60, 1)
+    if minutes % 60:
+        return CronTriggerTimetable(f"*/{math.gcd(minutes, 60)} * * * *", timezone="UTC")
+    hours = "0" if minutes == 24 * 60 else f"*/{minutes // 60}"
+    return CronTriggerTimetable(f"0 {hours} * * *", timezone="UTC")
 
 
 def _reference(asset: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from airflow.sdk import Asset, AssetAlias, Context
 from airflow.sdk.exceptions import AirflowSkipException, DownstreamTasksSkipped
 
+from ctrflow.config import load_config
 from ctrflow.config.loading import CONFIG_IN_ENVIRONMENT, frozen_text
 from ctrflow_airflow.base import StageOperator
 from ctrflow_airflow.configured import config_of_run, form_values
@@ -19,6 +20,7 @@ __all__ = [
     "ExportOperator",
     "PlanOperator",
     "PromoteOperator",
+    "RefreshOperator",
     "SelectOperator",
     "TidyOperator",
     "TrainOperator",
@@ -157,6 +159,18 @@ class TidyOperator(_ConfigOperator):
 
     stage = "tidy"
     operator_extra_links = ()
+
+
+class RefreshOperator(_ConfigOperator):
+    """Folds newer logs and side tables into the champion, and publishes it. It trains nothing."""
+
+    stage = "refresh"
+    operator_extra_links = ()
+
+    def _command(self, context: Context, out: str) -> Command:
+        text = frozen_text(load_config(self.config, self.overrides))
+        arguments = [self.stage, f"env:{CONFIG_IN_ENVIRONMENT}"]
+        return Command(arguments, {CONFIG_IN_ENVIRONMENT: text})
 
 
 def unchosen_tasks(first: Any, context: Context) -> list[str]:

@@ -46,6 +46,10 @@ def plain_text(column: pa.DictionaryArray) -> pa.Array:
     return pc.if_else(pc.equal(values, ""), None, values)
 
 
+def from_plain_text(values: pa.Array) -> pa.DictionaryArray:
+    return values.fill_null("").dictionary_encode()
+
+
 def to_texts(strings: pa.Array) -> Texts:
     width = np.int64 if pa.types.is_large_string(strings.type) else np.int32
     _, offset_buffer, data_buffer = strings.buffers()

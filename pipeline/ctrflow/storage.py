@@ -177,6 +177,20 @@ def copy_tree(source: UPath, target: UPath) -> None:
         copy_file(source / name, target / name)
 
 
+def replace_tree(source: UPath, target: UPath) -> None:
+    """On a local disk, the old folder stays until the new one is whole."""
+    if not is_local(target):
+        remove_tree(target)
+        copy_tree(source, target)
+        return
+    beside = make_folder(target.parent).path
+    with tempfile.TemporaryDirectory(prefix=".ctrflow-", dir=beside) as scratch:
+        copy_tree(source, UPath(scratch, "new"))
+        if target.exists():
+            os.rename(target.path, Path(scratch, "old"))
+        os.rename(Path(scratch, "new"), target.path)
+
+
 @contextmanager
 def local_copy(folder: UPath) -> Iterator[Path]:
     """The folder itself if it is local, else a temporary download of it."""

@@ -21,6 +21,7 @@ READERS = {
     "dataset": ("out/etl/dataset.json", "train/m", RUN),
     "profile": ("out/etl/profile.json", "export", RUN),
     "transform": ("out/export/**/transform.json", None, PREDICT),
+    "past": ("out/etl/past/newest/past.json", None, RUN),
     "checksums": ("out/etl/transform/checksums.json", None, RUN),
     "model": ("out/train/m/model/model.json", "evaluate/m", RUN),
     "checkpoint": ("out/train/m/checkpoints/step-*/checkpoint.json", "train/m/model", RUN),
@@ -37,9 +38,10 @@ READERS = {
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     with chdir(folder := tmp_path_factory.mktemp("newer")):
-        shop_logs(1000).to_csv("train.csv", index=False)
+        shop_logs(1000).assign(t=range(0, 10**6, 1000)).to_csv("train.csv", index=False)
         model = {"architecture": "logistic", "checkpoint_count": 1}
-        write_config(name="newer", data=SHOP, models={"m": model})
+        data = SHOP | {"time": {"column": "t", "format": "unix"}, "past": {"counters": "user"}}
+        write_config(name="newer", data=data, models={"m": model})
         command(RUN.format(folder))
         # Written here, since a real copy would start TensorFlow.
         Path("copy/assets.extra").mkdir(parents=True)

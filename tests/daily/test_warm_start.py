@@ -134,6 +134,21 @@ def test_training_starts_from_the_champions_weights_and_state(cli, request, mode
     assert summary["best_step"] == summary["steps"] == 24
 
 
+@pytest.mark.parametrize(("min_auc", "parent"), [(0.5, 3), (0.99, 2)])
+def test_a_day_that_late_clicks_have_corrected_is_run_again(cli, min_auc, parent):
+    write_days(range(1, 6))
+    configure(f"late_{parent}", keep_runs=1)
+    cli("run", *on(2))
+    logs = pd.read_csv(path := f"logs/{day(3)}.csv")
+    logs.assign(y=logs["y"] * (logs.index % 12 > 0)).to_csv(path, index=False)
+    assert "version 2 is models:" in cli("run", *on(3))
+    logs.to_csv(path, index=False)
+    output = cli("run", *on(3, f"promotion.min_auc={min_auc}"))
+    assert "version 2 is kept in 3/replaced/2" in output
+    assert ("version 3 is rejected" in output) == (parent == 2)
+    assert f"warm start from version {parent}, with {day(4)}" in cli("run", *on(4))
+
+
 def test_it_says_why_it_trains_from_scratch(cli):
     write_days(range(1, 8))
     configure("anew", etl={"max_size": 47})

@@ -20,7 +20,17 @@ from compatibility.releases import RELEASES
 from ctrflow import storage
 from ctrflow.serving.repository import Export
 from ctrflow.transform.verification import checksums_file
-from support import SHOP, SMALL, shop_logs, wait_until, write_config, write_every_feature
+from past_support import HOUR, NEWS, START, news_logs
+from support import (
+    ROOT,
+    SHOP,
+    SMALL,
+    read,
+    shop_logs,
+    wait_until,
+    write_config,
+    write_every_feature,
+)
 
 ROWS = shop_logs(16, seed=9)
 REQUEST = {
@@ -109,6 +119,45 @@ def live(triton, mlflow_client):
         return Live(name, triton(Path("live").absolute(), *MODES[mode]), mlflow_client)
 
     return launch
+
+
+def test_airflow_refreshes_a_live_server_and_no_request_fails(triton, cli, tmp_path):
+    logs = news_logs(26)
+    hour = (logs["t"] - START) // HOUR
+    Path("live").mkdir()
+    server = triton(Path("live").absolute(), *MODES["explicit"])
+    Path("logs").mkdir()
+    logs[hour < 22].to_csv("logs/first.csv")
+    logs[hour.between(22, 23)].to_csv("valid.csv")
+    logs[hour >= 24].to_csv("test.csv")
+    pd.DataFrame({"item": range(99), "kind": np.arange(99) % 3}).to_csv("items.csv")
+    data = NEWS | {"train": "logs", "valid": "valid.csv", "categorical": ["user", "item", "kind"]}
+    data["joins"] = [{"path": "items.csv", "key": "item", "take": "kind"}]
+    promotion = {"repository": "live", "triton": server.url}
+    write_config(name="fresh", data=data, export={"backend": "python"}, promotion=promotion)
+    cli("run", "config.yaml", "--out=served")
+    cli("run", "config.yaml", "--out=all", "--set=data.test=test.csv", "--set=promotion.to=none")
+    evaluated = pd.read_parquet("all/evaluate/default/test_scores.parquet")["score"].to_numpy()
+    asked = [logs.loc[hour == own, ["user", "item", "tab"]].astype(str) for own in (24, 25)]
+    (first,) = server.ask("http", "fresh", asked[:1])
+
+    logs[hour == 24].to_csv("logs/second.csv")
+    sample, statuses = read("live/fresh/1/sample_request.json"), Counter()
+    command = [sys.executable, "-m", "ctrflow_airflow.demo", ROOT / "dags", "fresh.refresh"]
+    with subprocess.Popen(command, env=os.environ | {"CTRFLOW_CONFIGS": str(tmp_path)}) as dag:
+        while dag.poll() is None:
+            statuses[
+                requests.post(f"{server.url}/v2/models/fresh/infer", json=sample).status_code
+            ] += 1
+            time.sleep(0.02)
+    assert (dag.returncode, set(statuses)) == (0, {200})
+    bringing = [
+        asked[1].assign(kind=(asked[1]["item"].astype(int) + n).mod(3).astype(str)) for n in (0, 1)
+    ]
+    second, same, other = server.ask("grpc", "fresh", [asked[1], *bringing])
+    np.testing.assert_allclose([*first, *second], evaluated, atol=1e-5)
+    np.testing.assert_allclose(same, second, atol=1e-6)
+    assert not np.allclose(other, second, atol=1e-6)
 
 
 @pytest.mark.parametrize("mode", MODES)

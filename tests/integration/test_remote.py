@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import ctrflow
+from past_support import NEWS, news_logs, past_columns
 from support import SHOP, SMALL, Encoded, run_etl_stage, shop_logs, wait_until, write_config
 from training_support import assert_same_model, prepare, running, train
 
@@ -108,6 +109,24 @@ def test_a_whole_run_from_s3_to_s3_on_a_cluster(s3, cluster, cli):
     )
     assert "does not exist" in cli(*run, "--set=data.train=s3://bucket/nope.csv", status=2)
     assert "s3://no-bucket" in cli("run", config, "--out", "s3://no-bucket/run", status=2)
+
+
+def test_the_past_is_the_same_on_a_cluster_and_in_s3(s3, cluster, cli):
+    news_logs(30).to_csv("train.csv", index=False)
+    config = write_config(name="far_past", data=NEWS, models={"m": SMALL})
+    cli("etl", config, "--out", "local")
+    remote = ["--set=etl.partition_size=20000", f"--set=etl.scheduler={cluster()[0]}"]
+    cli("run", config, "--out", "s3://bucket/run", *remote)
+    s3.invalidate_cache()
+    s3.get("bucket/run/etl", "copy", recursive=True)
+    pd.testing.assert_frame_equal(past_columns("copy"), past_columns("local/etl"))
+    assert Encoded("copy").json("past/newest/past.json") == Encoded("local/etl").json(
+        "past/newest/past.json"
+    )
+    news_logs(31)[-50:].to_csv("more.csv")
+    more = ["--from=s3://bucket/run", "--logs=more.csv", "--out=s3://bucket/fresh"]
+    assert "50 new row(s)" in cli("refresh", config, *more)
+    assert len(ctrflow.load_model("s3://bucket/fresh").predict(pd.read_csv("more.csv"))) == 50
 
 
 @pytest.mark.parametrize("during", ["parsed", "scattered"])

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import ctrflow
+from past_support import news_logs
 from support import shop_logs
 
 
@@ -47,6 +48,7 @@ def test_roles_row_ids_and_leaks(cli, form):
         "categorical": ["user", "item"],
         "multi_valued": {"tags": "|"},
         "time": {"column": "shown_at", "format": "iso"},
+        "past": {"every": "1h", "counters": "auto"},
     }
     reasons = {line.split('"')[1]: line for line in text.splitlines() if "Left out" in line}
     assert list(reasons) == ["number", "request", "dwell_seconds", "landing_page", "source"]
@@ -70,6 +72,16 @@ def test_real_files(cli, real_data, file, label, counts):
     data, _ = init(cli, real_data / file)
     assert data["label"] == label
     assert (len(data.get("dense", [])), len(data["categorical"])) == counts
+
+
+@pytest.mark.parametrize(("hours", "every"), [(3, None), (30, "1h"), (70 * 24, "1d")])
+def test_logs_that_span_some_time_get_counters_and_a_split_by_time(cli, hours, every):
+    news_logs(hours, 2000 // hours).drop(columns="p").rename(columns={"t": "time"}).to_csv(
+        "a.csv", index=False
+    )
+    cli("init", "a.csv", "--label", "y", "-o", "a.yaml")
+    data = ctrflow.load_config("a.yaml").data
+    assert (data.past and data.past.every, data.split.by) == (every, "time" if every else "random")
 
 
 def test_a_large_file_that_is_sorted_by_label(cli):

@@ -15,6 +15,7 @@ import psutil
 import pytest
 import yaml
 
+from past_support import NEWS
 from support import (
     DAILY,
     ROOT,
@@ -26,6 +27,22 @@ from support import (
     write_config,
     write_days,
 )
+
+
+@pytest.mark.parametrize(
+    ("every", "cron"),
+    [("1d", "0 0 * * *"), ("6h", "0 */6 * * *"), ("15m", "*/15 * * * *"), ("90m", "*/30 * * * *")],
+)
+def test_a_config_with_a_past_also_gets_a_dag_that_refreshes_in_each_period(every, cron):
+    from ctrflow_airflow.factory import build_dags
+
+    write_config(name="news", data=NEWS | {"past": {"every": every}}, schedule="0 3 * * *")
+    dags = build_dags(".")
+    assert {name: dag.timetable.expression for name, dag in dags.items()} == {
+        "news": "0 3 * * *",
+        "news.refresh": cron,
+    }
+    assert dags["news.refresh"].task_ids == ["refresh"]
 
 
 def test_each_config_becomes_a_dag_and_a_broken_one_hides_none(monkeypatch):

@@ -8,6 +8,7 @@ from ctrflow.models.spec import ModelSpec
 from ctrflow.readers.layout import Inputs
 from ctrflow.schema.features import Schema
 from ctrflow.schema.lineage import DailyLineage
+from ctrflow.settings import added_field
 
 _FORMAT = storage.Format("plan", 2)
 PLAN, FROZEN_CONFIG = "plan.json", "config.yaml"
@@ -30,6 +31,13 @@ class Parent(BaseModel):
     models: dict[str, ParentModel]  # a candidate that it lacks trains from scratch on the new days
 
 
+class PastStart(BaseModel):
+    """The run whose counters and histories a dated run continues."""
+
+    folder: str
+    digest: str
+
+
 class TrainingDays(BaseModel):
     train: list[str]
     newest: str
@@ -37,6 +45,8 @@ class TrainingDays(BaseModel):
     rebuild_reason: str | None = None
     is_routine: bool = False  # a warm start was possible, but a rebuild is due by age or size
     chosen_by: str = ""  # a digest of the settings behind this choice
+    past: PastStart | None = added_field(None)
+    past_chosen_by: str = added_field("")
 
     def describe(self) -> str:
         first, last = self.train[0], self.train[-1]

@@ -68,6 +68,15 @@ def build_parser() -> ArgumentParser:
     either.add_argument("--release", action="store_true", help="only lift the hold on promotion")
     _add_set(rollback, "override a key, such as promotion.triton=http://triton:8000")
 
+    purpose = "fold newer logs and side tables into the champion, and publish it"
+    refresh = on_config("refresh", purpose, stage_commands.refresh)
+    refresh.add_argument("--from", dest="source", metavar="MODEL", help="default: the champion")
+    refresh.add_argument("--logs", metavar="DATA", help="default: the config's own inputs")
+    refresh.add_argument("--out", metavar="DIR", help="write the model here, and publish nothing")
+    refresh.add_argument("--at", metavar="TIME", help="take the snapshot of this time's period")
+    refresh.add_argument("--date", help="read only the days that a run of this date would")
+    _add_set(refresh, "override a key, such as promotion.triton=http://triton:8000")
+
     retire = on_config("retire", "end the challenger, and stop serving it", stage_commands.retire)
     _add_set(retire, "override a key, such as promotion.triton=http://triton:8000")
 

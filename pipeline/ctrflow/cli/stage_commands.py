@@ -1,5 +1,6 @@
 """The commands that work on a config's pipeline."""
 
+import math
 import shlex
 import sys
 from argparse import Namespace
@@ -38,6 +39,26 @@ def rollback(arguments: Namespace) -> None:
     print(releases.roll_back(arguments.to))
     again = ["ctrflow", "rollback", arguments.config, *(f"--set={o}" for o in arguments.set)]
     print(f"Promotion is on hold. To release it: {shlex.join(again)} --release")
+
+
+def refresh(arguments: Namespace) -> None:
+    config = _config(arguments)
+
+    from ctrflow.release.refresh import Refresh
+    from ctrflow.transform.values import parse_time
+
+    at = parse_time(arguments.at, "iso") if arguments.at else None
+    if at is not None and math.isnan(at):
+        raise UserError(f"--at {arguments.at} is not a time. Write it like 2026-01-31T14:00.")
+    job = Refresh(config, arguments.logs, at)
+    # The predictor owns a download's folder.
+    given = api.open_predictor(arguments.source) if arguments.source else None
+    if not arguments.out:
+        summary, version = job.publish(given.export if given else None)
+        add_notes(version=version)
+    else:
+        summary = job.into(given.export if given else None, storage.locate(arguments.out))
+    print(summary)
 
 
 def retire(arguments: Namespace) -> None:

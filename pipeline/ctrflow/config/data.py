@@ -16,6 +16,8 @@ from pydantic import (
 
 from ctrflow.config.daily import DATE_FIELD
 from ctrflow.config.files import FileOptions
+from ctrflow.config.joins import JoinConfig
+from ctrflow.config.past import PastConfig
 from ctrflow.errors import nearest
 from ctrflow.schema.tasks import TASKS, TaskName
 from ctrflow.schema.tasks.spec import TaskSpec
@@ -28,6 +30,7 @@ from ctrflow.settings import (
     Texts,
     Url,
     Urls,
+    added_field,
     as_list,
     repeated,
 )
@@ -106,12 +109,6 @@ class TimeConfig(Section):
         return {f"{self.column}_{feature}": feature for feature in self.features}
 
 
-class JoinConfig(FileOptions):
-    path: Urls = Field(description="The side table's files.")
-    key: Column = Field(description="The column that the logs and the side table share.")
-    take: Columns = Field(min_length=1, description="The side table's columns to add.")
-
-
 class SplitConfig(Section):
     by: Literal["random", "time"] = Field("random", description="`time` holds out the newest rows.")
     valid: float = Field(0.1, gt=0, lt=1, description="The share held out without `data.valid`.")
@@ -146,6 +143,9 @@ class DataConfig(FileOptions):
         {}, description="New categorical columns, each from the columns that it combines."
     )
     joins: list[JoinConfig] = Field([], description="Side tables, left-joined to the logs.")
+    past: PastConfig | None = added_field(
+        None, description="[Counters and histories](past.md). It needs `time`, and splits by it."
+    )
     model_size: Url | None = Field(
         None, description="A `model_size.json`, for files that hold ids and final dense values."
     )
@@ -159,18 +159,41 @@ class DataConfig(FileOptions):
     @model_validator(mode="before")
     @classmethod
     def _validate_on_the_newest_day(cls, raw: Any) -> Any:
-        if isinstance(raw, dict) and not raw.get("valid") and _dated(as_list(raw.get("train"))):
+        if not isinstance(raw, dict):
+            return raw
+        if not raw.get("valid") and _dated(as_list(raw.get("train"))):
             return raw | {"valid": raw["train"]}
         return raw
 
     @model_validator(mode="after")
+    def _split_the_past_by_time(self) -> Self:
+        if self.past and not self.time:
+            raise ValueError("past needs the rows' times. Name their column in data.time.")
+        if self.past and self.held_out_shares and self.split.by != "time":
+            if "by" in self.split.model_fields_set:
+                raise ValueError("past needs a split by time. Remove split.by.")
+            values: dict[str, Any] = self.split.model_dump() | {"by": "time"}
+            # Not given, so an override such as data.valid decides again.
+            self.__dict__["split"] = SplitConfig.model_construct(
+                self.split.model_fields_set, **values
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_dates(self) -> Self:
         paths = {split: getattr(self, split) for split in SPLITS}
-        paths |= {f"joins.{at}.path": join.path for at, join in enumerate(self.joins)}
+        for at, join in enumerate(self.joins):
+            if join.is_dated and not (self.is_dated or self.time):
+                raise ValueError(
+                    f"joins.{at}.path has {{date}} in it, so train needs it too, or else data.time "
+                    "to tell each row's day."
+                )
+            if join.is_dated and not all(map(DATE_FIELD.search, join.path)):
+                raise ValueError(f"joins.{at}.path needs {{date}} in all its paths, or in none.")
         for key, given in paths.items():
             if _dated(given) and not self.is_dated:
                 raise ValueError(f"{key} has {{date}} in it, so train needs it too.")
-            if _dated(given) and key in SPLITS and not all(map(DATE_FIELD.search, given)):
+            if _dated(given) and not all(map(DATE_FIELD.search, given)):
                 raise ValueError(f"{key} needs {{date}} in all its paths, or in none.")
         if self.is_dated and self.held_out_shares:
             raise ValueError("split.test would leave rows of each day unused. Give data.test.")
@@ -191,7 +214,7 @@ class DataConfig(FileOptions):
         for name in [*self.text_columns, *([self.time.column] if self.time else [])]:
             if name in (self.label.column, self.weight, *self.dense, *self.derived):
                 raise ValueError(
-                    f"column {name} is read as text, for a cross, a join or the time, so it "
+                    f"column {name} is read as text, for a cross, a key or the time, so it "
                     "cannot also be the label, the weight, dense or derived."
                 )
         for name in self.integer:
@@ -211,8 +234,8 @@ class DataConfig(FileOptions):
             raise ValueError(f"joins take {name} twice. Take it from one side table.")
         available = set(self.inputs)
         for join in self.joins:
-            if join.key not in available:
-                raise ValueError(f"the join key {join.key} must be in the logs or an earlier join.")
+            for key in (key for key in join.keys if key not in available):
+                raise ValueError(f"the join key {key} must be in the logs or an earlier join.")
             available.update(join.take)
         for name in self.joined:
             if name not in (*self.dense, *self.text_columns):
@@ -222,6 +245,28 @@ class DataConfig(FileOptions):
                 )
         if self.time and self.time.column in self.joined:
             raise ValueError("time.column must be in the logs, not in a side table.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_past(self) -> Self:
+        if not self.past:
+            return self
+        taken = {self.label.column, self.weight, *self.dense, *self.text_columns, *self.derived}
+        for name in taken:
+            if name and (name in self.past.histories or name.startswith("past.")):
+                raise ValueError(f"past would add a column named like {name}. Rename one.")
+        for name in set(self.past.key_columns) & set(self.multi_valued):
+            raise ValueError(f"past cannot have the multi-valued {name} as a key.")
+        if self.past.counters == "auto" and not (self.categorical or self.crosses):
+            raise ValueError("past.counters: auto needs a categorical column. Name the keys.")
+        for name, own in self.past.histories.items():
+            if own.of not in self.single_valued:
+                raise ValueError(
+                    f"past.histories.{name}.of is {own.of}, which is not categorical."
+                    f"{nearest(own.of, self.single_valued)}"
+                )
+            if own.where in (self.weight or "", *self.multi_valued):
+                raise ValueError(f"past.histories.{name}.where cannot be {own.where}.")
         return self
 
     @model_validator(mode="after")
@@ -293,11 +338,26 @@ class DataConfig(FileOptions):
         return [name for join in self.joins for name in join.take]
 
     @property
+    def joined_by_day(self) -> list[str]:
+        """The joined columns that may differ from day to day."""
+        names: list[str] = []
+        for join in self.joins:
+            names += join.take if join.is_dated or set(join.keys) & set(names) else []
+        return names
+
+    @property
+    def histories(self) -> list[str]:
+        return list(self.past.histories) if self.past else []
+
+    @property
     def text_columns(self) -> list[str]:
         """All columns that are read as text, from the logs or from side tables."""
         from_time = self.time.derived if self.time else {}
         parts = [part for parts in self.crosses.values() for part in parts if part not in from_time]
-        keys = [join.key for join in self.joins]
+        keys = [key for join in self.joins for key in join.keys]
+        keys += (
+            [key for key in self.past.key_columns if key not in self.derived] if self.past else []
+        )
         times = [self.time.column] if self.time and self.time.features else []
         return list(dict.fromkeys([*self.categorical, *self.multi_valued, *parts, *keys, *times]))
 

@@ -17,13 +17,15 @@ def _conflicts(data: DataConfig, etl: EtlConfig, tables: list[str]) -> Iterator[
         obstacle = "data.model_size, which says that the columns are encoded already"
         for key in sorted(etl.changed_keys() - RESOURCE_KEYS - {"also_write"}):
             yield f"etl.{key}", obstacle
-        for key in sorted(changed & {"multi_valued", "crosses", "joins"}):
+        for key in sorted(changed & {"multi_valued", "crosses", "joins", "past"}):
             yield f"data.{key}", obstacle
         if data.derived:
             yield "data.time.features", obstacle
     for layout in etl.also_write:
         for key in sorted(changed & {"multi_valued", "weight"}):
             yield f"data.{key}", f"etl.also_write: {layout}"
+        if data.histories:
+            yield "data.past.histories", f"etl.also_write: {layout}"
         if layout == "split_binary" and not data.label.spec.is_binary:
             yield "data.label.task", f"etl.also_write: {layout}"
     for table in tables:
@@ -35,6 +37,8 @@ def _conflicts(data: DataConfig, etl: EtlConfig, tables: list[str]) -> Iterator[
 
 
 def _not_in_nvtabular(data: DataConfig, etl: EtlConfig, tables: list[str]) -> Iterator[str]:
+    if data.past:
+        yield "data.past"
     if etl.scheduler:
         yield "etl.scheduler"
     if any(etl.dense_options(name).bins for name in data.dense):

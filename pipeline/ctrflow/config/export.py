@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ctrflow.settings import Count, Section
+from ctrflow.settings import Count, Section, added_field
 
 
 class ExportConfig(Section):
@@ -12,3 +12,8 @@ class ExportConfig(Section):
         "onnxruntime", description="The Triton backend that runs the ONNX file."
     )
     max_batch_size: Count = Field(4096, description="The most rows in one request.")
+    joined_inputs: bool | None = added_field(
+        None,
+        description="Give Triton and MLflow the joined columns as optional inputs. By default, "
+        "only with `data.past`.",
+    )

@@ -74,7 +74,9 @@ class Config(Section):
 
     def input_counts(self, model: str) -> InputCounts:
         looked_up = len(self.data.single_valued) + len(self.data.multi_valued) + len(self.binned)
-        return self.models[model].input_counts(len(self.data.dense), looked_up)
+        has_counters = bool(self.data.past and self.data.past.counters)  # how many may be open
+        counts = len(self.data.dense) + has_counters, looked_up + len(self.data.histories)
+        return self.models[model].input_counts(*counts)
 
     @property
     def slices(self) -> list[str]:
@@ -176,8 +178,9 @@ class Config(Section):
     def warnings(self, *, is_scheduled: bool = False) -> list[str]:
         """Settings that are valid but cannot take effect."""
         found: list[str] = []
-        features = {"has_dense": bool(self.data.dense), "has_bags": bool(self.data.multi_valued)}
+        has_bags = bool(self.data.multi_valued or self.data.histories)
         for name, model in self.models.items():
+            features = {"has_dense": bool(self.input_counts(name).dense), "has_bags": has_bags}
             found += model_checks.warnings(f"models.{name}", model, **features)
         if self.etl.dense != DenseOptions() and not self.data.dense:
             found.append("etl.dense has no effect: there is no dense column.")

@@ -9,6 +9,7 @@ from ctrflow.artifacts.checkpoint_folders import CheckpointFolders
 from ctrflow.artifacts.plan import FROZEN_CONFIG, PLAN, Plan, read_plan
 from ctrflow.artifacts.run_folder import CHECKPOINTS, RunFolder
 from ctrflow.config import Config
+from ctrflow.daily.corrected_days import REPLACED
 from ctrflow.errors import UserError
 from ctrflow.tracking.registry import CHAMPION, Registry
 
@@ -39,8 +40,9 @@ def _remove_old_runs(pipeline: str, registry: Registry, out: UPath, keep: int) -
     newest = sorted(plans, key=lambda folder: plans[folder].planned_at)[-keep:]
     needed = {str(out), *newest, *_folders_of_aliases(registry)}
     for name in newest:  # a run that may yet be retried needs what it starts from
-        if (parent := plans[name].parent) and not storage.locate(f"{name}/promote").exists():
-            needed.add(parent.folder)
+        if (days := plans[name].days) and not storage.locate(f"{name}/promote").exists():
+            needed |= {start.folder for start in (days.parent, days.past) if start}
+    needed |= {name.rpartition(f"/{REPLACED}/")[0] for name in needed}
     for name in sorted(plans.keys() - needed):
         folder = RunFolder(storage.locate(name))
         try:
@@ -74,6 +76,9 @@ def _folders_of_aliases(registry: Registry) -> set[str]:
     state = registry.alias_state()
     numbers = {*state.aliases.values(), state.hold["from"] if state.hold else None}
     champion = registry.find(state.aliases.get(CHAMPION))
-    if champion:
-        numbers |= {int(n) for n in map(champion.tags.get, ("previous", "contender")) if n}
+    trained = (
+        registry.find(int(champion.tags.get("refresh_of", champion.number))) if champion else None
+    )
+    for version in filter(None, (champion, trained)):
+        numbers |= {int(n) for n in map(version.tags.get, ("previous", "contender")) if n}
     return {version.tags.get("out", "") for version in map(registry.find, numbers) if version}

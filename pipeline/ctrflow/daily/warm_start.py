@@ -16,7 +16,7 @@ from ctrflow.artifacts.damage import REBUILD, reporting
 from ctrflow.artifacts.model_files import INDEX, StoredModel
 from ctrflow.artifacts.plan import Parent, ParentModel, TrainingDays
 from ctrflow.config import Config
-from ctrflow.daily import days
+from ctrflow.daily import carried_past, days
 from ctrflow.errors import UserError
 from ctrflow.etl.job import Extension
 from ctrflow.runs import fingerprints
@@ -35,7 +35,8 @@ def choose_days(
     chosen_by = fingerprints.of_days(config, architectures)
     if pinned and pinned.chosen_by == chosen_by and config.daily.incremental:
         return pinned
-    return _choose(config, registry, architectures).model_copy(update={"chosen_by": chosen_by})
+    chosen = _choose(config, registry, architectures).model_copy(update={"chosen_by": chosen_by})
+    return carried_past.with_past(config, registry, chosen, pinned)
 
 
 def _choose(config: Config, registry: Registry, architectures: dict[str, str]) -> TrainingDays:
@@ -142,6 +143,8 @@ def _parent(config: Config, champion: Version | None, architectures: dict[str, s
         )
     if not models:
         raise _CannotWarmStartError(f"the run of {it} has none of these models")
+    if config.data.past and not carried_past.can_continue(config, str(root)):
+        raise _CannotWarmStartError(f"the counters and histories of {it} are no longer in {root}")
     lost = {"rebuild_lost_on": tags.get("rebuild_lost_on", lineage.rebuild_lost_on)}
     now, then = sum(own.spec.features.tables.values()), sum(lineage.rebuilt_rows.values())
     return Parent(

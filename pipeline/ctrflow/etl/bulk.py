@@ -3,6 +3,7 @@
 `transform.request` does the same for a few rows without Arrow, and each export compares the two.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrflow.arrays import (
+    from_plain_text,
     from_texts,
     from_values,
     plain_text,
     spread,
+    to_bags,
     to_numpy,
     to_texts,
     with_dictionary,
@@ -24,6 +27,7 @@ from ctrflow.errors import UserError, quoted
 from ctrflow.readers.cells import SECONDS
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.features import FeatureSpec
+from ctrflow.transform.past import value_hashes
 from ctrflow.transform.saved import SavedTransform, ids_of
 from ctrflow.transform.spec import CROSS_SEPARATOR, Table, TransformSpec
 from ctrflow.transform.texts import Array, Texts
@@ -49,31 +53,69 @@ def split_bags(cells: pa.Array, separator: str) -> tuple[pa.Array, Array]:
     return items.filter(keep), np.maximum(lengths, 1)
 
 
+def crossed(parts: list[pa.DictionaryArray]) -> pa.DictionaryArray:
+    if len(parts) == 1:
+        return parts[0]
+    return from_plain_text(pc.binary_join_element_wise(*map(plain_text, parts), CROSS_SEPARATOR))
+
+
+def hashes_of(column: pa.DictionaryArray) -> Array:
+    return spread(value_hashes(to_texts(column.dictionary)), column)
+
+
+def _filled(brought: pa.Array | None, found: pa.Array) -> pa.Array:
+    """A joined column as the rows bring it, and from the side table where they do not."""
+    if brought is None:
+        return found
+    if pa.types.is_dictionary(found.type):
+        return from_plain_text(pc.coalesce(plain_text(brought), plain_text(found)))
+    return pc.if_else(pc.is_nan(brought), found, brought)
+
+
 class BulkTransform(SavedTransform):
     def __init__(self, folder: Path, *, uses_kernels: bool = False) -> None:
         super().__init__(folder)
         self._uses_kernels = uses_kernels
 
-    def derive(self, rows: pa.RecordBatch) -> Columns:
-        """Add the joined, time and crossed columns."""
-        columns = columns_of(rows)
-        for join, side in zip(self.spec.joins, self.side_tables, strict=True):
-            keys = columns[join.key]
-            matches = side.rows(to_texts(keys.dictionary))
+    def derive(
+        self,
+        rows: pa.RecordBatch,
+        unmatched: Counter[int] | None = None,
+        known: Mapping[str, pa.Array] | None = None,
+    ) -> Columns:
+        """Add the joined, time and crossed columns.
+
+        `unmatched` counts, by join, the rows whose key the side table lacks. `known` replaces
+        joined columns by those of the rows' own time.
+        """
+        columns, known = columns_of(rows), known or {}
+        for at, (join, side) in enumerate(zip(self.spec.joins, self.side_tables, strict=True)):
+            keys = crossed([columns[key] for key in join.keys])
+            matches = side.rows(texts := to_texts(keys.dictionary))
+            if unmatched is not None and join.columns.keys() - columns.keys():
+                lacks = (matches == len(side.keys.values)) & (texts.lengths > 0)
+                unmatched[at] += int(np.count_nonzero(spread(lacks, keys)))
             for name, values in side.columns.items():
                 if isinstance(values, Texts):
-                    texts = from_texts(values).take(matches).cast(pa.string())
-                    columns[name] = with_dictionary(keys, texts)
+                    found = with_dictionary(
+                        keys, from_texts(values).take(matches).cast(pa.string())
+                    )
                 else:
-                    columns[name] = pa.array(spread(values[matches], keys))
+                    found = pa.array(spread(values[matches], keys))
+                columns[name] = known[name] if name in known else _filled(columns.get(name), found)
         for name, feature in self.spec.time.features.items() if self.spec.time else ():
             numbers = time_feature(to_numpy(columns[SECONDS]), feature).astype(np.int32)
             columns[name] = pa.DictionaryArray.from_arrays(numbers + 1, _HOURS_AND_DAYS)
         for name, parts in self.spec.crosses.items():
-            texts = [plain_text(columns[part]) for part in parts]
-            crossed = pc.binary_join_element_wise(*texts, CROSS_SEPARATOR)
-            columns[name] = crossed.fill_null("").dictionary_encode()
+            columns[name] = crossed([columns[part] for part in parts])
         return columns
+
+    def look_back(self, columns: Columns) -> Columns:
+        """The counters and histories in an export's snapshot."""
+        if not (self.snapshot and self.spec.past):
+            return {}
+        hashes = {name: hashes_of(columns[name]) for name in self.spec.past.key_columns}
+        return {name: from_values(own) for name, own in self.snapshot.look_up(hashes).items()}
 
     def encode(self, columns: Mapping[str, pa.Array]) -> Columns:
         """The dense features as float32, and the sparse ones as ids or lists of ids."""
@@ -88,7 +130,7 @@ class BulkTransform(SavedTransform):
             found = lookup_kernels.find(vocabulary, texts, hashes := lookup_kernels.hashes(texts))
         else:
             found = vocabulary.find(texts, hashes := texts.hashes())
-        return ids_of(texts, hashes, found, table.buckets)
+        return ids_of(texts.lengths == 0, hashes, found, table.buckets)
 
 
 @dataclass(frozen=True)
@@ -114,12 +156,24 @@ class BulkColumns:
         items, lengths = split_bags(column.dictionary, self.spec.separators[feature.name])
         return Bags.of(self._ids(feature, items), lengths)[to_numpy(column.indices)]
 
+    def history(self, feature: FeatureSpec) -> Bags:
+        column, table = self.columns[feature.name], self.transform.tables[str(feature.table)]
+        is_shared = pa.types.is_dictionary(column.type)  # by the rows of one key and period
+        lists = to_bags(column.dictionary if is_shared else column)
+        items = pa.array(lists.ids).dictionary_encode()
+        ids = self.transform.ids_of_hashes(table.name, to_numpy(items.dictionary))
+        bags = Bags(spread(_narrowed(ids, table), items), lists.offsets)
+        return bags[to_numpy(column.indices)] if is_shared else bags
+
     def _ids(self, feature: FeatureSpec, texts: pa.Array) -> Array:
         table = self.transform.tables[str(feature.table)]
         if table.kind == "identity":
             return _identity_ids(feature.name, table, texts)
-        ids = self.transform.ids(table, to_texts(texts))
-        return ids.astype(np.int32 if table.rows <= 1 << 31 else np.int64)
+        return _narrowed(self.transform.ids(table, to_texts(texts)), table)
+
+
+def _narrowed(ids: Array, table: Table) -> Array:
+    return ids.astype(np.int32 if table.rows <= 1 << 31 else np.int64)
 
 
 def _identity_ids(column: str, table: Table, values: pa.Array) -> Array:

@@ -22,6 +22,7 @@ from ctrflow.etl import spill
 from ctrflow.etl.bulk import BulkTransform, Columns, columns_of
 from ctrflow.etl.histograms import histograms
 from ctrflow.etl.job import EtlJob, Partition
+from ctrflow.etl.past.sweep import Sweep
 from ctrflow.etl.profile import ColumnStats, column_stats
 from ctrflow.etl.splits import Splitter, row_ids
 from ctrflow.readers.cells import TARGET
@@ -54,6 +55,7 @@ def apply_transform(
 def encode_partition(
     job: EtlJob,
     splitter: Splitter,
+    sweep: Sweep | None,
     featurize: Featurize,
     buckets: int,
     input_rows: dict[str, int],
@@ -63,8 +65,11 @@ def encode_partition(
     data, transform = job.config.data, job.load_transform(job.transform_folder)
     parsed = spill.read(partition.parsed(job))
     raw, task = columns_of(parsed), data.label.spec
+    raw |= sweep.gather(partition.name, index) if sweep else {}
     features = {task.name: raw[TARGET], **featurize(job, transform, partition, raw)}
-    raw_names = [*job.read_spec.names, *job.config.kept_columns]
+    # With what an export, which has only the newest, cannot know of these rows.
+    as_of_then = [*data.joined_by_day, *transform.spec.past_features]
+    raw_names = [*job.read_spec.names, *job.config.kept_columns, *as_of_then]
     result = EncodedPartition()
     for split, mask in splitter.masks(partition, parsed).items():
         if not mask.any():
@@ -83,7 +88,7 @@ def encode_partition(
             folder = storage.make_folder(job.out / "raw" / split)
             with (folder / part_name(index)).open("wb") as stream:
                 pq.write_table(
-                    _raw_rows(raw_names, parsed, chosen, ids),
+                    _raw_rows(raw_names, raw, chosen, ids),
                     stream,
                     write_statistics=False,
                     use_dictionary=False,
@@ -131,12 +136,14 @@ def _weights(data: DataConfig, partition: Partition, split: str, raw: Columns) -
     return {WEIGHT: pa.array(weights.astype(np.float32))}
 
 
-def _raw_rows(names: list[str], parsed: pa.RecordBatch, chosen: Array, ids: Array) -> pa.Table:
+def _raw_rows(names: list[str], raw: Columns, chosen: Array, ids: Array) -> pa.Table:
     columns = {}
     for name in names:
-        column = parsed[name].take(chosen)
-        is_text = pa.types.is_dictionary(column.type)
-        columns[name] = (
-            plain_text(column) if is_text else pa.array(to_numpy(column), from_pandas=True)
-        )
+        column = raw[name].take(chosen)
+        if not pa.types.is_dictionary(column.type):
+            columns[name] = pa.array(to_numpy(column), from_pandas=True)
+        elif pa.types.is_list(column.type.value_type):
+            columns[name] = column.dictionary.take(column.indices)
+        else:
+            columns[name] = plain_text(column)
     return pa.table({**columns, ROW_ID: ids})

@@ -46,6 +46,9 @@ class Executor:
         self._client = client
         self._is_tight = bool(client) or config.memory_limit < _ROOMY_BYTES
         self._threads = 1 if client else min(config.workers or CPU_COUNT, affordable)
+        self.task_bytes = (
+            max((usable - _VOCABULARY_BYTES) // self._threads, _LEAST_THREAD_BYTES // 2) // 2
+        )
         self.partition_size = config.partition_size or _partition_size(usable, self._threads)
 
     def map(

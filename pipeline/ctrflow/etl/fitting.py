@@ -1,21 +1,25 @@
 """Putting the transform together, from the config and from what an engine measured."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from ctrflow import progress, storage
 from ctrflow.config import Config, DataConfig
 from ctrflow.config.data import Label
 from ctrflow.etl import input_warnings
 from ctrflow.etl.job import EtlJob
-from ctrflow.etl.side_tables import read_side_table
+from ctrflow.etl.side_tables import day_column, read_side_table
 from ctrflow.etl.vocabularies import FittedTable
 from ctrflow.etl.vocabulary_files import digest_files
 from ctrflow.readers.layout import Inputs, column_types
 from ctrflow.schema.features import Schema, SparseFeature
+from ctrflow.transform.kinds.counter import counter_name
 from ctrflow.transform.kinds.dense import Dense
 from ctrflow.transform.kinds.id import Bins
+from ctrflow.transform.past import Past
 from ctrflow.transform.saved import JOINS
 from ctrflow.transform.spec import Join, Sparse, Table, Time, TransformSpec
+
+_SERVED = "served"  # the side tables that the transform keeps
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Fitted:
     bins: dict[str, Bins]
     tables: list[FittedTable]  # in the config's order; their vocabularies are saved already
     extends: str | None = None
+    past: Past | None = None
 
     @classmethod
     def identity(cls, dense: list[str], table_rows: dict[str, int]) -> "Fitted":
@@ -34,19 +39,25 @@ class Fitted:
 
 def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
     """Save what the derived columns need. Returns a digest of the side tables."""
-    data = job.config.data
+    data, spec = job.config.data, _unfitted_spec(job.config.data)
     with storage.local_draft(job.unfitted_folder) as folder:
-        _unfitted_spec(data).save(folder)
-        for index in range(len(data.joins)):
-            side = read_side_table(data, index, inputs[f"joins.{index}"], job.partition_size)
+        for index, join in enumerate(data.joins):
+            files, size = inputs[f"joins.{index}"], job.partition_size
+            newest = [file for file in files if file.day == files[-1].day]
+            side = read_side_table(data, index, newest, size)
+            side.save(folder / _SERVED / str(index))
+            if join.is_dated:  # one table for all days, with the day as a further key
+                spec.joins[index] = replace(spec.joins[index], key=[day_column(index), *join.keys])
+                side = read_side_table(data, index, files, size, by_day=True)
             side.save(folder / JOINS / str(index))
+        spec.save(folder)
         return digest_files(sorted((folder / JOINS).rglob("*.npy")))
 
 
 def save_fitted(job: EtlJob, fitted: Fitted, joins_digest: str) -> TransformSpec:
     spec = fitted_spec(job.config, fitted, joins_digest)
     if spec.joins:
-        storage.copy_tree(job.unfitted_folder / JOINS, job.transform_folder / JOINS)
+        storage.copy_tree(job.unfitted_folder / _SERVED, job.transform_folder / JOINS)
     with storage.local_draft(job.transform_folder) as folder:
         spec.save(folder)
     for table in fitted.tables:
@@ -59,6 +70,7 @@ def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> Trans
     spec = replace(
         _unfitted_spec(config.data),
         extends=fitted.extends,
+        past=fitted.past,
         dense=fitted.dense,
         bins=fitted.bins,
         sparse=[
@@ -69,20 +81,22 @@ def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> Trans
         + [Table(name, bins.rows, "bins") for name, bins in fitted.bins.items()],
     )
     digests = [table.digest for table in fitted.tables]
-    return replace(spec, fingerprint=storage.fingerprint(asdict(spec), digests, joins_digest))
+    return replace(spec, fingerprint=storage.fingerprint(spec.as_json(), digests, joins_digest))
 
 
 def schema_of(label: Label, spec: TransformSpec) -> Schema:
     return Schema(
         label=label.column,
         task=label.task,
-        dense=[dense.name for dense in spec.dense],
+        dense=[own.name for own in spec.features if not own.table],
         sparse=[
-            SparseFeature(name=sparse.name, table=sparse.table, multi_valued=bool(sparse.separator))
-            for sparse in spec.sparse
+            SparseFeature(name=own.name, table=own.table, multi_valued=own.kind == "bag")
+            for own in spec.features
+            if own.table
         ],
         tables={table.name: table.rows for table in spec.tables},
         transform=spec.fingerprint,
+        counters=list(map(counter_name, spec.past.counters)) if spec.past else [],
     )
 
 

@@ -51,11 +51,11 @@ def of_rates(data: DataConfig, etl: EtlConfig, stats: Mapping[str, ColumnStats])
     explained: set[str] = set()
     for at, join in enumerate(data.joins):
         least = min((missing[name] for name in join.take if name in missing), default=0.0)
-        if least - missing.get(join.key, 0.0) > ALARMING_RISE:
+        if least - max(missing.get(key, 0.0) for key in join.keys) > ALARMING_RISE:
             explained.update(join.take)
             yield (
                 f"data.joins.{at} finds nothing for {least:.0%} of the training rows. Check that "
-                f"both sides spell {join.key} alike. {SPELLING_MATTERS} {_INTEGER_HINT}"
+                f"both sides spell {listed(join.keys)} alike. {SPELLING_MATTERS} {_INTEGER_HINT}"
             )
     if empty := [n for n, rate in missing.items() if rate > _NEARLY_ALL and n not in explained]:
         yield f"all or nearly all training rows lack a value in {listed(empty)}. Check the files."

@@ -9,6 +9,7 @@ from pathlib import Path
 from upath import UPath
 
 from ctrflow import storage
+from ctrflow.artifacts.plan import PastStart
 from ctrflow.config import Config
 from ctrflow.etl.bulk import BulkTransform
 from ctrflow.readers.layout import ReadSpec
@@ -23,6 +24,25 @@ class Extension:
 
 
 @dataclass(frozen=True)
+class Carry:
+    """How a dated run's counters and histories follow an earlier run's, and lead to the next."""
+
+    start: PastStart | None
+    settings: str
+    days: list[str]  # that this run reads
+    excluded: list[str]
+    first_open_day: str  # a later run may read the days from here on again
+
+    def replaced(self, open_days: list[str]) -> list[str]:
+        """Those of the earlier state that this run reads again, or must not see."""
+        unwanted = (day for day in open_days if day > self.days[-1] or day in self.excluded)
+        return [*self.days, *unwanted]
+
+    def kept(self, open_days: list[str]) -> list[str]:
+        return sorted({*open_days} - {*self.replaced(open_days)} | {*self.days})
+
+
+@dataclass(frozen=True)
 class EtlJob:
     config: Config
     out: UPath
@@ -30,6 +50,7 @@ class EtlJob:
     partition_size: int
     uses_kernels: bool
     parent: Extension | None = None
+    carry: Carry | None = None
 
     @property
     def read_spec(self) -> ReadSpec:

@@ -19,6 +19,7 @@ from ctrflow.etl.bad_rows import BadBlock, keep, set_aside
 from ctrflow.etl.bulk import Columns
 from ctrflow.etl.executor import Executor
 from ctrflow.etl.job import EtlJob, Partition
+from ctrflow.etl.side_tables import with_table_days
 from ctrflow.readers.layout import InputFile, Inputs
 from ctrflow.readers.reader import CutInsideQuotes, FileRange, cut, describe, read_range
 
@@ -32,6 +33,7 @@ class _ParsedRange:
     bad_blocks: list[BadBlock] = field(default_factory=list)
     non_clicks: set[str] = field(default_factory=set)
     warnings: set[str] = field(default_factory=set)
+    unmatched: Counter[int] = field(default_factory=Counter)
     cut_inside_quotes: bool = False
 
 
@@ -41,6 +43,7 @@ class Parsed:
     spans: dict[str, list[range]]  # the places of each input file's rows
     distinct_bytes: Counter[str]  # by table, summed over the training input's partitions
     bad_rows: int
+    unmatched: Counter[int]  # by join, the rows whose key its side table lacks
 
     @property
     def training(self) -> list[Partition]:
@@ -56,7 +59,12 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
     bad_blocks: list[BadBlock] = []
     non_clicks: dict[str, InputFile] = {}
     warnings: dict[str, InputFile] = {}
-    by_file = _parse_files(job, executor, [file for _, file in files])
+    table_days = {
+        index: sorted({str(file.day) for file in inputs[f"joins.{index}"]})
+        for index, join in enumerate(job.config.data.joins)
+        if join.is_dated
+    }
+    by_file = _parse_files(job, executor, table_days, [file for _, file in files])
     for (origin, file), parts in zip(files, by_file, strict=True):
         first_rows[origin].append(rows[origin])
         for part in parts:
@@ -85,11 +93,12 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
         origin: [range(*span) for span in pairwise([*starts, rows[origin]])]
         for origin, starts in first_rows.items()
     }
-    return Parsed(partitions, spans, distinct_bytes, bad_rows)
+    unmatched = sum((part.unmatched for parts in by_file for part in parts), Counter[int]())
+    return Parsed(partitions, spans, distinct_bytes, bad_rows, unmatched)
 
 
 def _parse_files(
-    job: EtlJob, executor: Executor, files: list[InputFile]
+    job: EtlJob, executor: Executor, table_days: dict[int, list[str]], files: list[InputFile]
 ) -> list[list[_ParsedRange]]:
     spec = job.read_spec
     ranges = [
@@ -101,7 +110,9 @@ def _parse_files(
     uncuttable: set[int] = set()
 
     def collect(label: str, tasks: list[tuple[int, str, FileRange]]) -> None:
-        with closing(executor.stream(label, partial(_parse_range, job), tasks)) as results:
+        with closing(
+            executor.stream(label, partial(_parse_range, job, table_days), tasks)
+        ) as results:
             for (index, _, file_range), result in zip(tasks, results, strict=True):
                 if result.cut_inside_quotes:
                     uncuttable.add(index)
@@ -118,7 +129,9 @@ def _parse_files(
     return parsed
 
 
-def _parse_range(job: EtlJob, task: tuple[int, str, FileRange]) -> _ParsedRange:
+def _parse_range(
+    job: EtlJob, table_days: dict[int, list[str]], task: tuple[int, str, FileRange]
+) -> _ParsedRange:
     _, prefix, file_range = task
     file_range.file.source.check_unchanged()
     transform = job.load_transform(job.unfitted_folder)
@@ -130,7 +143,8 @@ def _parse_range(job: EtlJob, task: tuple[int, str, FileRange]) -> _ParsedRange:
             result.non_clicks |= block.non_clicks
             result.warnings |= block.warnings
             if len(block.rows):
-                columns = transform.derive(block.rows)
+                rows = with_table_days(block.rows, file_range.file.day, table_days)
+                columns = transform.derive(rows, result.unmatched)
                 spill.write(job.scratch / f"{name}.parsed", _narrowed(columns))
                 result.rows[name] = len(block.rows)
                 result.distinct_bytes += _distinct_bytes(job.config.data, job.config.etl, columns)

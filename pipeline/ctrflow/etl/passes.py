@@ -2,6 +2,7 @@
 
 import uuid
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -17,11 +18,12 @@ from ctrflow.etl import encoding, input_warnings
 from ctrflow.etl.counting import Counted, count_partition
 from ctrflow.etl.executor import Executor, open_executor
 from ctrflow.etl.fitting import Fitted, save_fitted, save_unfitted, schema_of
-from ctrflow.etl.job import EtlJob, Extension, Partition, forget_transform
+from ctrflow.etl.job import Carry, EtlJob, Extension, Partition, forget_transform
 from ctrflow.etl.numbers import Moments, fit_bins, fit_dense
 from ctrflow.etl.nvtabular import engine as nvtabular
 from ctrflow.etl.nvtabular.vocabulary import read_vocabulary
 from ctrflow.etl.parsing import parse_inputs
+from ctrflow.etl.past.passes import sweep_past
 from ctrflow.etl.profile import PROFILE, ColumnStats, profile
 from ctrflow.etl.sketch import count_distinct
 from ctrflow.etl.splits import Splitter, plan_splits
@@ -31,22 +33,42 @@ from ctrflow.readers.layout import Inputs
 from ctrflow.readers.model_size import rows_by_name
 from ctrflow.readers.provenance import record_of
 from ctrflow.schema.lineage import Cut, ReadFile
+from ctrflow.transform.kinds.counter import MEASURES
 from ctrflow.transform.spec import TransformSpec
 
 _BUCKET_PER_PARTITION_BYTE = 4
 _CELL_BYTES = 4
 
 
-def run_etl(config: Config, inputs: Inputs, out: UPath, parent: Extension | None = None) -> Dataset:
+def run_etl(
+    config: Config,
+    inputs: Inputs,
+    out: UPath,
+    parent: Extension | None = None,
+    carry: Carry | None = None,
+) -> Dataset:
     """Write the encoded splits, the transform and the profile into the empty folder `out`."""
     scratch = storage.make_folder(out / f"scratch-{uuid.uuid4().hex[:8]}")
     with open_executor(config.etl) as executor:
-        size, train_bytes = executor.partition_size, sum(f.source.size for f in inputs["train"])
+        size, train_bytes = (
+            _partition_size(config, executor.partition_size),
+            sum(f.source.size for f in inputs["train"]),
+        )
         uses_kernels = kernels.are_worth_loading(min(size, train_bytes))
-        job = EtlJob(config, out, scratch, size, uses_kernels, parent)
+        job = EtlJob(config, out, scratch, size, uses_kernels, parent, carry)
         dataset = _run(job, executor, inputs)
     storage.remove_tree(scratch)
     return dataset
+
+
+def _partition_size(config: Config, usual: int) -> int:
+    """A row's counters and histories may take many times the room of the row itself."""
+    if not (past := config.data.past) or config.etl.partition_size:
+        return usual
+    cells = len(MEASURES) * (len(past.keys) or 8) + 4 * sum(
+        h.length for h in past.histories.values()
+    )
+    return max(usual // (1 + cells // 100), 1 << 20)
 
 
 def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
@@ -54,6 +76,8 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     joins_digest = save_unfitted(job, inputs)
     parsed = parse_inputs(job, executor, inputs)
     splitter = plan_splits(job, executor, parsed.training)
+
+    sweep = sweep_past(job, executor, splitter, parsed.partitions, inputs)
 
     is_native = config.etl.engine == "ctrflow" and not config.data.model_size
     shards = shard_counts(job, parsed.distinct_bytes) if is_native else {}
@@ -72,11 +96,13 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     else:
         fitted = nvtabular.fit(job, executor, splitter, parsed.partitions, fitted_on)
         featurize = nvtabular.encoded_features
-    spec = save_fitted(job, fitted, joins_digest)
+    spec = save_fitted(job, replace(fitted, past=sweep.past if sweep else None), joins_digest)
 
     buckets = _bucket_count(job.partition_size, spec, fitted_on)
     input_rows = {origin: spans[-1].stop for origin, spans in parsed.spans.items()}
-    encode = partial(encoding.encode_partition, job, splitter, featurize, buckets, input_rows)
+    encode = partial(
+        encoding.encode_partition, job, splitter, sweep, featurize, buckets, input_rows
+    )
     encoded = executor.map("encoding", encode, list(enumerate(parsed.partitions)))
     forget_transform()
     files, stats = _collect(encoded)
@@ -88,7 +114,14 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     for partition, part in zip(parsed.partitions, encoded, strict=True):
         if partition.origin != "test":
             by_input.setdefault(partition.day or partition.origin, ColumnStats()).add(part.whole)
-    PROFILE.write(job.out / "profile.json", profile(stats, distinct, parsed.bad_rows, by_input))
+    unmatched = [parsed.unmatched[at] for at in range(len(config.data.joins))]
+    content = profile(stats, distinct, parsed.bad_rows, by_input)
+    PROFILE.write(
+        job.out / "profile.json", content | ({"unmatched_rows": unmatched} if unmatched else {})
+    )
+    for at, rows in parsed.unmatched.items():
+        keys, share = " and ".join(config.data.joins[at].keys), rows / sum(input_rows.values())
+        progress.say(f"etl: data.joins.{at} lacks the {keys} of {rows:,} row(s), {share:.1%}")
     for warning in input_warnings.of_rates(config.data, config.etl, stats):
         progress.warn(warning)
     return Dataset(
@@ -172,7 +205,8 @@ def _read_files(
 
 def _bucket_count(partition_size: int, spec: TransformSpec, counted: list[Counted]) -> int:
     label_weight_and_key = 4
-    row_cells = len(spec.dense) + len(spec.sparse) + label_weight_and_key
+    row_cells = len(spec.features) + label_weight_and_key
+    row_cells += sum(own.length for own in spec.past.histories.values()) if spec.past else 0
     cells = sum(part.rows["train"] * row_cells + part.bag_items for part in counted)
     return 1 + cells * _CELL_BYTES // (partition_size * _BUCKET_PER_PARTITION_BYTE)
 

@@ -35,6 +35,7 @@ class ColumnStats:
     missing: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)
     histograms: dict[str, Array] = field(default_factory=dict)
+    unmatched: Counter[int] = field(default_factory=Counter)  # rows, by the join that lacks them
 
     def add(self, other: "ColumnStats") -> None:
         self.rows += other.rows

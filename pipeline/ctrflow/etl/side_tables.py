@@ -4,43 +4,79 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrflow.arrays import plain_text, to_numpy, to_texts, whole
+from ctrflow.arrays import from_plain_text, plain_text, to_numpy, to_texts, whole
 from ctrflow.config import DataConfig
 from ctrflow.errors import UserError, quoted
+from ctrflow.etl.bulk import crossed
 from ctrflow.progress import warn
+from ctrflow.readers.cells import SECONDS
 from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import read_strictly
 from ctrflow.transform.saved import SideTable
+from ctrflow.transform.spec import CROSS_SEPARATOR
 from ctrflow.transform.texts import Array, Texts
 from ctrflow.transform.vocabulary import Vocabulary
 
+_KEY, _FILE = "__key__", "__file__"
 
-def read_side_table(data: DataConfig, index: int, files: list[InputFile], size: int) -> SideTable:
-    join, spec = data.joins[index], ReadSpec.for_join(data, index)
-    blocks = list(read_strictly(files, spec, size))
-    for warning in {warning for block in blocks for warning in block.warnings}:
-        warn(f"{files[0].source}: {warning}")
-    parts = [
-        pa.table(
-            {
-                name: block.rows[name] if kind == "number" else plain_text(block.rows[name])
-                for name, kind in spec.columns.items()
-            }
-        ).filter(pc.field(join.key).is_valid())
-        for block in blocks
-    ]
+
+def read_side_table(
+    data: DataConfig, index: int, files: list[InputFile], size: int, *, by_day: bool = False
+) -> SideTable:
+    """With `by_day`, each key begins with the day of its file."""
+    join, spec, parts = data.joins[index], ReadSpec.for_join(data, index), []
+    for file in files:
+        blocks = list(read_strictly([file], spec, size))
+        for warning in {warning for block in blocks for warning in block.warnings}:
+            warn(f"{file.source}: {warning}")
+        for rows in (block.rows for block in blocks):
+            day = [from_plain_text(pa.repeat(str(file.day), len(rows)))] if by_day else []
+            columns = {_KEY: plain_text(crossed([*day, *(rows[key] for key in join.keys)]))}
+            for name in join.take:
+                columns[name] = (
+                    rows[name] if spec.columns[name] == "number" else plain_text(rows[name])
+                )
+            columns[_FILE] = pa.repeat(files.index(file), len(rows))
+            parts.append(pa.table(columns).filter(pc.field(_KEY).is_valid()))
     if not sum(map(len, parts)):
         raise UserError(f"{spec.section}: the side table has no rows. Check its path.")
-    table = pa.concat_tables(parts).sort_by(join.key)
-    keys = whole(table[join.key])
-    for key in keys[1:].filter(pc.equal(keys[1:], keys[:-1]))[:1]:
+    table = pa.concat_tables(parts).sort_by(_KEY)
+    keys = whole(table[_KEY])
+    for at in np.flatnonzero(to_numpy(pc.equal(keys[1:], keys[:-1])))[:1] + 1:
+        values = keys[at].as_py().split(CROSS_SEPARATOR)[by_day:]
         raise UserError(
-            f"{files[0].source}: column {join.key} holds {quoted(key)} more than once, so a join "
-            "would repeat rows of the logs. Keep one row for each key."
+            f"{files[table[_FILE][at].as_py()].source}: column {' and '.join(join.keys)} holds "
+            f"{' and '.join(map(quoted, values))} more than once, so a join would repeat rows of "
+            "the logs. Keep one row for each key."
         )
     return SideTable(
         Vocabulary.of(to_texts(keys)), {name: _with_missing(table[name]) for name in join.take}
     )
+
+
+def day_column(index: int) -> str:
+    return f"__day_{index}__"
+
+
+def with_table_days(
+    rows: pa.RecordBatch, day: str | None, table_days: dict[int, list[str]]
+) -> pa.RecordBatch:
+    """For each dated join, the day of the newest table that is not later than the row.
+
+    A row has the `day` of its file, or else that of its time in UTC.
+    """
+    for index, days in table_days.items():
+        starts = np.array(days, "datetime64[s]").astype(np.int64)
+        own = (
+            np.full(len(rows), np.datetime64(day, "s").astype(np.int64))
+            if day
+            else to_numpy(rows[SECONDS])
+        )
+        places = np.searchsorted(starts, own, "right").astype(np.int32)
+        rows = rows.append_column(
+            day_column(index), pa.DictionaryArray.from_arrays(places, ["none", *days])
+        )
+    return rows
 
 
 def _with_missing(column: pa.ChunkedArray) -> Texts | Array:

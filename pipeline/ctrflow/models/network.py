@@ -33,6 +33,12 @@ class Signature:
     dense: list[str]
     looked_up: dict[str, int]  # the width of each such feature's vector
     tasks: list[TaskSpec]
+    counters: tuple[str, ...] = ()  # each has the same measures, which are the last dense features
+
+    @property
+    def numbers(self) -> list[str]:
+        """The dense features that are no counter's measure."""
+        return [name for name in self.dense if name.rpartition(".")[0] not in self.counters]
 
     @property
     def widths(self) -> list[int]:
@@ -138,6 +144,13 @@ class Network(Module):
                     parameter.copy_(torch.from_numpy(values))
         if (bias := dict(self.named_parameters()).get(self.output_bias)) is not None:
             bias.fill_(start.biases[self.signature.tasks[0].name])
+
+    def members(self, features: Features) -> list[torch.Tensor]:
+        """Hook: outputs that each learn the main task alone, and that `forward` blends."""
+        raise NotImplementedError
+
+    def choose(self, validation_loss: Callable[[], float]) -> None:
+        """Hook: before each validation, set buffers by the loss that they give."""
 
     def penalty(self, features: Features, stats: TrainingStats) -> torch.Tensor:
         """Hook: what training adds to each row's loss."""

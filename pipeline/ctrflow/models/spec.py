@@ -58,7 +58,7 @@ class ModelSpec(Record):
     @property
     def signature(self) -> Signature:
         widths = {own.name: self.architecture.widths[own.table] for own in self.features.sparse}
-        return Signature(self.features.dense, widths, self.tasks)
+        return Signature(self.features.dense, widths, self.tasks, tuple(self.features.counters))
 
     @property
     def tables(self) -> dict[str, TableShape]:

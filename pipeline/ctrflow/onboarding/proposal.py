@@ -18,6 +18,9 @@ from ctrflow.onboarding.roles import Column, Role, guess_role
 from ctrflow.onboarding.sampling import FileSample, take_sample
 from ctrflow.readers.layout import ReadSpec
 from ctrflow.readers.reader import inspect_files
+from ctrflow.transform.values import parse_time
+
+_LEAST_PERIODS, _MOST_HOURLY_DAYS = 6, 60
 
 Setting = tuple[object, str]  # a value and its comment
 
@@ -111,6 +114,26 @@ def _feature_settings(roles: dict[str, Role], columns: dict[str, Column]) -> dic
         "integer": (list(of("integer")), "in these, 260.0 means 260"),
         "multi_valued": (of("multi_valued"), ""),
         "time": (time, "adds the hour and the weekday"),
+        "past": (
+            _past(columns[time["column"]], time["format"])
+            if time and of("categorical", "integer")
+            else None,
+            "adds counters, and validates on the newest rows",
+        ),
+    }
+
+
+def _past(time: Column, pattern: str) -> dict[str, str] | None:
+    """If each row has a time, and the times span enough periods to learn from."""
+    seconds = np.array([parse_time(text, pattern) for text in set(time.texts.tolist())])
+    if np.isnan(seconds).any():
+        return None
+    hours, days = (len(np.unique(seconds // length)) for length in (3600, 86_400))
+    if hours < _LEAST_PERIODS:
+        return None
+    return {
+        "every": "1h" if days < hours and days <= _MOST_HOURLY_DAYS else "1d",
+        "counters": "auto",
     }
 
 

@@ -4,12 +4,13 @@ from ctrflow import progress, storage
 from ctrflow.artifacts.plan import TrainingDays
 from ctrflow.artifacts.run_folder import RunFolder
 from ctrflow.config import Config
-from ctrflow.config.daily import DATE_FIELD, on_day
+from ctrflow.config.daily import DATE_FIELD
 from ctrflow.config.data import SPLITS, Synthetic
 from ctrflow.daily.days import inspect_days
 from ctrflow.dataset.split_binary import is_split_binary
 from ctrflow.errors import UserError
 from ctrflow.onboarding import synthesize
+from ctrflow.readers.dated_tables import inspect_side_table
 from ctrflow.readers.layout import FileLayout, InputFile, Inputs, ReadSpec
 from ctrflow.readers.model_size import rows_by_name
 from ctrflow.readers.reader import inspect_files
@@ -27,10 +28,10 @@ def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None)
 
         return inspect_split_binary(config, data.train)
     inputs = _logs(config, folder, days)
-    for index, join in enumerate(data.joins):
-        spec = ReadSpec.for_join(data, index)
-        paths = [on_day(path, days.newest if days else None) for path in join.path]
-        inputs[f"joins.{index}"] = inspect_files(paths, spec, f"{spec.section}.path")
+    for index in range(len(data.joins)):
+        inputs[f"joins.{index}"] = inspect_side_table(
+            data, index, [*days.train, days.newest] if days else None
+        )
     if data.model_size:
         sizes = pin_file(storage.locate(data.model_size))
         rows_by_name(sizes, data.categorical)

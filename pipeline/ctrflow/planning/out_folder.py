@@ -1,7 +1,6 @@
 """Refusing an `--out` folder in which a run would destroy something."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from upath import UPath
 
@@ -9,9 +8,6 @@ from ctrflow import storage
 from ctrflow.artifacts.plan import Plan, read_plan
 from ctrflow.artifacts.run_folder import RunFolder
 from ctrflow.errors import UserError
-
-if TYPE_CHECKING:
-    from ctrflow.tracking.registry import Version
 
 
 def inspect_out_folder(folder: RunFolder, models: Collection[str]) -> Plan | None:
@@ -25,10 +21,9 @@ def inspect_out_folder(folder: RunFolder, models: Collection[str]) -> Plan | Non
     return earlier
 
 
-def refuse_champion_folder(out: UPath, champion: "Version | None") -> None:
-    if champion and champion.tags.get("out") == str(out):
-        raise UserError(
-            f"{storage.shown(out)} holds the champion, version {champion.number}, which the next "
-            "run warm-starts from. With other settings or files, this run would replace its "
-            "weights. Use another --out, or in Airflow a new run."
-        )
+def holds_the_champion(out: UPath, version: int) -> UserError:
+    return UserError(
+        f"{storage.shown(out)} holds the champion, version {version}, which the next run "
+        "warm-starts from. With other settings, this run would replace its weights. Use another "
+        "--out, or in Airflow a new run."
+    )

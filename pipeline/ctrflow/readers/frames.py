@@ -13,11 +13,14 @@ from ctrflow.errors import UserError, quoted
 from ctrflow.readers.layout import FileLayout, ReadSpec, folded, match_columns
 from ctrflow.readers.parquet import typed_block
 from ctrflow.readers.typed_values import LISTS, NESTED, UNFIT, is_flat, python_bytes
+from ctrflow.transform.spec import ColumnType
 
 _GROUP_ROWS = 1 << 16
 
 
-def read_frame(frame: Any, spec: ReadSpec) -> pa.RecordBatch:
+def read_frame(
+    frame: Any, spec: ReadSpec, optional: dict[str, ColumnType] | None = None
+) -> pa.RecordBatch:
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
         keys = dict.fromkeys(key for row in frame for key in row) if frame else spec.names
         frame = {key: [row.get(key) for row in frame] for key in keys}
@@ -27,6 +30,7 @@ def read_frame(frame: Any, spec: ReadSpec) -> pa.RecordBatch:
             "dict of columns or a list of dicts."
         )
     columns = _columns_of(frame)
+    spec = spec.with_those_of([name for name, _ in columns], optional or {})
     positions, _ = match_columns([name for name, _ in columns], spec, "The frame")
     raw = {
         name: _as_arrow(name, columns[at][1], spec.separators.get(name))

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ctrflow.config.data import DataConfig, Label
@@ -36,6 +36,9 @@ class ReadSpec:
         """`kept` are further columns, which may be derived or come from a side table."""
         more = [data.time.column] if data.time else []
         more += [name for name in kept if name not in (*data.derived, *data.joined)]
+        known = (data.label.column, *data.derived, *data.joined)
+        more += [name for name in data.past.conditions if name not in known] if data.past else []
+        is_joined_by_time = not data.is_dated and any(join.is_dated for join in data.joins)
         return cls(
             columns=column_types(data, data.inputs + more),
             limited=frozenset(data.inputs + more),
@@ -44,19 +47,29 @@ class ReadSpec:
             weight=data.weight,
             separators=data.multi_valued,
             time=(data.time.column, data.time.format) if data.time else None,
-            needs_time=data.split.by == "time",
+            needs_time=bool(data.split.by == "time" or data.past or is_joined_by_time),
         )
 
     @classmethod
     def for_join(cls, data: DataConfig, index: int) -> "ReadSpec":
         join = data.joins[index]
         return cls(
-            columns=column_types(data, [join.key, *join.take]),
-            limited=frozenset([join.key, *join.take]),
+            columns=column_types(data, [*join.keys, *join.take]),
+            limited=frozenset([*join.keys, *join.take]),
             options=join.file_options(),
             separators=data.multi_valued,
             section=f"data.joins.{index}",
         )
+
+    def with_those_of(self, header: Sequence[str], optional: dict[str, ColumnType]) -> "ReadSpec":
+        """Also reading the optional columns that the header has."""
+        present = set(map(folded, header)) - set(map(folded, self.names))
+        more = {
+            name: kind
+            for name, kind in optional.items()
+            if name in header or folded(name) in present
+        }
+        return replace(self, columns=self.columns | more, limited=self.limited | more.keys())
 
     @property
     def names(self) -> list[str]:

@@ -92,7 +92,11 @@ class Releases:
                 progress.say(f"the challenger was version {left} too, and is rolled back with it")
             self.registry.tag(target.number, outcome="promoted")
             self.registry.set_hold(hold | {"done": True})
-        return f"Version {target.number} is the champion of {self._name} again, instead of {left}."
+        text = f"Version {target.number} is the champion of {self._name} again, instead of {left}."
+        trained = self.registry.find(int(champion.tags.get("refresh_of", 0)) or None)
+        if trained and trained.number <= target.number and (before := trained.tags.get("previous")):
+            text += f" It has the same weights. For those before them, add --to {before}."
+        return text
 
     def retire_challenger(self) -> str:
         """The repository first: after a kill, the alias that is left says what to finish."""

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -86,7 +87,7 @@ def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) 
         with registry.downloaded(champion) as folder:
             predictor = Predictor(folder)
             dropped = _dropped_inputs(run.config.data, predictor, dataset)
-            against = _compare(run, name, dataset, champion.number, predictor)
+            against = _compare(run, name, dataset, champion, predictor)
     except NewerFormatError:
         raise
     except UserError as error:
@@ -102,7 +103,8 @@ def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) 
 def _dropped_inputs(data: DataConfig, champion: "Predictor", dataset: Dataset) -> list[str]:
     """The champion's raw columns, and the features that it made of columns that are still here."""
     kept = {*dataset.features.places, *data.inputs, *data.joined}
-    made = [own.name for own in champion.features if kept.issuperset(own.columns)]
+    past = champion.transform.spec.past_features
+    made = [f.name for f in champion.features if kept.issuperset(f.columns) and f.name not in past]
     return [name for name in dict.fromkeys([*champion.info.inputs, *made]) if name not in kept]
 
 
@@ -117,8 +119,11 @@ def _how_to_replace(folder: UPath, alias: str) -> str:
 
 
 def _compare(
-    run: Run, name: str, dataset: Dataset, number: int, champion: "Predictor"
+    run: Run, name: str, dataset: Dataset, version: Version, champion: "Predictor"
 ) -> GateResult:
+    from ctrflow.release.champion_past import known_of, with_own_time
+
+    number = version.number
     spec, group_by = champion.info.model, run.config.evaluation.group_by
     if spec.features.task != dataset.features.task:
         raise UserError(f"It predicts a {spec.features.task} label.")
@@ -126,10 +131,12 @@ def _compare(
     if checks := _check_lineage(who, spec.lineage, dataset, run.plan.inputs):
         return GateResult(checks)
     held_out, comparison = run.held_out(name, "valid"), Comparison(spec.tasks[0])
+    raw = with_own_time(run, champion, version, partial(_rows_for, champion, run, held_out))
     with progress.track(f"promote: version {number}", dataset.splits["valid"].rows) as advance:
-        for scored, rows in held_out.beside(_rows_for(champion, run, held_out)):
+        for scored, rows in held_out.beside(raw):
             groups = group_hashes(text_of(rows[group_by])) if group_by else None
-            comparison.add(scored, champion.score_frame(rows, ColumnStats()), groups)
+            scores = champion.score_frame(rows, ColumnStats(), known_of(run, champion, rows))
+            comparison.add(scored, scores, groups)
             advance(len(rows))
     compared = comparison.finish()
     checks = list(

@@ -12,6 +12,7 @@ from ctrflow.evaluation.gate_rules import LEAK, Check, without_leak
 from ctrflow.evaluation.leaks import Leak, find_leaks
 from ctrflow.runs.run import Run
 from ctrflow.schema.batch import Batch
+from ctrflow.transform.kinds.counter import PREFIX
 
 _CHUNKS = 2  # of each split
 
@@ -33,10 +34,15 @@ def leak_checks(run: Run) -> list[Check]:
     if time := config.data.time:
         sources |= {name: [time.column] for name in time.derived}
     named = {*(leak.feature for leak in leaks), *config.promotion.accepted_features}
+
+    def is_of_the_past(name: str) -> bool:
+        """Such a feature never holds its row's label, however well it predicts it."""
+        return bool(config.data.past) and (name.startswith(PREFIX) or name in config.data.histories)
+
     return [
         without_leak(leak, config.promotion)
         for leak in leaks
-        if named.isdisjoint(sources.get(leak.feature, ()))
+        if named.isdisjoint(sources.get(leak.feature, ())) and not is_of_the_past(leak.feature)
     ] or [Check(LEAK, True, "No feature alone gives the label away, accepted ones aside.")]
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ctrflow.artifacts.plan import Plan, TrainingDays
 from ctrflow.artifacts.run_folder import Manifest
-from ctrflow.config import Config, etl, model
+from ctrflow.config import Config, DataConfig, etl, model
 from ctrflow.readers.layout import Inputs
 from ctrflow.storage import Json, fingerprint
 
@@ -33,13 +33,25 @@ def of_etl(config: Config, inputs: Inputs, days: TrainingDays | None) -> str:
     settings = config.data.model_dump(), etl_settings(config), config.kept_columns
     carrying = config.daily.max_carried if config.is_incremental else None
     extended = days and days.parent and (days.parent.features.transform, days.parent.may_grow)
-    return fingerprint(config.seed, settings, versions, carrying, extended)
+    continued = (
+        [days.past and days.past.digest, config.daily.train_days]
+        if days and config.data.past
+        else []
+    )
+    return fingerprint(config.seed, settings, versions, carrying, extended, *continued)
+
+
+def of_past(data: DataConfig) -> str:
+    """What gives stored counters and histories their meaning."""
+    keys = {"past", "label", "categorical", "integer", "crosses", "missing"}
+    joins = [(join.key, join.take) for join in data.joins]
+    return fingerprint(data.model_dump(include=keys), joins, data.time and data.time.features)
 
 
 def of_daily_lineage(config: Config, name: str, architectures: dict[str, str]) -> str:
     """What gives a model's weights and its optimizer's state their meaning."""
     settings, data = config.models[name], config.data
-    roles = {"label", "dense", "categorical", "multi_valued", "integer", "time", "crosses"}
+    roles = {"label", "dense", "categorical", "multi_valued", "integer", "time", "crosses", "past"}
     features = data.model_dump(include={*roles, "missing", "model_size"}), data.logit_offset
     joins = [(join.key, join.take) for join in data.joins]
     shape = settings.architecture_keys - {"dropout"}
@@ -104,9 +116,12 @@ def of_selection(evaluated: dict[str, Manifest]) -> str:
     return fingerprint({name: manifest.fingerprint for name, manifest in evaluated.items()})
 
 
-def of_export(config: Config, selected: Manifest) -> str:
+def of_export(config: Config, selected: Manifest, encoded: Manifest) -> str:
     reading = config.data.file_options().model_dump()
-    return fingerprint(config.name, config.export.model_dump(), reading, selected.digests)
+    snapshot = [encoded.digests["past"]] if config.data.past else []
+    return fingerprint(
+        config.name, config.export.model_dump(), reading, selected.digests, *snapshot
+    )
 
 
 def of_plan(

@@ -10,6 +10,7 @@ from ctrflow.artifacts.damage import REBUILD, RUN_AGAIN, reading
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.plan import Parent
 from ctrflow.artifacts.run_folder import Manifest
+from ctrflow.etl.past.state import CARRIED, NEWEST, State
 from ctrflow.serving.exported_tables import verify_tables
 from ctrflow.serving.repository import REPOSITORY, Export, ExportInfo
 from ctrflow.serving.verification import INFO
@@ -26,6 +27,10 @@ def add_checksums(step: str, work: UPath) -> None:
 def verify_result(step: str, folder: UPath, manifest: Manifest) -> None:
     if step == "etl":
         _verify_transform_of(folder, RUN_AGAIN)
+        for state in (NEWEST, CARRIED):
+            if any(name.startswith(state) for name in manifest.files):
+                with reading(folder / state) as local:
+                    State.open(local)
     elif step.startswith("train/"):
         with reading(folder / "model") as model:
             verify_model(model, manifest)

@@ -128,7 +128,8 @@ class Run:
         return self._require("select", fingerprints.of_selection(self.all_evaluated()))
 
     def exported(self) -> Manifest:
-        return self._require("export", fingerprints.of_export(self.config, self.selected()))
+        fingerprint = fingerprints.of_export(self.config, self.selected(), self.encoded())
+        return self._require("export", fingerprint)
 
     def _intact(self, step: str, fingerprint: str) -> Manifest | None:
         """As `RunFolder.current`, with the checksums. Damage is reported, and the step reruns."""

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from ctrflow.schema.tasks import TASKS, TaskName
 from ctrflow.schema.tasks.spec import TaskSpec
-from ctrflow.settings import Record
+from ctrflow.settings import Record, added_field
 from ctrflow.transform.features import FeatureSpec
 from ctrflow.transform.inputs import Places, places_of
 from ctrflow.transform.kinds.bag import BagFeature
@@ -30,6 +30,7 @@ class Schema(Record):
     sparse: list[SparseFeature]  # the single-valued ones come first
     tables: dict[str, int]  # the rows of each table
     transform: str  # the fingerprint of the transform that gives the ids their meaning
+    counters: list[str] = added_field([])  # whose measures are the last dense features
 
     @cached_property
     def specs(self) -> list[FeatureSpec]:

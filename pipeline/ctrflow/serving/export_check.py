@@ -17,7 +17,7 @@ import pyarrow as pa
 import torch
 
 from ctrflow import storage
-from ctrflow.arrays import to_numpy
+from ctrflow.arrays import to_numpy, to_values
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.stored import stored_tables
@@ -60,9 +60,10 @@ def check_export(
         transform = module.RequestTransform(export.transform)
         for span in spans:
             request = _as_request(raw[span], transform.spec)
-            inputs, due = transform.encode(request), encoded.take(span)
+            known = _as_of_then(raw[span], transform.spec)
+            inputs, due = transform.encode(request, known), encoded.take(span)
             _compare_inputs(inputs, due, _DENSE_TOLERANCES[engine])
-            parts.append(session.run(transform(request)))
+            parts.append(session.run(transform(request, known)))
         first = _as_request(raw[spans[0]], transform.spec)
         request = sample.as_sample(first, info.options.max_batch_size)
         sample_scores = session.run(transform(request)).tolist()
@@ -126,12 +127,20 @@ def _tolerance(saved: StoredModel, batches: list[Batch], scale: float) -> float:
 
 
 def _as_request(rows: pa.RecordBatch, spec: TransformSpec) -> dict[str, Array]:
-    def tensor(name: str, kind: str) -> Array:
-        if kind == "number":
-            return to_numpy(rows[name].cast(pa.float32()))
-        return to_numpy(rows[name].fill_null("").cast(pa.binary()))
+    return {name: _cells(rows[name], kind)[:, None] for name, kind in spec.inputs.items()}
 
-    return {name: tensor(name, kind)[:, None] for name, kind in spec.inputs.items()}
+
+def _as_of_then(rows: pa.RecordBatch, spec: TransformSpec) -> dict[str, Any]:
+    """What the rows had at their own time. An export has only the newest snapshot and tables."""
+    joined = {n: _cells(rows[n], kind) for n, kind in spec.joined.items() if n in rows.schema.names}
+    known = {name: own.tolist() if own.dtype == object else own for name, own in joined.items()}
+    return known | {name: to_values(rows[name]) for name in spec.past_features}
+
+
+def _cells(column: pa.Array, kind: str) -> Array:
+    if kind == "number":
+        return to_numpy(column.cast(pa.float32()))
+    return to_numpy(column.fill_null("").cast(pa.binary()))
 
 
 @contextmanager

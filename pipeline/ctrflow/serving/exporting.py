@@ -8,12 +8,14 @@ from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.errors import StageError
 from ctrflow.serving import triton_steps
 from ctrflow.serving.onnx_model import write_onnx
-from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo
-from ctrflow.serving.triton_config import CONFIG, Ensemble
+from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo, renew_checksums
+from ctrflow.transform.snapshot import SNAPSHOT
 from ctrflow.transform.spec import TransformSpec
 
 
-def write_export(export: Export, saved: StoredModel, info: ExportInfo) -> None:
+def write_export(
+    export: Export, saved: StoredModel, info: ExportInfo, snapshot: Path | None
+) -> None:
     transform, schema = TransformSpec.load(saved.transform_folder), saved.spec.features
     if transform.fingerprint != schema.transform:
         raise StageError(
@@ -22,6 +24,9 @@ def write_export(export: Export, saved: StoredModel, info: ExportInfo) -> None:
         )
     steps = Path(triton_steps.__file__).parent
     shutil.copytree(saved.transform_folder, export.transform)
+    if snapshot:
+        shutil.copytree(snapshot, export.transform / SNAPSHOT)
+        renew_checksums(export.transform)
     shutil.copyfile(steps / "transform_step.py", export.folder("_transform") / "model.py")
     code = Path(runtime.__file__).parent
     for source in code.rglob("*.py"):
@@ -35,5 +40,4 @@ def write_export(export: Export, saved: StoredModel, info: ExportInfo) -> None:
         shutil.copyfile(steps / "model_step.py", export.folder("_model") / "model.py")
 
     export.folder().mkdir(parents=True)
-    for name, text in Ensemble.of(export.name, export.version, info).configs().items():
-        (export.repository / name / CONFIG).write_text(text)
+    export.write_configs(info)

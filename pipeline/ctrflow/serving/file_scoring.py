@@ -15,7 +15,7 @@ from ctrflow.errors import UserError
 from ctrflow.etl.profile import ColumnStats
 from ctrflow.readers.batch_stream import BatchStream
 from ctrflow.readers.layout import InputFile, ReadSpec
-from ctrflow.readers.reader import inspect_files, read_strictly
+from ctrflow.readers.reader import inspect_files, inspect_source, read_strictly
 from ctrflow.serving.carried import read_carried
 from ctrflow.serving.predictor import Predictor
 
@@ -51,7 +51,9 @@ def score_files(
         warnings: set[str] = set()
         with progress.track("predict", len(files)) as advance:
             for file in files:
-                for block in read_strictly([file], spec, _BLOCK_BYTES):
+                own = spec.with_those_of(file.layout.header, predictor.transform.spec.joined)
+                inspected = file if own == spec else inspect_source(file.source, own)
+                for block in read_strictly([inspected], own, _BLOCK_BYTES):
                     for warning in block.warnings - warnings:
                         progress.warn(f"{file.source}: {warning}")
                     warnings |= block.warnings

@@ -50,16 +50,17 @@ class FrameScorer:
             ) from None
         self._transform = RequestTransform(folders["_transform"] / "transform")
         self._session = Session(folders["_model"] / "model.onnx")
-        self.inputs = self._transform.spec.inputs
+        self.inputs, self.optional_inputs = self._transform.spec.inputs, self._transform.spec.joined
 
     def predict(self, frame: Any, params: object = None) -> Any:
         """One score for each raw row of a pandas frame."""
         scores = np.empty(len(frame), np.float32)
+        brought = {name: kind for name, kind in self.optional_inputs.items() if name in frame}
         for start in range(0, len(frame), _BATCH_ROWS):
             rows = frame.iloc[start : start + _BATCH_ROWS]
             request = {
                 name: (self._numbers if kind == "number" else self._texts)(name, rows[name])
-                for name, kind in self.inputs.items()
+                for name, kind in (self.inputs | brought).items()
             }
             encoded = self._transform.encode(request)
             scores[start : start + _BATCH_ROWS] = self._session.score(encoded)

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from ctrflow.config.files import FileOptions
-from ctrflow.etl.bulk import BulkColumns, BulkTransform
+from ctrflow.errors import listed
+from ctrflow.etl.bulk import BulkColumns, BulkTransform, Columns
 from ctrflow.etl.profile import ColumnStats
 from ctrflow.progress import warn
 from ctrflow.readers.frames import read_frame
@@ -25,15 +26,15 @@ _BATCH_ROWS = 4096
 class Predictor:
     def __init__(self, folder: Path, keep_alive: object = None) -> None:
         """`keep_alive` owns the folder, if that is a temporary download."""
-        export = Export.find(folder)
+        self.export = export = Export.find(folder)
         export.verify()
         self.info = export.read_info()
-        self._transform = BulkTransform(export.transform)
+        self.transform = BulkTransform(export.transform)
         self._session = Session(export.onnx, usable_cores())
-        self._keep_alive, self.features = keep_alive, self._transform.spec.features
+        self._keep_alive, self.features = keep_alive, self.transform.spec.features
 
     def read_spec(self, options: FileOptions) -> ReadSpec:
-        spec = self._transform.spec
+        spec = self.transform.spec
         return ReadSpec(
             columns=spec.inputs,
             options=options,
@@ -49,14 +50,20 @@ class Predictor:
         self.warn_of_surprises(seen)
         return scores
 
-    def score_frame(self, frame: Any, seen: ColumnStats) -> Array:
-        return self.score(read_frame(frame, self.read_spec(self.info.file_options)), seen)
+    def score_frame(self, frame: Any, seen: ColumnStats, known: Columns | None = None) -> Array:
+        """`known` has joined columns, counters and histories as of the rows' own time."""
+        return self.score(self.read_frame(frame), seen, known)
 
-    def score(self, rows: pa.RecordBatch, seen: ColumnStats) -> Array:
-        transform, scores = self._transform, np.empty(len(rows), np.float32)
-        raw = BulkColumns(transform, transform.derive(rows))
+    def read_frame(self, frame: Any) -> pa.RecordBatch:
+        return read_frame(frame, self.read_spec(self.info.file_options), self.transform.spec.joined)
+
+    def score(self, rows: pa.RecordBatch, seen: ColumnStats, known: Columns | None = None) -> Array:
+        transform, scores = self.transform, np.empty(len(rows), np.float32)
+        columns = transform.derive(rows, seen.unmatched, known)
+        raw = BulkColumns(transform, columns | (known or transform.look_back(columns)))
         values = transform.values(raw)
-        for feature in transform.spec.features:
+        past = set(transform.spec.past_features)
+        for feature in (own for own in transform.spec.features if own.name not in past):
             if feature.table:
                 ids = own.ids if isinstance(own := values[feature.name], Bags) else own
                 seen.count_ids(feature.name, transform.tables[feature.table], ids)
@@ -71,3 +78,9 @@ class Predictor:
     def warn_of_surprises(self, seen: ColumnStats) -> None:
         for text in seen.surprises(self.info.missing_rates, self.info.unknown_rates, "validation"):
             warn(text)
+        for at, count in (+seen.unmatched).items():
+            join = self.transform.spec.joins[at]
+            warn(
+                f"the model's side table lacks the {listed(join.keys)} of {count:,} row(s), so "
+                f"{listed(join.columns)} count as missing there. `ctrflow refresh` renews it."
+            )

@@ -14,7 +14,7 @@ from ctrflow.config.export import ExportConfig
 from ctrflow.config.files import FileOptions
 from ctrflow.errors import UserError, listed
 from ctrflow.models.spec import ModelSpec
-from ctrflow.serving.triton_config import CONFIG, PLACEHOLDER_CONFIG, served_version
+from ctrflow.serving.triton_config import CONFIG, PLACEHOLDER_CONFIG, Ensemble, served_version
 from ctrflow.serving.verification import (
     INFO,
     INFO_FORMAT,
@@ -27,6 +27,7 @@ from ctrflow.serving.verification import (
 )
 from ctrflow.transform.checksums import blaming, checksums_of, sealed, sha256_of, verify_files
 from ctrflow.transform.spec import ColumnType
+from ctrflow.transform.verification import CHECKSUMS, checksums_file
 
 REPOSITORY = "model_repository"
 RUNTIME_PACKAGE = "ctrflow_transform"
@@ -48,6 +49,7 @@ class ExportInfo(BaseModel):
     tolerance: float | None = None  # how far rounding may move a score
     checksums: dict[str, dict[str, str]] = {}  # of the files of each role's version folder
     config_checksums: dict[str, str] = {}  # by path, as exported
+    optional_inputs: dict[str, ColumnType] = {}  # the joined columns, which a request may bring
 
     @classmethod
     def read(cls, path: UPath | Path) -> "ExportInfo":
@@ -114,6 +116,10 @@ class Export:
     def read_info(self) -> ExportInfo:
         return ExportInfo.read(self.folder() / INFO)
 
+    def write_configs(self, info: ExportInfo) -> None:
+        for name, text in Ensemble.of(self.name, self.version, info).configs().items():
+            (self.repository / name / CONFIG).write_text(text)
+
     def write_info(self, info: ExportInfo) -> None:
         """Last, since it holds the checksums of all other files."""
         (self.folder() / INFO).unlink(missing_ok=True)
@@ -131,6 +137,11 @@ class Export:
             info = self.read_info()
             if with_configs:
                 verify_files(self.repository, info.config_checksums)
+
+
+def renew_checksums(transform: Path) -> None:
+    (transform / CHECKSUMS).unlink(missing_ok=True)
+    storage.write_json(transform / CHECKSUMS, checksums_file(transform))
 
 
 def _config_of(model: Path) -> str:

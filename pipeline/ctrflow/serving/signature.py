@@ -12,15 +12,16 @@ class TensorSpec:
     name: str
     type: str  # Triton's name for it
     width: int  # the second dimension; the first is the rows
+    is_optional: bool = False
 
 
 SCORE = TensorSpec("score", "FP32", 1)
 
 
-def raw_inputs(inputs: dict[str, ColumnType]) -> list[TensorSpec]:
+def raw_inputs(needed: dict[str, ColumnType], optional: dict[str, ColumnType]) -> list[TensorSpec]:
     return [
-        TensorSpec(name, "FP32" if kind == "number" else "STRING", 1)
-        for name, kind in inputs.items()
+        TensorSpec(name, "FP32" if kind == "number" else "STRING", 1, name in optional)
+        for name, kind in (needed | optional).items()
     ]
 
 

@@ -36,7 +36,10 @@ class Ensemble:
 
     @classmethod
     def of(cls, name: str, version: int, info: "ExportInfo", variant: str = "") -> "Ensemble":
-        raw, encoded = raw_inputs(info.inputs), model_inputs(info.model.features)
+        raw, encoded = (
+            raw_inputs(info.inputs, info.optional_inputs),
+            model_inputs(info.model.features),
+        )
         return cls(name, version, info.options, raw, encoded, variant)
 
     @staticmethod
@@ -46,7 +49,9 @@ class Ensemble:
     @property
     def signature(self) -> str:
         """Versions that share it can share their members' configs."""
-        tensors = [[astuple(tensor) for tensor in own] for own in (self.raw, self.encoded)]
+        tensors = [
+            [astuple(t)[: 3 + t.is_optional] for t in own] for own in (self.raw, self.encoded)
+        ]
         return storage.fingerprint(self.options.backend, self.options.max_batch_size, tensors)
 
     def configs(self, also_loaded: Collection[int] = ()) -> dict[str, str]:
@@ -86,7 +91,8 @@ class Ensemble:
     ) -> str:
         lines = [f"name: {_string(name)}", engine, f"max_batch_size: {self.options.max_batch_size}"]
         lines += [
-            f"{role} {{ name: {_string(t.name)} data_type: TYPE_{t.type} dims: [{t.width}] }}"
+            f"{role} {{ name: {_string(t.name)} data_type: TYPE_{t.type} dims: [{t.width}] "
+            f"{'optional: true ' * t.is_optional}}}"
             for role, tensors in (("input", inputs), ("output", outputs))
             for t in tensors
         ]

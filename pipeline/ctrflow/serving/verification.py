@@ -70,7 +70,7 @@ def _verify_without_checksums(folders: dict[str, Path], info: dict[str, Any]) ->
             if not sha256_of(folders[role] / name).startswith(start):
                 raise DamagedFileError(folders[role] / name)
     with blaming(folders[""] / SAMPLE_REQUEST):
-        rows = transform.encode(_read_sample(folders[""] / SAMPLE_REQUEST))
+        rows = transform.encode(read_sample(folders[""] / SAMPLE_REQUEST))
     if not onnx.exists():
         raise DamagedFileError(onnx, "is missing")
     try:
@@ -84,7 +84,7 @@ def _verify_without_checksums(folders: dict[str, Path], info: dict[str, Any]) ->
         raise DamagedFileError(onnx, problem)
 
 
-def _read_sample(path: Path) -> dict[str, Array]:
+def read_sample(path: Path) -> dict[str, Array]:
     def values(tensor: dict[str, Any]) -> Array:
         if tensor["datatype"] == "BYTES":
             return np.array([text.encode() for text in tensor["data"]], object)

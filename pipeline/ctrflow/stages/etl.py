@@ -4,6 +4,7 @@ from upath import UPath
 
 from ctrflow import progress
 from ctrflow.artifacts.run_folder import Manifest, StepResult
+from ctrflow.daily.carried_past import carry_of
 from ctrflow.daily.data_check import check_data
 from ctrflow.daily.warm_start import parent_transform
 from ctrflow.dataset.encoded import Dataset
@@ -19,7 +20,9 @@ def etl(run: Run) -> Manifest:
         from ctrflow.etl.encode_inputs import content_digests, encode_inputs
 
         parent = parent_transform(run.plan.parent) if run.plan.parent else None
-        dataset = encode_inputs(run.config, run.plan.inputs, work, parent)
+        dataset = encode_inputs(
+            run.config, run.plan.inputs, work, parent, carry_of(run.config, run.plan.days)
+        )
         dataset.save(work)
         for layout in run.config.etl.also_write:
             WRITERS[layout](dataset, work, run.folder / "etl")
@@ -27,7 +30,7 @@ def etl(run: Run) -> Manifest:
             progress.warn("no row was held out, so no model can be trained. Add rows.")
         rows = ", ".join(f"{split.rows:,} {name}" for name, split in dataset.splits.items())
         summary = f"{rows} rows; {sum(dataset.features.tables.values()):,} table rows"
-        digests = content_digests(dataset, run.config.data, run.config.seed)
+        digests = content_digests(dataset, run.config.data, run.config.seed, work)
         return StepResult(digests, {"summary": summary})
 
     def record(manifest: Manifest) -> None:

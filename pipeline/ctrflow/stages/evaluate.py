@@ -8,10 +8,12 @@ from ctrflow import progress, storage
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.run_folder import REPORT, Manifest, StepResult
 from ctrflow.dataset.encoded import Dataset
+from ctrflow.evaluation.cold_start import ColdStart
 from ctrflow.evaluation.scoring import measure, saving, scored_blocks
 from ctrflow.runs import fingerprints, reports
 from ctrflow.runs.run import Run
 from ctrflow.schema.tasks.spec import Metrics
+from ctrflow.transform.spec import TransformSpec
 
 _FEW_CLICKS = 20
 
@@ -30,11 +32,17 @@ def evaluate(run: Run, name: str) -> Manifest:
         device = choose_device("auto" if is_tensorflow_gpu else config.device)
         with run.model(name) as folder:
             model = TorchModel.load(StoredModel(folder), device)  # its mappings outlive a download
+            transform = TransformSpec.load(folder / "transform")
         for split in (split for split in dataset.splits if split != "train"):
             rows, scores = dataset.open(run.folder / "etl", split), work / f"{split}_scores.parquet"
             with sharing_cores(), progress.track(f"evaluate {name}: {split}", rows.rows) as advance:
                 blocks = saving(task, scored_blocks(model.score, rows, advance), scores)
-                metrics[split], curves[split] = measure(task, blocks)
+                cold = ColdStart(task, transform)
+                is_timed = run.config.data.time or run.config.data.is_dated
+                metrics[split], curves[split] = measure(
+                    task, cold.passing(blocks) if is_timed else blocks
+                )
+            metrics[split] |= {"new": new} if (new := cold.finish()) else {}
             held_out = replace(run.held_out(name, split), scores_file=scores)
             metrics[split] |= held_out.break_down(
                 task, run.config.evaluation.group_by, run.config.slices

@@ -1,14 +1,20 @@
 """Write the selected model as a Triton ensemble, and prove that it gives evaluation's scores."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 from upath import UPath
 
 from ctrflow import storage
+from ctrflow.artifacts.damage import reading
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.config import DataConfig
 from ctrflow.config.export import ExportConfig
 from ctrflow.dataset.encoded import Dataset
 from ctrflow.dataset.loader import in_order
+from ctrflow.etl.past.state import NEWEST, State
 from ctrflow.etl.profile import PROFILE
 from ctrflow.readers.batch_stream import BLOCK_ROWS
 from ctrflow.readers.layout import ReadSpec, column_types
@@ -36,7 +42,8 @@ def export(run: Run) -> Manifest:
         with run.model(name) as model_folder, storage.local_draft(work / REPOSITORY) as repository:
             saved, written = StoredModel(model_folder), Export(repository, run.config.name)
             info = _info(saved, run.config.data, run.config.export, run.folder / "etl")
-            write_export(written, saved, info)
+            with _snapshot(run) as snapshot:
+                write_export(written, saved, info, snapshot)
             engine = run.config.etl.engine
             difference = check_export(written, info, saved, raw, encoded, scores, engine)
         summary = f"{len(raw):,} raw rows score within {difference:.0e} of evaluation"
@@ -46,15 +53,29 @@ def export(run: Run) -> Manifest:
         repository = run.folder / "export" / REPOSITORY
         upload(run.tracked, repository, run.config.name, manifest.fingerprint)
 
-    return run.step("export", fingerprints.of_export(run.config, selected), make, record)
+    return run.step(
+        "export", fingerprints.of_export(run.config, selected, run.encoded()), make, record
+    )
+
+
+@contextmanager
+def _snapshot(run: Run) -> Iterator[Path | None]:
+    if not run.config.data.past:
+        yield None
+        return
+    with reading(run.folder / "etl" / NEWEST) as folder:
+        yield State.open(folder).folder
 
 
 def _info(saved: StoredModel, data: DataConfig, options: ExportConfig, etl: UPath) -> ExportInfo:
     columns = PROFILE.read(etl / "profile.json")["splits"]["valid"]["columns"]
+    # Not for all, since a client of release 1 may send every input that the model lists.
+    takes_joined = bool(data.past) if options.joined_inputs is None else options.joined_inputs
     return ExportInfo(
         model=saved.spec,
         model_digest=saved.digest,
         inputs=column_types(data, data.inputs),
+        optional_inputs=column_types(data, data.joined if takes_joined else []),
         options=options,
         file_options=data.file_options(),
         training_only_columns=[

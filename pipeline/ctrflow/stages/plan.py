@@ -15,7 +15,7 @@ from ctrflow.config.remote import pool_problems
 from ctrflow.errors import UserError
 from ctrflow.notes import is_scheduled
 from ctrflow.planning.inputs import inspect_inputs
-from ctrflow.planning.out_folder import inspect_out_folder, refuse_champion_folder
+from ctrflow.planning.out_folder import holds_the_champion, inspect_out_folder
 from ctrflow.planning.requirements import inspect_architectures
 from ctrflow.runs import fingerprints
 from ctrflow.training.hyperparameters import DEFAULTS_VERSION
@@ -38,6 +38,7 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
     is_dated = config.data.is_dated
     inputs = kept.inputs if kept else None if is_dated else inspect_inputs(config, folder, None)
 
+    from ctrflow.daily.corrected_days import set_aside
     from ctrflow.daily.data_check import champion_reference
     from ctrflow.daily.warm_start import choose_days
     from ctrflow.runs.run import Run
@@ -57,7 +58,11 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
         earlier = read_plan(folder)
         fingerprint = fingerprints.of_plan(config, inputs, architectures, days)
         if earlier and earlier.fingerprint != fingerprint and config.is_incremental:
-            refuse_champion_folder(out, registry.champion())
+            champion = registry.champion()
+            if champion and champion.tags.get("out") == str(out):
+                if not _matches(config, earlier):  # it is not only the files that have changed
+                    raise holds_the_champion(out, champion.number)
+                set_aside(folder, registry, champion)
         tracked = TrackedRun.find(store, earlier.mlflow_run_id) if earlier else None
         if tracked and earlier and earlier.fingerprint != fingerprint:
             if tracked.status == "RUNNING":  # nothing will finish it now

@@ -9,10 +9,11 @@ from upath import UPath
 
 from ctrflow import progress, serving, storage
 from ctrflow.artifacts.damage import DamagedError, reporting
-from ctrflow.serving.repository import Export
+from ctrflow.serving.repository import Export, ExportInfo
 from ctrflow.serving.sample import columns_of
-from ctrflow.serving.verification import SAMPLE_REQUEST
+from ctrflow.serving.verification import INFO, SAMPLE_REQUEST
 from ctrflow.tracking.runs import TrackedRun
+from ctrflow.transform.spec import ColumnType
 
 _REQUIREMENTS = ("numpy", "onnxruntime", "pandas")
 _LOADER = (
@@ -39,7 +40,8 @@ def upload(run: TrackedRun, repository: UPath, name: str, export_fingerprint: st
     run.log_folder(repository, f"{path}/{repository.name}")
     with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
         sample = storage.read_json(repository / name / "1" / SAMPLE_REQUEST)
-        run.log_folder(UPath(_describe(Path(scratch), sample)), path)
+        optional = ExportInfo.read(repository / name / "1" / INFO).optional_inputs
+        run.log_folder(UPath(_describe(Path(scratch), sample, optional)), path)
     run.set_tag(tag, path)
     return path
 
@@ -64,7 +66,7 @@ def _is_whole(run: TrackedRun, artifact: str, name: str) -> bool:
     return True
 
 
-def _describe(scratch: Path, sample: storage.Json) -> Path:
+def _describe(scratch: Path, sample: storage.Json, optional: dict[str, ColumnType]) -> Path:
     """All of the model's folder but the export."""
     import pandas as pd
     from mlflow import pyfunc
@@ -72,7 +74,11 @@ def _describe(scratch: Path, sample: storage.Json) -> Path:
     from mlflow.types.schema import ColSpec, Schema
 
     package, example = _write_loader(scratch), pd.DataFrame(columns_of(sample))
-    inputs = Schema([ColSpec(_TYPES[own["datatype"]], own["name"]) for own in sample["inputs"]])
+    needed = [ColSpec(_TYPES[own["datatype"]], own["name"]) for own in sample["inputs"]]
+    types = {
+        name: _TYPES["FP32" if kind == "number" else "BYTES"] for name, kind in optional.items()
+    }
+    inputs = Schema([*needed, *(ColSpec(kind, name, False) for name, kind in types.items())])
     pyfunc.save_model(
         str(scratch / "model"),
         loader_module=f"{package.name}.tracking.pyfunc_loader",

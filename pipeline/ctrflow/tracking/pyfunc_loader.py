@@ -28,7 +28,7 @@ def _load_pyfunc(folder: str) -> FrameScorer:
     _wrap(scoring_server, "_parse_json_data", _parse_json)
     _wrap(scoring_server, "parse_csv_input", _parse_csv)
     scorer = FrameScorer(Path(folder) / "model_repository")
-    _loaded_inputs.append(set(scorer.inputs))
+    _loaded_inputs.extend([{*scorer.inputs}, {*scorer.inputs, *scorer.optional_inputs}])
     return scorer
 
 
@@ -68,4 +68,4 @@ def _loader_of(model: object) -> str | None:
 
 
 def _untyped(inputs: Schema) -> Schema:
-    return Schema([ColSpec(AnyType(), str(name)) for name in inputs.input_names()])
+    return Schema([ColSpec(AnyType(), own.name, own.required) for own in inputs.inputs])

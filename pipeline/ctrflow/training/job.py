@@ -69,6 +69,9 @@ class Learner(Protocol):
 
     def score(self, batch: Batch) -> Array: ...
 
+    def choose(self, validation_loss: Callable[[], float]) -> None:
+        """Let the model set what it chooses on validation rows."""
+
     def shards(self) -> list[Shard]: ...
 
     def dense_weights(self) -> Mapping[str, Array]: ...

@@ -4,14 +4,17 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import SupportsFloat
 
 from ctrflow import storage
-from ctrflow.dataset.encoded import Dataset
+from ctrflow.dataset.encoded import Dataset, Split
 from ctrflow.dataset.loader import SampledSplit, repeated
 from ctrflow.embeddings.initial import initialise
 from ctrflow.errors import StageError
+from ctrflow.evaluation.ranking import Scored
 from ctrflow.evaluation.scoring import measure, scored_blocks
+from ctrflow.evaluation.sums import Sums
 from ctrflow.schema.batch import Batch
 from ctrflow.training.checkpoints import Checkpoints, Position
 from ctrflow.training.job import Emit, Learner, ProcessGroup, TrainingJob
@@ -19,6 +22,7 @@ from ctrflow.training.stopping import StoppedError, StopRequest
 from ctrflow.transform.texts import Array
 
 _LEAST_CURVE_POINTS = 100
+_SAMPLE_TO_CHOOSE = 16, 2048  # batches, and their rows
 
 
 class TrainingLoop:
@@ -110,6 +114,7 @@ class TrainingLoop:
     def _validate(self) -> None:
         at, task = self._at, self._job.spec.tasks[0]
         with self._paused():
+            self._learner.choose(self._sampled_loss)
             metrics, _ = measure(task, scored_blocks(self._score, self._valid))
             curves = {f"valid_{k}": metrics[k] for k in task.curves if metrics.get(k) is not None}
             self._add_point(curves, task.headline(metrics))
@@ -121,6 +126,17 @@ class TrainingLoop:
             if self._group.gather(is_best)[0]:
                 at.best, at.best_step, at.evals_without_improvement = metrics, at.step, 0
                 self._checkpoints.save_best(at)
+
+    def _sampled_loss(self) -> float:
+        sums = Sums(task := self._job.spec.tasks[0])
+        for block, scores in scored_blocks(self._score, self._sampled_valid):
+            sums.add(Scored.of(block.labels[task.name], scores, block.weights))
+        loss: float = self._group.gather(sums.total("loss"))[0]
+        return loss
+
+    @cached_property
+    def _sampled_valid(self) -> Split:
+        return SampledSplit.of(self._valid, *_SAMPLE_TO_CHOOSE)
 
     def _score(self, batch: Batch) -> Array:
         if self._group.any(bool(self._stop.signal))[0]:  # validation may outlast the grace period

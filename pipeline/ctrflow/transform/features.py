@@ -60,6 +60,9 @@ class RawColumns(Protocol):
     def id_lists(self, feature: FeatureSpec) -> Bags:
         """Of each cell's items. A cell without any has the missing id."""
 
+    def history(self, feature: FeatureSpec) -> Bags:
+        """The ids of each row's history. An empty one has the missing id."""
+
 
 class OnnxGraph(Protocol):
     """The lookups in the tables of one width. A tensor is known by its name."""

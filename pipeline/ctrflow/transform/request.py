@@ -11,6 +11,7 @@ import numpy as np
 from .bags import Bags
 from .features import FeatureSpec
 from .inputs import Inputs, as_tensors, pack
+from .past import value_hashes
 from .saved import SavedTransform, ids_of
 from .spec import CROSS_SEPARATOR, LONGEST_TEXT_BYTES, Table, TransformError, TransformSpec
 from .texts import Array, Texts
@@ -21,11 +22,14 @@ _SMALL_VOCABULARY = 2048  # values. A dict finds them faster, but takes 100 byte
 
 @dataclass(frozen=True)
 class _RequestColumns:
-    spec: TransformSpec
-    tables: dict[str, Table]
+    transform: SavedTransform
     columns: dict[str, Any]
     looked_up: dict[str, Array]  # the ids of each column that has a vocabulary
     lengths: dict[str, Array]  # of each list
+
+    @property
+    def spec(self) -> TransformSpec:
+        return self.transform.spec
 
     def numbers(self, column: str) -> Array:
         numbers: Array = self.columns[column]
@@ -34,11 +38,17 @@ class _RequestColumns:
     def ids(self, feature: FeatureSpec) -> Array:
         if (ids := self.looked_up.get(feature.name)) is not None:
             return ids
-        table = self.tables[str(feature.table)]
+        table = self.transform.tables[str(feature.table)]
         return _identity_ids(feature.name, table, self.columns[feature.name])
 
     def id_lists(self, feature: FeatureSpec) -> Bags:
         return Bags.of(self.looked_up[feature.name], self.lengths[feature.name])
+
+    def history(self, feature: FeatureSpec) -> Bags:
+        listed = self.columns[feature.name]
+        distinct, places = np.unique(listed.ids, return_inverse=True)
+        ids = self.transform.ids_of_hashes(str(feature.table), distinct)
+        return Bags(ids[places], listed.offsets)
 
 
 class RequestTransform(SavedTransform):
@@ -51,24 +61,32 @@ class RequestTransform(SavedTransform):
         }
         self._separators = {name: own.encode() for name, own in self.spec.separators.items()}
 
-    def __call__(self, request: Mapping[str, Array]) -> dict[str, Array]:
-        return as_tensors(self.encode(request), Bags.packed)
+    def __call__(
+        self, request: Mapping[str, Array], known: Mapping[str, Any] | None = None
+    ) -> dict[str, Array]:
+        return as_tensors(self.encode(request, known), Bags.packed)
 
-    def encode(self, request: Mapping[str, Array]) -> Inputs:
-        """A column is float32 or UTF-8 bytes. A missing value is NaN or b""."""
+    def encode(
+        self, request: Mapping[str, Array], known: Mapping[str, Any] | None = None
+    ) -> Inputs:
+        """A column is float32 or UTF-8 bytes. A missing value is NaN or b"".
+
+        `known` replaces joined columns and the past's features, by those of the rows' own time.
+        """
         columns = self._read(request)
-        self._derive(columns)
+        self._derive(columns, known or {})
         lengths = {}
         for name, separator in self._separators.items():
             columns[name], lengths[name] = _items(columns[name], separator)
-        raw = _RequestColumns(self.spec, self.tables, columns, self._look_up(columns), lengths)
+        raw = _RequestColumns(self, columns, self._look_up(columns), lengths)
         return pack(self.places, self.values(raw))
 
     def _read(self, request: Mapping[str, Array]) -> dict[str, Any]:
         markers = {marker.encode() for marker in self.spec.missing}
         numeric_markers = [np.float32(number) for number in numbers_among(self.spec.missing)]
         columns: dict[str, Any] = {}
-        for name, kind in self.spec.inputs.items():
+        brought = {name: kind for name, kind in self.spec.joined.items() if name in request}
+        for name, kind in (self.spec.inputs | brought).items():
             values = request[name].reshape(-1)
             if kind == "number":
                 for marker in numeric_markers:
@@ -85,24 +103,23 @@ class RequestTransform(SavedTransform):
             raise TransformError(f"the columns differ in length: {sorted(counts)}.")
         return columns
 
-    def _derive(self, columns: dict[str, Any]) -> None:
+    def _derive(self, columns: dict[str, Any], known: Mapping[str, Any]) -> None:
         for join, side in zip(self.spec.joins, self.side_tables, strict=True):
-            rows = side.rows(Texts.of(columns[join.key]))
+            rows = side.rows(Texts.of(_crossed([columns[key] for key in join.keys])))
             for name, values in side.columns.items():
-                if isinstance(values, Texts):
-                    columns[name] = [values[row] for row in rows]
-                else:
-                    columns[name] = values[rows]
+                found = [values[row] for row in rows] if isinstance(values, Texts) else values[rows]
+                columns[name] = known[name] if name in known else _filled(columns.get(name), found)
         if time := self.spec.time:
             seconds = np.array([_time(time.column, t, time.format) for t in columns[time.column]])
             for name, feature in time.features.items():
                 numbers = time_feature(seconds, feature).tolist()
                 columns[name] = [b"%d" % number if number >= 0 else b"" for number in numbers]
         for name, parts in self.spec.crosses.items():
-            columns[name] = [
-                CROSS_SEPARATOR.encode().join(row) if all(row) else b""
-                for row in zip(*(columns[part] for part in parts), strict=True)
-            ]
+            columns[name] = _crossed([columns[part] for part in parts])
+        if self.snapshot and self.spec.past:
+            keys = self.spec.past.key_columns
+            columns |= self.snapshot.look_up({n: value_hashes(Texts.of(columns[n])) for n in keys})
+        columns |= known
 
     def _look_up(self, columns: dict[str, Any]) -> dict[str, Array]:
         """The ids of the columns that have a vocabulary. All their texts hash at once."""
@@ -118,8 +135,24 @@ class RequestTransform(SavedTransform):
                 column = Texts(texts.offsets[start : end + 1], texts.data)
                 found[start:end] = self.vocabularies[feature.table].find(column, hashes[start:end])
         buckets = np.array([self.tables[feature.table].buckets for feature in features], np.int64)
-        ids = ids_of(texts, hashes, found, buckets.repeat(counts))
+        ids = ids_of(texts.lengths == 0, hashes, found, buckets.repeat(counts))
         return {own.name: ids[start:end] for own, (start, end) in zip(features, spans, strict=True)}
+
+
+def _crossed(parts: list[list[bytes]]) -> list[bytes]:
+    if len(parts) == 1:
+        return parts[0]
+    separator = CROSS_SEPARATOR.encode()
+    return [separator.join(row) if all(row) else b"" for row in zip(*parts, strict=True)]
+
+
+def _filled(brought: Any, found: Any) -> Any:
+    """A joined column as the request brings it, and from the side table where it does not."""
+    if brought is None:
+        return found
+    if isinstance(found, list):
+        return [own or other for own, other in zip(brought, found, strict=True)]
+    return np.where(np.isnan(brought), found, brought)
 
 
 def _refuse_long_texts(column: str, cells: list[bytes], separator: bytes | None) -> None:

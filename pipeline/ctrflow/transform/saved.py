@@ -1,4 +1,4 @@
-"""A transform on disk: its spec, vocabularies and side tables, all memory-mapped."""
+"""A transform on disk: its spec, vocabularies, side tables and snapshot, all memory-mapped."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,8 @@ import numpy as np
 from .features import RawColumns, Values
 from .ids import MISSING_ID, UNKNOWN_ID
 from .inputs import places_of
+from .past import ABSENT
+from .snapshot import SNAPSHOT, Snapshot
 from .spec import Join, TransformSpec
 from .texts import Array, Texts, load_array
 from .vocabulary import Vocabulary
@@ -59,15 +61,21 @@ class SavedTransform:
             for index, table in enumerate(self.spec.tables)
             if table.kind == "vocabulary"
         }
+        past, stored = self.spec.past, folder / SNAPSHOT  # only an export has a snapshot
+        self.snapshot = Snapshot(stored, past) if past and stored.is_dir() else None
+
+    def ids_of_hashes(self, table: str, hashes: Array) -> Array:
+        found = self.vocabularies[table].find_hashes(hashes)
+        return ids_of(hashes == ABSENT, hashes, found, self.tables[table].buckets)
 
     def values(self, raw: RawColumns) -> dict[str, Values]:
         """Of each feature."""
         return {feature.name: feature.encode(raw) for feature in self.spec.features}
 
 
-def ids_of(texts: Texts, hashes: Array, found: Array, buckets: int | Array) -> Array:
-    """Each text's id, from its place in its vocabulary or -1. An empty one is missing."""
+def ids_of(is_missing: Array, hashes: Array, found: Array, buckets: int | Array) -> Array:
+    """Each text's id, from its place in its vocabulary or -1."""
     is_hashed = np.any(buckets > 1)
     bucket = (hashes >> np.uint64(16)).view(np.int64) % buckets if is_hashed else 0
     ids = UNKNOWN_ID + np.where(found < 0, bucket, buckets + found)
-    return np.where(texts.lengths == 0, MISSING_ID, ids)
+    return np.where(is_missing, MISSING_ID, ids)

@@ -4,15 +4,18 @@ import json
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from .features import FeatureSpec
 from .kinds.bag import BagFeature
+from .kinds.counter import CounterFeature, measure_names
 from .kinds.dense import Dense, DenseFeature
+from .kinds.history import HistoryFeature
 from .kinds.id import Bins, IdFeature
+from .past import Past
 from .texts import HASH_NAME
 
-FORMAT, VERSION = "ctrflow.transform", 1
+FORMAT, VERSION = "ctrflow.transform", 2
 CROSS_SEPARATOR = "\x1f"
 LONGEST_TEXT_BYTES = 64 << 10  # of one categorical value, or one item of a list
 
@@ -42,8 +45,12 @@ class Table:
 
 @dataclass(frozen=True)
 class Join:
-    key: str
+    key: str | list[str]
     columns: dict[str, ColumnType]
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.key] if isinstance(self.key, str) else self.key
 
 
 @dataclass(frozen=True)
@@ -66,16 +73,40 @@ class TransformSpec:
     tables: list[Table] = field(default_factory=list)
     fingerprint: str = ""
     extends: str | None = None  # the fingerprint of a transform whose ids this one keeps
+    past: Past | None = None
 
     @cached_property
     def features(self) -> list[FeatureSpec]:
         """In the model's order."""
-        return [DenseFeature(own.name, None, self._columns_of(own.name)) for own in self.dense] + [
-            (BagFeature if own.separator else IdFeature)(
-                own.name, own.table, self._columns_of(own.name)
-            )
-            for own in self.sparse
+        counters, histories = (self.past.counters, self.past.histories) if self.past else ([], {})
+        return [
+            *(DenseFeature(own.name, None, self.columns_of(own.name)) for own in self.dense),
+            *(
+                CounterFeature(name, None, self.columns_of(*key))
+                for key in counters
+                for name in measure_names(key)
+            ),
+            *(
+                (BagFeature if own.separator else IdFeature)(
+                    own.name, own.table, self.columns_of(own.name)
+                )
+                for own in self.sparse
+            ),
+            *(
+                HistoryFeature(name, own.table, self.columns_of(*own.by))
+                for name, own in histories.items()
+            ),
         ]
+
+    @cached_property
+    def past_features(self) -> list[str]:
+        return [
+            own.name for own in self.features if isinstance(own, CounterFeature | HistoryFeature)
+        ]
+
+    @cached_property
+    def joined(self) -> dict[str, ColumnType]:
+        return {name: kind for join in self.joins for name, kind in join.columns.items()}
 
     @cached_property
     def scalings(self) -> dict[str, Dense]:
@@ -86,15 +117,21 @@ class TransformSpec:
         """Of the columns that hold lists."""
         return {own.name: own.separator for own in self.sparse if own.separator}
 
-    def _columns_of(self, name: str) -> tuple[str, ...]:
-        parts = [join.key for join in self.joins if name in join.columns]
-        parts += [self.bins[name].column] if name in self.bins else self.crosses.get(name, [])
-        parts += [self.time.column] if self.time and name in self.time.features else []
-        traced = (column for part in parts for column in self._columns_of(part))
-        return tuple(dict.fromkeys(traced)) or (name,)
+    def columns_of(self, *names: str) -> tuple[str, ...]:
+        """The request's columns behind some columns."""
+        traced: list[str] = []
+        for name in names:
+            parts = [key for join in self.joins if name in join.columns for key in join.keys]
+            parts += [self.bins[name].column] if name in self.bins else self.crosses.get(name, [])
+            parts += [self.time.column] if self.time and name in self.time.features else []
+            traced += self.columns_of(*parts) if parts else [name]
+        return tuple(dict.fromkeys(traced))
+
+    def as_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "past" or value}
 
     def save(self, folder: Path) -> None:
-        content = {"format": FORMAT, "version": VERSION, "hash": HASH_NAME, **asdict(self)}
+        content = {"format": FORMAT, "version": VERSION, "hash": HASH_NAME, **self.as_json()}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "transform.json").write_text(json.dumps(content, indent=2) + "\n")
 
@@ -118,4 +155,5 @@ class TransformSpec:
             tables=[Table(**table) for table in raw["tables"]],
             fingerprint=raw["fingerprint"],
             extends=raw["extends"],
+            past=Past.of(raw["past"]) if "past" in raw else None,
         )

@@ -67,9 +67,10 @@ class Texts:
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
-    def hashes(self) -> Array:
+    def hashes(self, indices: Array | None = None) -> Array:
         """h = (length + 1) * golden, then h = mix(h ^ word) for each little-endian word."""
-        starts, lengths = self.offsets[:-1], self.lengths
+        starts = self.offsets[:-1] if indices is None else self.offsets[indices]
+        lengths = self.lengths if indices is None else self.offsets[indices + 1] - starts
         hashes = (lengths + 1).astype(np.uint64) * GOLDEN
         # Each word takes a round of NumPy calls, which only many strings repay.
         longest = np.flatnonzero(lengths > _LONG_BYTES)
@@ -79,7 +80,7 @@ class Texts:
         for rows, at, mask in _word_steps(lengths):
             hashes[rows] = mix(hashes[rows] ^ (self.words[starts[rows] + at] & mask))
         for index in longest.tolist():
-            hashes[index] = _hash_one(self[index])
+            hashes[index] = _hash_one(self[index if indices is None else indices[index]])
         return hashes
 
     def equal(self, indices: Array, other: "Texts", other_indices: Array) -> Array:

@@ -52,6 +52,19 @@ class Vocabulary:
         found[rows] = self._find_few(map(texts.__getitem__, rows.tolist()), at.tolist())
         return found
 
+    def find_hashes(self, hashes: Array) -> Array:
+        """As `find`, for texts that are known only by their hashes."""
+        found = np.full(len(hashes), _EMPTY, np.int64)
+        rows, at = np.arange(len(hashes)), _first_slots(hashes, len(self.slots))
+        while len(rows):
+            candidates = self.slots[at]
+            taken = candidates != _EMPTY
+            rows, at, candidates = rows[taken], at[taken], candidates[taken]
+            same = self.values.hashes(candidates) == hashes[rows]
+            found[rows[same]] = candidates[same]
+            rows, at = rows[~same], (at[~same] + 1) & (len(self.slots) - 1)
+        return found
+
     def _find_few(self, texts: Iterable[bytes], starts: Iterable[int]) -> list[int]:
         """As `find`, one text at a time, each from its slot in `starts`."""
         slots, offsets, data = self.slots.data, self.values.offsets.data, self.values.data.data

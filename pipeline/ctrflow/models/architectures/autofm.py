@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ctrflow.deferred import functional, nn, torch
 from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats, layers
@@ -51,34 +51,57 @@ class AutoFM(Network):
 
     def __init__(self, settings: AutoFmSettings, signature: Signature) -> None:
         super().__init__(settings, signature)
-        dense, widths = len(signature.dense), signature.widths
+        widths, counters = signature.widths, len(signature.counters)
         self.features, self.width = len(widths), widths[0] if widths else 16
-        self.dense_fields = layers.DenseFields(dense, self.width) if dense else None
-        top_widths = [(len(widths) + dense) * (self.width - 1) + dense, *settings.top_mlp]
+        self.counter_fields = layers.CounterFields(counters, self.width) if counters else None
+        self.numbers = len(signature.numbers)
+        self.dense_fields = layers.DenseFields(self.numbers, self.width) if self.numbers else None
+        self.fields = len(widths) + self.numbers + counters
+        top_widths = [self.fields * (self.width - 1) + len(signature.dense), *settings.top_mlp]
         self.top = layers.hidden_layers(settings, top_widths)
         self.output = nn.Linear(top_widths[-1], 1)
         # The logarithm of a factor on each column's wide precision. Scoring does not use them.
-        self.strictness = nn.Parameter(torch.zeros(len(widths) + dense))
+        self.strictness = nn.Parameter(torch.zeros(len(widths) + self.numbers))
+        self.tower = layers.CounterTower(len(signature.dense), widths) if counters else None
 
     def forward(self, features: Features) -> torch.Tensor:
+        own, *others = self.members(features)
+        return torch.lerp(own, others[0], self.tower.share) if self.tower else own
+
+    def members(self, features: Features) -> list[torch.Tensor]:
+        if not (self.counter_fields and self.tower):
+            return [self._with_ids(features, features.dense, [])]
+        measures = self.counter_fields.scaled(features.dense[:, self.numbers :])
+        dense = layers.side_by_side(features.dense[:, : self.numbers], measures)
+        own = self._with_ids(features, dense, [self.counter_fields(measures)])
+        return [own, self.tower(dense, features.vectors)]
+
+    def choose(self, validation_loss: Callable[[], float]) -> None:
+        if self.tower:
+            self.tower.choose_share(validation_loss)
+
+    def _with_ids(
+        self, features: Features, dense: torch.Tensor, of_counters: list[torch.Tensor]
+    ) -> torch.Tensor:
         # Whole vectors are summed and multiplied, and the small results cut: slices are slow.
         parts = [features.stacked()] if self.features else []
-        parts += [self.dense_fields(features.dense)] if self.dense_fields else []
-        fields = layers.side_by_side(*parts)
+        numbers = dense[:, : self.numbers] if of_counters else dense
+        parts += [self.dense_fields(numbers)] if self.dense_fields else []
+        fields = layers.side_by_side(*parts, *of_counters)
         sums, squares = fields.sum(1), (fields * fields).sum(1)
         terms = torch.cat([(sums * sums - squares)[:, :-1] / 2, sums[:, -1:]], dim=1)
-        logits: torch.Tensor = self._deep(features.dense, fields) + terms.sum(1, keepdim=True)
+        logits: torch.Tensor = self._deep(dense, fields) + terms.sum(1, keepdim=True)
         return logits
 
     def _deep(self, dense: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
         """The MLP over the factors and the dense values. It has zeros for the wide weights."""
         first, *others = *self.top, self.output
         assert isinstance(first, nn.Linear)
-        factors = len(self.strictness) * (self.width - 1)
+        factors = self.fields * (self.width - 1)
         of_factors = torch.unflatten(first.weight[:, :factors], 1, (-1, self.width - 1))
         weight = functional.pad(of_factors, (0, 1)).flatten(1)
         hidden = functional.linear(fields.flatten(1), weight, first.bias)
-        if self.dense_fields:
+        if self.signature.dense:
             hidden = torch.addmm(hidden, dense, first.weight[:, factors:].T)
         for layer in others:
             hidden = layer(hidden)
@@ -86,8 +109,15 @@ class AutoFM(Network):
 
     def initialise(self, start: Start) -> None:
         super().initialise(start)
+        if not self.signature.dense:
+            return
+        sample, signature = start.sample(), self.signature
         if self.dense_fields:
-            self.dense_fields.fit(start.sample().dense, start.seed)
+            self.dense_fields.fit(sample.dense[:, : self.numbers], start.seed)
+        if self.counter_fields and self.tower:
+            self.counter_fields.fit(sample.dense[:, self.numbers :], start.seed)
+            bias = start.biases[signature.tasks[0].name]
+            self.tower.fit(sample, signature.looked_up, signature.counters, bias)
 
     def penalty(self, features: Features, stats: TrainingStats) -> torch.Tensor:
         """Each row's share of the penalties. Over an epoch, each weight pays its own once.
@@ -117,11 +147,13 @@ class AutoFM(Network):
                 + (of_bins[:, None] * fields.bins.square()).sum()
                 + torch.log1p(in_bins / of_bins[:, None]).sum()
             )
+        if self.counter_fields and self.tower:
+            shared = shared + self.counter_fields.penalty() + self.tower.penalty()
         return ((own / counts).sum(1) + shared / stats.rows) / 2
 
     def after_step(self) -> None:
         """The penalty shrinks a dead unit's weights to subnormal numbers, which slow a CPU."""
-        for parameter in self.top.parameters():
+        for parameter in (*self.top.parameters(), *(self.tower.parameters() if self.tower else ())):
             parameter.copy_(functional.hardshrink(parameter, _VANISHING))
         self.output.weight.copy_(functional.hardshrink(self.output.weight, _VANISHING))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -77,6 +77,10 @@ class TorchLearner:
 
     def score(self, batch: Batch) -> Array:
         return self._model.score(batch)
+
+    @torch.no_grad()
+    def choose(self, validation_loss: Callable[[], float]) -> None:
+        self._network.choose(validation_loss)
 
     def shards(self) -> list[Shard]:
         return self._tables.shards()

@@ -34,19 +34,24 @@ class Objective(nn.Module):
     def forward(self, batch: Batch, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and the loss with the penalty."""
         features = Features(self.network.signature, self._put(batch.dense), vectors)
+        tasks = features.signature.tasks
         with torch.autocast(self._autocasts_on, torch.bfloat16, self._in_bfloat16):
-            outputs = self.network.outputs(features)
+            if type(self.network).members is Network.members:
+                named = self.network.outputs(features)
+                outputs = [(task, named[task.name]) for task in tasks]
+            else:
+                outputs = [(tasks[0], own.reshape(-1)) for own in self.network.members(features)]
         losses = []
-        for task in features.signature.tasks:
+        for task, values in outputs:
             targets, weights = task.supervision(batch)
-            by_row = task.loss(outputs[task.name].float(), self._put(targets))
-            losses.append(self._mean(by_row, weights))
+            losses.append(self._mean(task.loss(values.float(), self._put(targets)), weights))
         loss = sum(losses[1:], losses[0])
+        shown = loss if len(losses) == len(tasks) else loss / len(losses)
         if not self._frequencies:
-            return loss, loss
+            return shown, loss
         stats = TrainingStats(self._put(self._frequencies.of(batch)), self._rows, self._curvature)
         penalty = self.network.penalty(features, stats).reshape(-1)
-        return loss, loss + self._mean(penalty, batch.weights)
+        return shown, loss + self._mean(penalty, batch.weights)
 
     def _mean(self, by_row: Tensor, weights: Array | None) -> Tensor:
         return (by_row if weights is None else by_row * self._put(weights)).mean()

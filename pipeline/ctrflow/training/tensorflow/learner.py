@@ -59,6 +59,9 @@ class TensorFlowLearner:
         self._scored_rows = max(self._scored_rows, len(batch))
         return np.asarray(self._score(self._feeds(batch, self._scored_rows, 1)))[: len(batch)]
 
+    def choose(self, validation_loss: Callable[[], float]) -> None:
+        """DLRM has nothing to choose."""
+
     def shards(self) -> list[Shard]:
         return [shard for tables in self.model.tables for shard in tables.shards()]
 

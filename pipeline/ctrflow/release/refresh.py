@@ -1,0 +1,177 @@
+"""`ctrflow refresh`: newer logs and side tables for a trained model, published as a new version."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.config import Config, DataConfig
+from ctrflow.config.daily import DATE_FIELD, DailyConfig, on_day, shifted
+from ctrflow.config.data import SPLITS
+from ctrflow.errors import UserError
+from ctrflow.etl.past.replay import Logs, log_spec
+from ctrflow.readers.reader import inspect_files
+from ctrflow.release.aliases import Releases, now
+from ctrflow.serving.refreshing import Refreshed, Update, refresh_export, snapshot_of
+from ctrflow.serving.repository import REPOSITORY, Export
+from ctrflow.serving.verification import ROLES
+from ctrflow.tracking.pyfunc import upload
+from ctrflow.tracking.registry import CHAMPION, AliasState, Registry, Version
+from ctrflow.tracking.runs import TrackedRun
+from ctrflow.transform.spec import TransformSpec
+
+_OF_ONE_VERSION = {"export", "previous", "outcome", "verdict", "refreshed_at"}  # tags
+
+
+@dataclass(frozen=True)
+class Refresh:
+    config: Config
+    logs: str | None = None  # instead of the config's own inputs
+    at: float | None = None
+
+    def into(self, given: Export | None, out: UPath) -> str:
+        """Write the refresh of a model, or of the champion, to a folder. It publishes nothing."""
+        if given:
+            return self._write(given, out)
+        registry = Registry.of(self.config)
+        with registry.downloaded(self._champion(registry, registry.alias_state())) as folder:
+            (source := Export.find(folder)).verify()
+            return self._write(source, out)
+
+    def _write(self, source: Export, out: UPath) -> str:
+        own = {f"{source.name}{role}" for role in ROLES}
+        found = [name.split("/") for name in storage.files_under(out)] if out.exists() else []
+        if any(
+            parts[0] not in own or parts[1:2] not in (["1"], ["config.pbtxt"]) for parts in found
+        ):
+            raise UserError(
+                f"--out {out} holds other files than a refreshed model. Choose another."
+            )
+        with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
+            refreshed = self._of(source, Path(scratch))
+            storage.replace_tree(UPath(scratch), out)
+        return f"Wrote {storage.shown(out)}: {_described(refreshed)}."
+
+    def publish(self, given: Export | None) -> tuple[str, int | None]:
+        """Make the refresh the champion. Returns a summary, and the version if it is new."""
+        registry = Registry.of(self.config)
+        releases = Releases(self.config.name, registry, self.config.promotion)
+        while True:
+            state = registry.alias_state()
+            champion = self._champion(registry, state)
+            if state.hold:
+                return (
+                    f"Version {champion.number} is not refreshed: promotion is on hold since a "
+                    "rollback. To release it, run `ctrflow rollback CONFIG --release`."
+                ), None
+            with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
+                refreshed = self._of_champion(registry, champion, given, Path(scratch, REPOSITORY))
+                if not refreshed.changes and not given:
+                    with releases.lock():
+                        releases.reconcile()
+                    return f"Version {champion.number} is up to date.", None
+                version = _register(releases, champion, refreshed)
+            if version.number == champion.number:
+                return f"Version {champion.number} is up to date.", None
+            if version.tags.get("outcome") == "rolled back":
+                return f"This refresh is version {version.number}, which was rolled back.", None
+            summary = f"version {version.number} is version {champion.number}, refreshed"
+            summary += f": {_described(refreshed)}."
+            with releases.lock():
+                latest = registry.find(champion.number) or champion  # a gate may have tagged it
+                tags = {
+                    key: text for key, text in latest.tags.items() if key not in _OF_ONE_VERSION
+                }
+                tags.setdefault("refresh_of", str(champion.number))
+                registry.tag(version.number, **tags, previous=champion.number, refreshed_at=now())
+                if releases.move(CHAMPION, version, state):
+                    registry.tag(version.number, outcome="promoted", verdict=summary)
+                    return f"V{summary[1:]} It is the champion.", version.number
+
+    def _champion(self, registry: Registry, state: AliasState) -> Version:
+        if (champion := registry.find(state.aliases.get(CHAMPION))) is None:
+            raise UserError(
+                f"{self.config.name} has no champion in {registry.store.public_registry_uri}. Run "
+                "the pipeline first, or give --from MODEL and --out DIR."
+            )
+        return champion
+
+    def _of_champion(
+        self, registry: Registry, champion: Version, given: Export | None, repository: Path
+    ) -> Refreshed:
+        if given and given.read_info().model_digest != champion.tags.get("weights"):
+            raise UserError(
+                f"--from has other weights than the champion, version {champion.number}, so its "
+                "refresh cannot be published without the gate. Add --out DIR."
+            )
+        if given:
+            return self._of(given, repository)
+        with registry.downloaded(champion) as folder:
+            (source := Export.find(folder)).verify()
+            return self._of(source, repository)
+
+    def _of(self, source: Export, repository: Path) -> Refreshed:
+        data, last_day, logs = self.config.data, _last_day(self.config.daily), Logs()
+        if self.at is not None:
+            last_day = min(last_day, _day_of(self.at))
+        if snapshot := snapshot_of(source):
+            spec = log_spec(data, TransformSpec.load(source.transform))
+            first_day = shifted(
+                _day_of(min(snapshot.newest, snapshot.period * snapshot.past["every"])), -1
+            )
+            paths = _own_paths(data, self.config.daily, first_day, last_day)
+            for origin, own in (
+                {"train": [storage.absolute(self.logs)]} if self.logs else paths
+            ).items():
+                files = inspect_files(own, spec, "--logs" if self.logs else f"data.{origin}")
+                known = {file.source for _, file in logs}
+                logs += [(origin, file) for file in files if file.source not in known]
+        elif self.logs:
+            raise UserError("--logs has no effect: the model has no counter or history. Remove it.")
+        return refresh_export(
+            source, repository, data, self.config.etl, Update(logs, last_day, self.at)
+        )
+
+
+def _register(releases: Releases, champion: Version, refreshed: Refreshed) -> Version:
+    """In the champion's MLflow run, where the data check looks for its profile."""
+    registry, export = releases.registry, refreshed.export
+    trained = registry.find(int(champion.tags.get("refresh_of", champion.number))) or champion
+    run = TrackedRun(registry.store, str(champion.run_id))
+    fingerprint = storage.fingerprint(trained.tags.get("export"), refreshed.digest)
+    path = upload(run, UPath(export.repository), export.name, fingerprint)
+    with releases.lock():
+        return registry.register(run, path, fingerprint)
+
+
+def _own_paths(data: DataConfig, daily: DailyConfig, first: str, last: str) -> dict[str, list[str]]:
+    """Of a dated input, the days that have files, complete or not."""
+    days = [first]
+    while days[-1] < last:
+        days.append(shifted(days[-1], 1))
+    paths = {}
+    for origin in SPLITS:
+        if isinstance(given := getattr(data, origin), list) and DATE_FIELD.search(given[0]):
+            dated = (
+                on_day(path, day) for day in days if day not in daily.exclude for path in given
+            )
+            given = list(filter(storage.matches, dict.fromkeys(dated)))
+        if given and isinstance(given, list):
+            paths[origin] = given
+    return paths
+
+
+def _last_day(daily: DailyConfig) -> str:
+    today = datetime.now(UTC).date().isoformat()
+    return today if daily.date in (None, today) else daily.newest_day()
+
+
+def _day_of(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).date().isoformat()
+
+
+def _described(refreshed: Refreshed) -> str:
+    return "; ".join(refreshed.changes) or "nothing is new"
