@@ -10,8 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
+from ctrflow.etl.past.events import baselines, count_events, distinct, total_events
 from ctrflow.etl.past.rows import Rows
-from ctrflow.etl.past.sweep import baselines, count_events, distinct, total_events
 from ctrflow.etl.past.timelines import CounterTimeline
 from ctrflow.transform.kinds import counter
 from ctrflow.transform.past import Past

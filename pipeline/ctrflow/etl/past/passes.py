@@ -39,16 +39,14 @@ def sweep_past(
     """Stores the newest snapshot, and returns what the partitions gather their features from."""
     if not (settings := job.config.data.past):
         return None
-    with opened(job.carry) as start:
-        past = (
-            Past.of(start.info.past)
-            if start
-            else _new_past(job, settings, executor, splitter, partitions)
-        )
+    with _opened(job.carry) as start:
+        if start:
+            past = Past.of(start.info.past)
+        else:
+            past = _new_past(job, settings, executor, splitter, partitions)
         past = replace(past, histories=_histories(job.config, settings))
-        sweep = Sweep.of(
-            past, job.scratch, sum(own.rows for own in partitions), start, executor.task_bytes
-        )
+        count = sum(own.rows for own in partitions)
+        sweep = Sweep.of(past, job.scratch, count, start, executor.task_bytes)
         scattered, seen = Scattered(), SeenRows.none()
         if start and job.carry:
             scattered = sweep.scatter_state(start, job.carry.replaced(start.info.open_days))
@@ -57,15 +55,14 @@ def sweep_past(
         scattered.add(part)
         seen.add(rows)
     if earlier:  # its rows are not listed, and lie before this run's
-        seen.since = max(
-            seen.since, float(np.nextafter(seen.rows["time"].min(initial=np.inf), -np.inf))
-        )
+        oldest = seen.rows["time"].min(initial=np.inf)
+        seen.since = max(seen.since, float(np.nextafter(oldest, -np.inf)))
     _store(job, sweep, executor, scattered, earlier, seen, inputs)
     return sweep
 
 
 @contextmanager
-def opened(carry: Carry | None) -> Iterator[State | None]:
+def _opened(carry: Carry | None) -> Iterator[State | None]:
     """The state that a run continues, if any."""
     if not (carry and carry.start):
         yield None
@@ -99,9 +96,8 @@ def _store(
             carried = stack.enter_context(storage.local_draft(job.out / CARRIED))
             first_open = day_number(carry.first_open_day)
             # The first period that a row of an open day can ask for.
-            asked = (
-                events["period"][events["day"] >= first_open].min() - past.delay // past.every - 2
-            )
+            held = events["period"][events["day"] >= first_open].min()
+            asked = held - past.delay // past.every - 2
             folds[carried] = Fold(max(int(asked), least), first_open)
         sweep.run(executor, scattered, folds)
         files = [file for origin in ("train", "valid", "test") for file in inputs.get(origin, [])]
@@ -109,9 +105,8 @@ def _store(
         write_snapshot_info(served, StateInfo.of(past, period, newest), seen, sources)
         if carry:
             info = StateInfo.of(past, folds[carried].period, newest, settings=carry.settings)
-            info.with_days(
-                earlier, carry.kept(earlier.open_days if earlier else []), carry.first_open_day
-            ).write(carried)
+            days = carry.kept(earlier.open_days if earlier else [])
+            info.with_days(earlier, days, carry.first_open_day).write(carried)
 
 
 def _warn_of_little_past(past: Past, events: np.ndarray) -> None:

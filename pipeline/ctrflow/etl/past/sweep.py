@@ -5,36 +5,42 @@ task builds its keys' timeline, answers the questions, and folds the timeline in
 are to be stored. Then each block gathers its answers.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from ctrflow.arrays import from_values, to_numpy
+from ctrflow.arrays import to_numpy
 from ctrflow.etl import spill
 from ctrflow.etl.bulk import Columns
 from ctrflow.etl.executor import Executor
+from ctrflow.etl.past.events import (
+    distinct,
+    joined,
+    merged,
+    total_events,
+)
 from ctrflow.etl.past.rows import UNDATED, Rows, day_number
+from ctrflow.etl.past.series import series_of
 from ctrflow.etl.past.state import State, write_records
 from ctrflow.etl.past.timelines import (
     COUNT_EVENT,
-    ENTRY_EVENT,
     QUESTION,
     CounterTimeline,
-    HistoryTimeline,
 )
-from ctrflow.transform.bags import Bags
 from ctrflow.transform.kinds import counter
-from ctrflow.transform.past import ABSENT, Past
+from ctrflow.transform.past import Past
 from ctrflow.transform.snapshot import TOTALS, series_names
-from ctrflow.transform.texts import GOLDEN, Array
+from ctrflow.transform.texts import Array
 
 _BYTES = pa.schema({"bytes": pa.uint8()})
-_BYTES_PER_RECORD, _BYTES_PER_ITEM = 400, 24  # at a task's peak
+_BYTES_PER_RECORD = 400  # at a task's peak
+_KINDS = ("folded", "events")
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class Scattered:
         self.newest = max(self.newest, other.newest)
 
     def total_events(self) -> Array:
-        return _joined(self.totals, COUNT_EVENT)
+        return joined(self.totals, COUNT_EVENT)
 
 
 @dataclass(frozen=True)
@@ -84,44 +90,26 @@ class Sweep:
     def of(
         cls, past: Past, scratch: UPath, rows: int, start: State | None, task_bytes: int
     ) -> "Sweep":
-        lengths = [0] * len(past.counters) + [own.length for own in past.histories.values()]
+        stored = [start.size(name) if start else 0 for name in series_names(past)]
         sizes = [
-            (rows + (start.size(name) if start else 0)) * _BYTES_PER_RECORD
-            + rows * length * _BYTES_PER_ITEM
-            for name, length in zip(series_names(past), lengths, strict=True)
+            (rows + records) * _BYTES_PER_RECORD + rows * own.answer_bytes
+            for records, own in zip(stored, series_of(past), strict=True)
         ]
         return cls(past, scratch, tuple((size // task_bytes).bit_length() for size in sizes))
 
     def scatter(self, name: str, rows: Rows, *, asks: bool) -> Scattered:
-        past, is_counted = self.past, rows.weights > 0
-        asked, held = past.period_of(rows.seconds), past.first_to_hold(rows.seconds)
-        histories = [None] * len(past.counters) + list(past.histories.values())
-        result = Scattered(newest=float(rows.seconds[is_counted].max(initial=-np.inf)))
-        for series, history in enumerate(histories):
-            keys = rows.keys(history.by if history else past.counters[series])
-            if asks:
-                questions, places = distinct(keys, asked)
-                order = self._write(result, series, "questions", name, questions)
+        result = Scattered(newest=float(rows.seconds[rows.weights > 0].max(initial=-np.inf)))
+        periods = self.past.period_of(rows.seconds)
+        for at, series in enumerate(series_of(self.past)):
+            keys = rows.keys(series.key)
+            asked = distinct(keys, periods) if asks else None
+            if asked:
+                order = self._write(result, at, "questions", name, asked[0])
                 ranks = np.empty(len(order), np.int32)
                 ranks[order] = np.arange(len(order))
-                _write(self._path(series, "places", name), [ranks[places]])
-            if history:
-                items = rows.hashes[history.of]
-                chosen = is_counted & (keys != ABSENT) & (items != ABSENT)
-                chosen &= rows.conditions[history.where] if history.where else True
-                columns = keys, held, rows.seconds, items, np.full(len(keys), rows.day)
-                events = _records(ENTRY_EVENT, *(own[chosen] for own in columns))
-            elif (
-                asks and past.delay % past.every == 0
-            ):  # the same rows share a period and a snapshot
-                later = _records(
-                    QUESTION, questions["key"], questions["period"] + 1 + past.delay // past.every
-                )
-                events = count_events(later, places, rows, rows.labels)
-            else:
-                events = count_events(*distinct(keys, held), rows, rows.labels)
-            self._write(result, series, "events", name, events)
-        result.totals = total_events(held, rows)
+                _write(self._path(at, "places", name), [ranks[asked[1]]])
+            self._write(result, at, "events", name, series.events(rows, keys, asked))
+        result.totals = total_events(self.past.first_to_hold(rows.seconds), rows)
         return result
 
     def scatter_state(self, state: State, without_days: Collection[str] = ()) -> Scattered:
@@ -140,7 +128,7 @@ class Sweep:
 
     def run(self, executor: Executor, scattered: Scattered, folds: dict[Path, Fold]) -> None:
         """Answer all questions, and write each state's series into its folder."""
-        folded, events = _joined(scattered.folded_totals, counter.COUNT), scattered.total_events()
+        folded, events = joined(scattered.folded_totals, counter.COUNT), scattered.total_events()
         totals = CounterTimeline(self.past, folded, events)
         tasks = [
             (series, shard) for series, bits in enumerate(self.bits) for shard in range(1 << bits)
@@ -149,44 +137,20 @@ class Sweep:
         sizes = dict(zip(tasks, executor.map("the past", sweep, tasks), strict=True))
         for number, (folder, fold) in enumerate(folds.items()):
             closed, still_open = fold.split(events)
-            of_totals = (
-                CounterTimeline(self.past, folded, closed).fold(fold.period),
-                _merged(still_open),
-            )
-            for at, kind in enumerate(("folded", "events")):
-                own = of_totals[at]
+            of_totals = CounterTimeline(self.past, folded, closed).fold(fold.period)
+            for kind, own in zip(_KINDS, (of_totals, merged(still_open)), strict=True):
                 write_records(folder / TOTALS / f"{kind}.npy", own.dtype, len(own), [own])
-                for series, name in enumerate(series_names(self.past)):
-                    part, dtype, shards = (
-                        2 * number + at,
-                        self._types(series)[at],
-                        range(1 << self.bits[series]),
-                    )
-                    count = sum(sizes[series, shard][part] for shard in shards)
-                    parts = (_read(self._path(series, "states", s), part, dtype) for s in shards)
-                    write_records(folder / name / f"{kind}.npy", dtype, count, parts)
+            for at, name in enumerate(series_names(self.past)):
+                self._join_shards(at, number, sizes, folder / name)
 
     def gather(self, name: str, number: int) -> Columns:
         """For the block of this name, which was the `number`-th to ask."""
-        columns, counters = {}, self.past.counters
-        for series, bits in enumerate(self.bits):
-            places = _read(self._path(series, "places", name), 0, np.dtype(np.int32))
-            paths = [self._path(series, "answers", shard) for shard in range(1 << bits)]
-            if series < len(counters):
-                parts = [_read(path, number, np.dtype(np.float32)) for path in paths]
-                values = np.hstack([part.reshape(len(counter.MEASURES), -1) for part in parts])
-                for measure, own in zip(
-                    counter.measure_names(counters[series]), values, strict=True
-                ):
-                    columns[measure] = pa.array(own.take(places))
-            else:
-                items, lengths = (
-                    np.concatenate([_read(path, 2 * number + at, np.dtype(kind)) for path in paths])
-                    for at, kind in enumerate((np.uint64, np.int64))
-                )
-                history = list(self.past.histories)[series - len(counters)]
-                lists = from_values(Bags.of(items, lengths))
-                columns[history] = pa.DictionaryArray.from_arrays(places, lists, safe=False)
+        columns: Columns = {}
+        for at, series in enumerate(series_of(self.past)):
+            parts = list(enumerate(series.answer_types, number * len(series.answer_types)))
+            paths = (self._path(at, "answers", shard) for shard in range(1 << self.bits[at]))
+            places = _read(self._path(at, "places", name), 0, np.dtype(np.int32))
+            columns |= series.columns(places, [[_read(p, *part) for part in parts] for p in paths])
         return columns
 
     def _sweep_shard(
@@ -197,67 +161,35 @@ class Sweep:
         task: tuple[int, int],
     ) -> list[int]:
         """Returns the sizes of each state's folded records and events."""
-        series, shard = task
+        at, shard = task
+        series: Any = series_of(self.past)[at]  # each kind takes its own timeline back
 
         def read(kind: str, dtype: np.dtype) -> list[Array]:
-            paths = (self._path(series, kind, name) for name in names.get((series, kind), []))
+            paths = (self._path(at, kind, name) for name in names.get((at, kind), []))
             return [_read(path, shard, dtype) for path in paths]
 
-        folded, events = (
-            _joined(read(kind, dtype), dtype)
-            for kind, dtype in zip(("folded", "events"), self._types(series), strict=True)
-        )
-        timeline = self._timeline(series, folded, events)
-        answers = self._answers(timeline, totals, read("questions", QUESTION))
-        _write(self._path(series, "answers", shard), answers)
+        kinds = zip(_KINDS, series.record_types, strict=True)
+        folded, events = (joined(read(kind, dtype), dtype) for kind, dtype in kinds)
+        timeline, blocks = series.timeline(folded, events), read("questions", QUESTION)
+        bounds = np.cumsum([0, *map(len, blocks)])
+        answers = series.answers(timeline, totals, joined(blocks, QUESTION), bounds)
+        _write(self._path(at, "answers", shard), answers)
         parts = []
         for fold in folds:
             closed, still_open = fold.split(events)
-            own = (
-                timeline if fold.first_open_day is None else self._timeline(series, folded, closed)
-            )
-            is_counter = isinstance(timeline, CounterTimeline)
-            parts += [
-                own.fold(fold.period),
-                _merged(still_open) if is_counter else np.sort(still_open),
-            ]
-        _write(self._path(series, "states", shard), parts)
+            own = timeline if fold.first_open_day is None else series.timeline(folded, closed)
+            parts += [own.fold(fold.period), series.in_order(still_open)]
+        _write(self._path(at, "states", shard), parts)
         return list(map(len, parts))
 
-    def _answers(
-        self,
-        timeline: CounterTimeline | HistoryTimeline,
-        totals: CounterTimeline,
-        blocks: list[Array],
-    ) -> Iterator[Array]:
-        questions, stops = (
-            _joined(blocks, QUESTION),
-            np.cumsum([len(own) for own in blocks], dtype=int),
-        )
-        found = timeline.at(questions)
-        if not isinstance(found, Bags):
-            periods = questions["period"]
-            found = counter.measures(
-                self.past, found, periods, baselines(self.past, totals, periods)
-            )
-        for block, stop in zip(blocks, stops, strict=True):
-            if isinstance(found, Bags):
-                offsets = found.offsets[stop - len(block) : stop + 1]
-                yield from (found.ids[offsets[0] : offsets[-1]], np.diff(offsets))
-            else:
-                yield found[:, stop - len(block) : stop]
-
-    def _timeline(
-        self, series: int, folded: Array, events: Array
-    ) -> CounterTimeline | HistoryTimeline:
-        if (at := series - len(self.past.counters)) < 0:
-            return CounterTimeline(self.past, folded, events)
-        length = list(self.past.histories.values())[at].length
-        return HistoryTimeline(self.past, length, folded, events)
-
-    def _types(self, series: int) -> tuple[np.dtype, np.dtype]:
-        kind = CounterTimeline if series < len(self.past.counters) else HistoryTimeline
-        return kind.folded_type, kind.event_type
+    def _join_shards(
+        self, at: int, state: int, sizes: dict[tuple[int, int], list[int]], folder: Path
+    ) -> None:
+        shards, types = range(1 << self.bits[at]), series_of(self.past)[at].record_types
+        for part, (kind, dtype) in enumerate(zip(_KINDS, types, strict=True), state * len(_KINDS)):
+            count = sum(sizes[at, shard][part] for shard in shards)
+            parts = (_read(self._path(at, "states", shard), part, dtype) for shard in shards)
+            write_records(folder / f"{kind}.npy", dtype, count, parts)
 
     def _path(self, series: int, kind: str, name: object) -> UPath:
         return self.scratch / f"past-{series}-{name}.{kind}"
@@ -271,65 +203,6 @@ class Sweep:
         _write(self._path(series, kind, name), (ordered[start:stop] for start, stop in bounds))
         result.names.setdefault((series, kind), []).append(name)
         return order
-
-
-def distinct(keys: Array, periods: Array) -> tuple[Array, Array]:
-    """The distinct pairs of a key and a period, and each row's place among them."""
-    encoded = pa.array(keys + periods.view(np.uint64) * GOLDEN).dictionary_encode()
-    places, rows = to_numpy(encoded.indices), np.empty(len(encoded.dictionary), np.int64)
-    rows[places] = np.arange(len(places))
-    return _records(QUESTION, keys[rows], periods[rows]), places
-
-
-def count_events(groups: Array, places: Array, rows: Rows, labels: Array) -> Array:
-    sums = (np.bincount(places, own, len(groups)) for own in (rows.weights, rows.weights * labels))
-    events = _records(COUNT_EVENT, groups["key"], groups["period"], rows.day, *sums)
-    return events.compress((events["key"] != ABSENT) & (events["rows"] > 0))
-
-
-def total_events(periods: Array, rows: Rows) -> list[Array]:
-    groups, places = distinct(np.full(len(periods), counter.LABELS), periods)
-    of_squares = _records(QUESTION, np.full(len(groups), counter.SQUARES), groups["period"])
-    labels = rows.labels
-    return [
-        count_events(groups, places, rows, labels),
-        count_events(of_squares, places, rows, labels**2),
-    ]
-
-
-def baselines(past: Past, totals: CounterTimeline, periods: Array) -> Array:
-    encoded = pa.array(periods).dictionary_encode()
-    asked = to_numpy(encoded.dictionary)
-    sums = (
-        counter.sums_at(past, totals.at(_records(QUESTION, np.full(len(asked), key), asked)), asked)
-        for key in (counter.LABELS, counter.SQUARES)
-    )
-    return counter.baseline(*sums).take(to_numpy(encoded.indices), 0)
-
-
-def _merged(events: Array) -> Array:
-    """One for each key, period and day, in order, however the logs were cut into blocks."""
-    events = events.take(np.lexsort((events["day"], events["period"], events["key"])))
-    is_first = np.ones(len(events), bool)
-    is_first[1:] = np.any([events[n][1:] != events[n][:-1] for n in ("key", "period", "day")], 0)
-    merged = events.compress(is_first)
-    for name in ("rows", "labels"):
-        merged[name] = np.bincount(np.cumsum(is_first) - 1, events[name], len(merged))
-    return merged
-
-
-def _records(dtype: np.dtype, *columns: Array | int) -> Array:
-    records = np.empty(np.size(columns[0]), dtype)
-    for name, column in zip(dtype.names or (), columns, strict=True):
-        records[name] = column
-    return records
-
-
-def _joined(parts: Sequence[Array], dtype: np.dtype) -> Array:
-    """As bytes, since NumPy would copy records field by field."""
-    return np.concatenate([np.empty(0, np.uint8), *(own.view(np.uint8) for own in parts)]).view(
-        dtype
-    )
 
 
 def _write(path: UPath, parts: Iterable[Array]) -> None:

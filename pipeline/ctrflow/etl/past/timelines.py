@@ -41,8 +41,6 @@ class _Slots:
 
 
 class CounterTimeline:
-    folded_type, event_type = COUNT, COUNT_EVENT
-
     def __init__(self, past: Past, folded: Array, events: Array) -> None:
         keys, periods = (np.concatenate([folded[own], events[own]]) for own in ("key", "period"))
         self._past, self._slots = past, _Slots(keys, periods)
@@ -93,8 +91,6 @@ class CounterTimeline:
 
 
 class HistoryTimeline:
-    folded_type, event_type = ENTRY, ENTRY_EVENT
-
     def __init__(self, past: Past, length: int, folded: Array, events: Array) -> None:
         entries = np.empty(len(folded) + len(events), ENTRY)
         for name in ENTRY.names or ():
