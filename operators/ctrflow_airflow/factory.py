@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Asset, CronTriggerTimetable, TaskGroup, literal
+from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, CronTriggerTimetable, TaskGroup, literal
 from airflow.sdk.exceptions import AirflowException
 
 from ctrflow import storage
@@ -62,11 +62,15 @@ def build_refresh_dag(
     on_alert: Callback | Sequence[Callback] | None = None,
     **dag_arguments: Any,
 ) -> DAG:
-    """`NAME.refresh`, which runs `ctrflow refresh` as each period of `data.past` begins."""
+    """`NAME.refresh`, which runs `ctrflow refresh` after a promotion and in each period."""
     loaded = load_config(config := _as_recipe(config))
+    schedule: Any = [_reference(f"{loaded.name}.champion")]
+    if past := loaded.data.past:
+        periods = _each_period(seconds_of(past.every))
+        schedule = AssetOrTimeSchedule(timetable=periods, assets=schedule)
     defaults: dict[str, Any] = {
         "dag_id": f"{loaded.name}.refresh",
-        "schedule": _each_period(seconds_of(past.every)) if (past := loaded.data.past) else None,
+        "schedule": schedule,
         "tags": ["ctrflow"],
         "max_active_runs": 1,
         "catchup": False,

@@ -38,10 +38,9 @@ def test_a_config_with_a_past_also_gets_a_dag_that_refreshes_in_each_period(ever
 
     write_config(name="news", data=NEWS | {"past": {"every": every}}, schedule="0 3 * * *")
     dags = build_dags(".")
-    assert {name: dag.timetable.expression for name, dag in dags.items()} == {
-        "news": "0 3 * * *",
-        "news.refresh": cron,
-    }
+    assert dags["news"].timetable.expression == "0 3 * * *"
+    assert dags["news.refresh"].timetable.timetable.expression == cron
+    assert "news.champion" in repr(dags["news.refresh"].timetable.asset_condition)
     assert dags["news.refresh"].task_ids == ["refresh"]
 
 

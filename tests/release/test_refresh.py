@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import ctrflow
 from past_support import HOUR, NEWS, START, news_logs
-from support import SHOP, SMALL, read, shop_logs, write_config
+from support import SHOP, SMALL, read, run_etl, shop_logs, write_config
 
 LOGS = news_logs(44)
 KEYS = ["user", "item", "tab"]
@@ -102,13 +102,16 @@ def test_beyond_the_listed_rows_old_ones_are_left_out_and_that_is_said(
     assert_scores("b", 42, trained[1])
 
 
-def test_rows_within_the_delay_wait_for_a_later_snapshot(tmp_path, cli):
+def test_rows_within_the_delay_are_counted_later_with_their_final_labels(tmp_path, cli):
     evaluated = train(tmp_path, "delayed", {"delay": "30m"}, SMALL | {"backend": "tensorflow"})
     at = [f"--at={pd.Timestamp(START + hour * HOUR, unit='s')}" for hour in range(44)]
     assert "lies before" in cli("refresh", "config.yaml", "--out=a", at[40], status=2)
-    cli("refresh", "config.yaml", "--logs=test.csv", "--out=a", at[42])
+    assert "has not begun" in cli("refresh", "config.yaml", "--out=a", "--at=2262-01-01", status=2)
+    rows = hours(40, 44)
+    rows.assign(y=rows["y"] * (rows["t"] < START + 41.5 * HOUR)).to_csv("so_far.csv")
+    assert "are too recent" in cli("refresh", "config.yaml", "--logs=so_far.csv", "--out=a", at[42])
     assert_scores("a", 42, evaluated)
-    cli("refresh", "config.yaml", "--from=a", "--out=b", at[43])
+    cli("refresh", "config.yaml", "--from=a", "--logs=test.csv", "--out=b", at[43])
     assert_scores("b", 43, evaluated)
 
 
@@ -145,11 +148,22 @@ def test_a_refresh_is_published_rolled_back_and_gated_against_fairly(trained, cl
     assert_scores(folder / "live", 41, evaluated)
 
 
+def test_a_row_from_the_far_future_does_not_date_the_snapshot(trained, refresh, capsys):
+    wrong = hours(0, 1)[:1].assign(t=9e9)
+    pd.concat([hours(40, 41), wrong]).to_csv("wrong.csv")
+    refresh(trained[0] / "served", "wrong.csv", "a")
+    assert_scores("a", 41, trained[1])
+    encoded = run_etl(**NEWS | {"train": write(0, 40), "valid": "wrong.csv"})
+    assert encoded.json("past/newest/past.json")["period"] * HOUR == START + 41 * HOUR
+    assert "far in the future" in capsys.readouterr().err
+
+
 def test_a_damaged_snapshot_a_bad_row_and_a_users_folder_are_refused(trained, refresh):
     shutil.copytree(trained[0] / "served/export/model_repository", "copy")
     Path("bad.csv").write_text("y,t,user,item,tab\n1,soon,1,1,1\n")
     assert "line 2: column t holds" in refresh("copy", "bad.csv", "out", status=2)
     assert "holds other files" in refresh("copy", write(40, 41), trained[0] / "all", status=2)
+    assert "holds other files" in refresh("copy", write(40, 41), "bad.csv", status=2)
     path = Path("copy/news_transform/1/transform/past/counters/0/folded.npy")
     path.write_bytes(path.read_bytes()[:-1] + b"!")
     assert "folded.npy is damaged" in refresh("copy", write(40, 41), "out", status=2)
@@ -166,6 +180,8 @@ def test_an_item_that_joins_the_side_table_later_is_known_after_a_refresh(cli):
     asked = {"price": [3, 3], "user": ["u1", "u1"], "item": [2, 77]}
     known, unknown = ctrflow.load_model("out").predict(asked)
     pd.concat([items, pd.DataFrame({"item": [77], "brand": [2]})]).to_csv("items.csv", index=False)
-    assert "data.joins.0 now has 26 keys" in cli("refresh", "config.yaml")
+    assert "data.joins.0 has gone from 25 to 26" in cli("refresh", "config.yaml")
     assert ctrflow.load_model("models:/grows@champion").predict(asked).tolist() == [known, known]
     assert known != unknown
+    items[:3].to_csv("items.csv", index=False)
+    assert "may be incomplete" in cli("refresh", "config.yaml", status=2)

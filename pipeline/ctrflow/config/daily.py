@@ -12,9 +12,13 @@ from ctrflow.settings import Count, Section, Url, as_list
 DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
 
 
+def today() -> str:
+    return datetime.now(UTC).date().isoformat()
+
+
 def _as_day(value: Any) -> str:
     if value == "today":
-        value = datetime.now(UTC).date()
+        value = today()
     try:
         return date.fromisoformat(str(value)).isoformat()
     except ValueError:

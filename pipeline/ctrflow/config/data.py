@@ -214,8 +214,9 @@ class DataConfig(FileOptions):
         for name in [*self.text_columns, *([self.time.column] if self.time else [])]:
             if name in (self.label.column, self.weight, *self.dense, *self.derived):
                 raise ValueError(
-                    f"column {name} is read as text, for a cross, a key or the time, so it "
-                    "cannot also be the label, the weight, dense or derived."
+                    f"column {name} is read as text, for a cross, a key of a join or of past, or "
+                    "the time, so it cannot also be the label, the weight, dense or derived. "
+                    "Keep one role."
                 )
         for name in self.integer:
             if name not in self.text_columns or name in self.multi_valued:

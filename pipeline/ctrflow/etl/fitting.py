@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from ctrflow import progress, storage
 from ctrflow.config import Config, DataConfig
+from ctrflow.config.daily import today
 from ctrflow.config.data import Label
 from ctrflow.etl import input_warnings
 from ctrflow.etl.job import EtlJob
@@ -43,7 +44,8 @@ def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
     with storage.local_draft(job.unfitted_folder) as folder:
         for index, join in enumerate(data.joins):
             files, size = inputs[f"joins.{index}"], job.partition_size
-            newest = [file for file in files if file.day == files[-1].day]
+            day = max((f.day for f in files if f.day and f.day <= today()), default=files[-1].day)
+            newest = [file for file in files if file.day == day]
             side = read_side_table(data, index, newest, size)
             side.save(folder / _SERVED / str(index))
             if join.is_dated:  # one table for all days, with the day as a further key

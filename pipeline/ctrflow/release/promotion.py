@@ -50,6 +50,11 @@ def decide(run: Run, releases: Releases, model: str, number: int, gate: Gate) ->
         result = replace(result, note=note)
     outcome, summary, reasons = _outcome(registry.name, alias, version, state, result)
     summary = f"{summary} {result.grounds}".rstrip()
+    if outcome == "promoted" and rival and "refresh_of" in rival.tags:
+        summary += (
+            f" Version {rival.number} had been refreshed, and this one has only its own run's"
+        )
+        summary += " logs and side tables, so run `ctrflow refresh` now."
     with releases.lock():
         if outcome == "promoted" and not is_champion:  # before the alias: a rollback reads it
             registry.tag(number, previous=rival.number if rival else "")

@@ -9,14 +9,18 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.config import Config, DataConfig
-from ctrflow.config.daily import DATE_FIELD, DailyConfig, on_day, shifted
+from ctrflow.config.daily import DATE_FIELD, DailyConfig, on_day, shifted, today
 from ctrflow.config.data import SPLITS
 from ctrflow.errors import UserError
 from ctrflow.etl.past.replay import Logs, log_spec
+from ctrflow.notes import add_notes
+from ctrflow.readers.layout import InputFile
 from ctrflow.readers.reader import inspect_files
+from ctrflow.readers.sources import Source
 from ctrflow.release.aliases import Releases, now
 from ctrflow.serving.refreshing import Refreshed, Update, refresh_export, snapshot_of
 from ctrflow.serving.repository import REPOSITORY, Export
+from ctrflow.serving.triton_config import CONFIG
 from ctrflow.serving.verification import ROLES
 from ctrflow.tracking.pyfunc import upload
 from ctrflow.tracking.registry import CHAMPION, AliasState, Registry, Version
@@ -24,6 +28,10 @@ from ctrflow.tracking.runs import TrackedRun
 from ctrflow.transform.spec import TransformSpec
 
 _OF_ONE_VERSION = {"export", "previous", "outcome", "verdict", "refreshed_at"}  # tags
+_ROLLED_BACK = (
+    "This refresh equals version {0}, which was rolled back, so nothing is published until the "
+    "logs or side tables change. To restore it, run `ctrflow rollback CONFIG --to {0}`."
+)
 
 
 @dataclass(frozen=True)
@@ -42,13 +50,10 @@ class Refresh:
             return self._write(source, out)
 
     def _write(self, source: Export, out: UPath) -> str:
-        own = {f"{source.name}{role}" for role in ROLES}
-        found = [name.split("/") for name in storage.files_under(out)] if out.exists() else []
-        if any(
-            parts[0] not in own or parts[1:2] not in (["1"], ["config.pbtxt"]) for parts in found
-        ):
+        own = tuple(f"{source.name}{role}/{name}" for role in ROLES for name in ("1/", CONFIG))
+        if out.is_file() or not all(name.startswith(own) for name in storage.files_under(out)):
             raise UserError(
-                f"--out {out} holds other files than a refreshed model. Choose another."
+                f"--out {out} holds other files than a refreshed model. Give a new folder."
             )
         with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
             refreshed = self._of(source, Path(scratch))
@@ -77,19 +82,15 @@ class Refresh:
             if version.number == champion.number:
                 return f"Version {champion.number} is up to date.", None
             if version.tags.get("outcome") == "rolled back":
-                return f"This refresh is version {version.number}, which was rolled back.", None
-            summary = f"version {version.number} is version {champion.number}, refreshed"
-            summary += f": {_described(refreshed)}."
+                add_notes(alert=(text := _ROLLED_BACK.format(version.number)))
+                return text, None
+            origin = "--from" if given else f"version {champion.number}"
+            summary = f"{version.number} is {origin}, refreshed: {_described(refreshed)}."
             with releases.lock():
-                latest = registry.find(champion.number) or champion  # a gate may have tagged it
-                tags = {
-                    key: text for key, text in latest.tags.items() if key not in _OF_ONE_VERSION
-                }
-                tags.setdefault("refresh_of", str(champion.number))
-                registry.tag(version.number, **tags, previous=champion.number, refreshed_at=now())
+                _inherit_tags(registry, version, champion.number)
                 if releases.move(CHAMPION, version, state):
-                    registry.tag(version.number, outcome="promoted", verdict=summary)
-                    return f"V{summary[1:]} It is the champion.", version.number
+                    registry.tag(version.number, outcome="promoted", verdict=f"version {summary}")
+                    return f"Version {summary} It is the champion.", version.number
 
     def _champion(self, registry: Registry, state: AliasState) -> Version:
         if (champion := registry.find(state.aliases.get(CHAMPION))) is None:
@@ -114,26 +115,40 @@ class Refresh:
             return self._of(source, repository)
 
     def _of(self, source: Export, repository: Path) -> Refreshed:
-        data, last_day, logs = self.config.data, _last_day(self.config.daily), Logs()
-        if self.at is not None:
-            last_day = min(last_day, _day_of(self.at))
-        if snapshot := snapshot_of(source):
-            spec = log_spec(data, TransformSpec.load(source.transform))
-            first_day = shifted(
-                _day_of(min(snapshot.newest, snapshot.period * snapshot.past["every"])), -1
-            )
-            paths = _own_paths(data, self.config.daily, first_day, last_day)
-            for origin, own in (
-                {"train": [storage.absolute(self.logs)]} if self.logs else paths
-            ).items():
-                files = inspect_files(own, spec, "--logs" if self.logs else f"data.{origin}")
-                known = {file.source for _, file in logs}
-                logs += [(origin, file) for file in files if file.source not in known]
-        elif self.logs:
-            raise UserError("--logs has no effect: the model has no counter or history. Remove it.")
-        return refresh_export(
-            source, repository, data, self.config.etl, Update(logs, last_day, self.at)
-        )
+        config, last_day = self.config, _last_day(self.config.daily)
+        last_day = last_day if self.at is None else min(last_day, _day_of(self.at))
+        shrinkage = config.checks.limits("rows", stops_by_default=True).stop
+        update = Update(self._logs(source, last_day), last_day, self.at, shrinkage)
+        return refresh_export(source, repository, config.data, config.etl, update)
+
+    def _logs(self, source: Export, last_day: str) -> Logs:
+        if not (snapshot := snapshot_of(source)):
+            if self.logs:
+                raise UserError("--logs has no effect: the model has no counter or history.")
+            return []
+        data = self.config.data
+        spec = log_spec(data, TransformSpec.load(source.transform))
+        if self.logs:
+            files = inspect_files([storage.absolute(self.logs)], spec, "--logs")
+            return [("train", file) for file in files]
+        first_day = shifted(_day_of(snapshot.newest), -1)  # a file's day may be a local one
+        found: dict[Source, tuple[str, InputFile]] = {}
+        for origin, paths in _own_paths(data, self.config.daily, first_day, last_day).items():
+            for file in inspect_files(paths, spec, f"data.{origin}"):
+                found.setdefault(file.source, (origin, file))
+        return list(found.values())
+
+
+def _inherit_tags(registry: Registry, version: Version, number: int) -> None:
+    """From the champion as it is now, since a gate may have tagged it during the refresh."""
+    champion = registry.find(number)
+    tags = {
+        k: v for k, v in (champion.tags if champion else {}).items() if k not in _OF_ONE_VERSION
+    }
+    previous = version.tags.get("previous", number)  # `--from` may lead back to an earlier one
+    registry.tag(
+        version.number, **{"refresh_of": number} | tags, previous=previous, refreshed_at=now()
+    )
 
 
 def _register(releases: Releases, champion: Version, refreshed: Refreshed) -> Version:
@@ -165,8 +180,7 @@ def _own_paths(data: DataConfig, daily: DailyConfig, first: str, last: str) -> d
 
 
 def _last_day(daily: DailyConfig) -> str:
-    today = datetime.now(UTC).date().isoformat()
-    return today if daily.date in (None, today) else daily.newest_day()
+    return today() if daily.date in (None, today()) else daily.newest_day()
 
 
 def _day_of(seconds: float) -> str:

@@ -1,5 +1,6 @@
 """The ETL's passes for `data.past`, between parsing and encoding."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -31,6 +32,8 @@ from ctrflow.etl.past.sweep import Fold, Scattered, Sweep
 from ctrflow.etl.splits import Splitter
 from ctrflow.readers.layout import Inputs
 from ctrflow.transform.past import History, Past, usual_half_lives
+
+_LONGEST_GAP = 31 * 86_400  # seconds
 
 
 def sweep_past(
@@ -87,8 +90,12 @@ def _store(
 ) -> None:
     past, events, newest = sweep.past, scattered.total_events(), scattered.newest
     least = earlier.period if earlier else -1 << 62
-    period = max(int(events["period"].max()), least)
-    _warn_of_little_past(past, events)
+    periods = _without_the_future(past, np.unique(events["period"]))
+    period, newest = (
+        max(int(periods[-1]), least),
+        min(newest, float(periods[-1] * past.every - past.delay - 1e-3)),
+    )
+    _warn_of_little_past(past, periods)
     with ExitStack() as stack:
         served = stack.enter_context(storage.local_draft(job.out / NEWEST))
         folds = {served: Fold(period)}
@@ -109,8 +116,19 @@ def _store(
             info.with_days(earlier, days, carry.first_open_day).write(carried)
 
 
-def _warn_of_little_past(past: Past, events: np.ndarray) -> None:
-    periods = np.unique(events["period"])
+def _without_the_future(past: Past, periods: np.ndarray) -> np.ndarray:
+    """A row with a wrong time must not date the snapshot, since no refresh could follow that."""
+    is_future = periods[1:] > past.first_to_hold(np.array(time.time()))
+    for at in np.flatnonzero(is_future & (np.diff(periods) * past.every > _LONGEST_GAP))[:1]:
+        progress.warn(
+            "some rows are dated far in the future, so the export's snapshot leaves them out. "
+            "Check data.time.column."
+        )
+        return periods[: at + 1]
+    return periods
+
+
+def _warn_of_little_past(past: Past, periods: np.ndarray) -> None:
     if periods[-1] - periods[0] <= past.delay // past.every:
         progress.warn(
             "no row has a past: the logs end before their first snapshot. Lower data.past.every "
