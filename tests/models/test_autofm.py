@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
 
 import ctrflow
+from past_support import NEWS, news_logs
 from support import SHOP, read, shop_logs, write_config
 from training_support import assert_same_model, checkpoints, prepare, train, weights
 
@@ -104,6 +105,24 @@ def test_it_shards_offloads_and_resumes_like_any_other(cli):
     shutil.rmtree("out/train/stopped/model")
     cli(*train("stopped"))
     assert read("out/train/stopped/summary.json")["resumed_from_step"] == 15
+    assert_same_model("stopped", "one")
+
+
+def test_with_counters_it_shards_and_resumes_too(cli):
+    news_logs(20).to_csv("train.csv", index=False)
+    one = {"steps": 30, "eval_every_steps": 10}
+    models = {
+        "one": one,
+        "two": one | {"workers": 2},
+        "stopped": one | {"checkpoint_every_steps": 15},
+    }
+    for stage in ("etl", "train"):
+        cli(stage, write_config(data=NEWS, models=models), "--out", "out")
+    assert_same_model("two", "one", 1e-4)
+
+    shutil.rmtree(checkpoints("stopped")[-1])
+    shutil.rmtree("out/train/stopped/model")
+    assert "resuming at step 15" in cli(*train("stopped"))
     assert_same_model("stopped", "one")
 
 
