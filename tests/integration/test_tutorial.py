@@ -34,5 +34,6 @@ def test_the_tutorial_runs(real_data, side_environment, tmp_path):
     liked, disliked = pd.read_csv("scores.csv")["score"]
     assert liked > 0.8 > 0.5 > disliked
     answer, _ = json.JSONDecoder().raw_decode(output, output.index('{"model_name"'))
-    evaluated = pd.read_parquet("runs/second/evaluate/default/valid_scores.parquet")["score"]
+    selected = read("runs/second/promote/promotion.json")["model"]
+    evaluated = pd.read_parquet(f"runs/second/evaluate/{selected}/valid_scores.parquet")["score"]
     np.testing.assert_allclose(answer["outputs"][0]["data"], evaluated[:8], atol=1e-5)
