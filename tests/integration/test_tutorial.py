@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import ctrflow
 from support import ROOT, read
 from training_support import ISOLATED
 
@@ -34,6 +35,6 @@ def test_the_tutorial_runs(real_data, side_environment, tmp_path):
     liked, disliked = pd.read_csv("scores.csv")["score"]
     assert liked > 0.8 > 0.5 > disliked
     answer, _ = json.JSONDecoder().raw_decode(output, output.index('{"model_name"'))
-    selected = read("runs/second/promote/promotion.json")["model"]
-    evaluated = pd.read_parquet(f"runs/second/evaluate/{selected}/valid_scores.parquet")["score"]
-    np.testing.assert_allclose(answer["outputs"][0]["data"], evaluated[:8], atol=1e-5)
+    rows = pd.read_parquet("runs/second/etl/raw/valid")[["userId", "movieId", "timestamp"]][:8]
+    predicted = ctrflow.load_model("runs/second").predict(rows)
+    np.testing.assert_allclose(answer["outputs"][0]["data"], predicted, atol=1e-5)
