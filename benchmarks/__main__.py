@@ -61,7 +61,8 @@ def _options() -> argparse.Namespace:
     add("--scale", type=float, default=1, help="a factor on the rows and steps (default: 1)")
     add("--data", type=Path, default="data", help="where `ctrflow fetch` wrote (default: data)")
     options = parser.parse_args()
-    options.suites = options.suites or list(SUITES)
+    has_kuairand = (options.data / "kuairand").is_dir()  # which `ctrflow fetch` does not provide
+    options.suites = options.suites or [name for name in SUITES if has_kuairand or name != "past"]
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"{min(unknown)} is not a suite. They are {', '.join(SUITES)}.")
     if not (options.repeats > 0 and options.scale > 0):
@@ -70,7 +71,7 @@ def _options() -> argparse.Namespace:
     if missing and "accuracy" in options.suites:
         commands = " && ".join(f"ctrflow fetch {name}" for name in missing)
         parser.error(f"{options.data} lacks the accuracy's data. Give --data, or run: {commands}")
-    if "past" in options.suites and not (options.data / "kuairand").is_dir():
+    if "past" in options.suites and not has_kuairand:
         parser.error(f"{options.data} lacks kuairand; see docs/benchmarks.md. Give --data.")
     if options.device == "cuda":
         import torch

@@ -38,20 +38,8 @@ def build_dag(
     **dag_arguments: Any,
 ) -> DAG:
     """A config's tasks, on its schedule, with a trigger form. Other arguments go to the DAG."""
-    loaded = load_config(config := _as_recipe(config))
-    defaults: dict[str, Any] = {
-        "dag_id": loaded.name,
-        "schedule": _timetable(loaded.schedule),
-        "tags": ["ctrflow"],
-        "max_active_runs": 1,
-        "catchup": False,
-    }
-    arguments = defaults | dag_arguments
-    arguments["params"] = form(loaded) | dag_arguments.get("params", {})
-    with DAG(**arguments) as dag:
-        shared = {"runs": runs, "python": python, "on_alert": on_alert}
-        _Tasks(loaded, config, shared, dag.default_args, has_form=True).add(())
-    return dag
+    shared = {"runs": runs, "python": python, "on_alert": on_alert}
+    return _training_dag(load_config(source := _as_recipe(config)), source, shared, dag_arguments)
 
 
 def build_refresh_dag(
@@ -63,22 +51,8 @@ def build_refresh_dag(
     **dag_arguments: Any,
 ) -> DAG:
     """`NAME.refresh`, which runs `ctrflow refresh` after a promotion and in each period."""
-    loaded = load_config(config := _as_recipe(config))
-    schedule: Any = [_reference(f"{loaded.name}.champion")]
-    if past := loaded.data.past:
-        periods = _each_period(seconds_of(past.every))
-        schedule = AssetOrTimeSchedule(timetable=periods, assets=schedule)
-    defaults: dict[str, Any] = {
-        "dag_id": f"{loaded.name}.refresh",
-        "schedule": schedule,
-        "tags": ["ctrflow"],
-        "max_active_runs": 1,
-        "catchup": False,
-    }
-    with DAG(**defaults | dag_arguments) as dag:
-        shared = {"runs": runs, "python": python, "on_alert": on_alert}
-        _Tasks(loaded, config, shared, dag.default_args, has_form=False).add_refresh()
-    return dag
+    shared = {"runs": runs, "python": python, "on_alert": on_alert}
+    return _refresh_dag(load_config(source := _as_recipe(config)), source, shared, dag_arguments)
 
 
 def build_task_group(
@@ -105,19 +79,48 @@ def build_task_group(
 def build_dags(folder: str | os.PathLike[str], **arguments: Any) -> dict[str, DAG]:
     """The DAGs of each YAML file in a folder, by id. A broken config hides none of the others."""
     dags: dict[str, DAG] = {}
+    shared = {key: arguments.pop(key, None) for key in ("runs", "python", "on_alert")}
+    of_refresh = {k: v for k, v in arguments.items() if k not in ("schedule", "params")}
     for path in config_files(folder):
         try:
-            dag = build_dag(path, **arguments)
+            config = load_config(source := _as_recipe(path))
+            dag = _training_dag(config, source, shared, arguments)
             if dag.dag_id in dags:
                 raise UserError(f"{path}: another config is also named {dag.dag_id}. Rename one.")
-            if load_config(_as_recipe(path)).data.past:
-                shared = {k: v for k, v in arguments.items() if k not in ("schedule", "params")}
-                refresh = build_refresh_dag(path, **shared)
+            if config.data.past:
+                refresh = _refresh_dag(config, source, shared, of_refresh)
                 dags[refresh.dag_id] = refresh
         except (UserError, AirflowException, OSError, ValueError) as error:
             dag = _placeholder(path, error)
         dags[dag.dag_id] = dag
     return dags
+
+
+def _training_dag(
+    config: Config, source: str | os.PathLike[str], shared: dict[str, Any], given: dict[str, Any]
+) -> DAG:
+    given = given | {"params": form(config) | given.get("params", {})}
+    with _dag(config.name, _timetable(config.schedule), given) as dag:
+        _Tasks(config, source, shared, dag.default_args, has_form=True).add(())
+    return dag
+
+
+def _refresh_dag(
+    config: Config, source: str | os.PathLike[str], shared: dict[str, Any], given: dict[str, Any]
+) -> DAG:
+    schedule: Any = [_reference(f"{config.name}.champion")]
+    if past := config.data.past:
+        periods = _each_period(seconds_of(past.every))
+        schedule = AssetOrTimeSchedule(timetable=periods, assets=schedule)
+    with _dag(f"{config.name}.refresh", schedule, given) as dag:
+        _Tasks(config, source, shared, dag.default_args, has_form=False).add_refresh()
+    return dag
+
+
+def _dag(dag_id: str, schedule: Any, given: dict[str, Any]) -> DAG:
+    usual: dict[str, Any] = {"tags": ["ctrflow"], "max_active_runs": 1, "catchup": False}
+    usual |= {"dag_id": dag_id, "schedule": schedule}
+    return DAG(**usual | given)
 
 
 class _Tasks:

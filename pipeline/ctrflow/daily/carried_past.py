@@ -7,7 +7,7 @@ from ctrflow.config import Config
 from ctrflow.config.daily import shifted
 from ctrflow.daily.days import eligible_days, last_training_day
 from ctrflow.etl.job import Carry
-from ctrflow.etl.past.state import stored_info
+from ctrflow.etl.past.state import StateInfo, stored_info
 from ctrflow.runs import fingerprints
 from ctrflow.tracking.registry import Registry
 
@@ -31,10 +31,11 @@ def with_past(
     return days.model_copy(update={"past": start, "past_chosen_by": chosen_by})
 
 
-def can_continue(config: Config, folder: str) -> bool:
+def continuable(config: Config, folder: str) -> StateInfo | None:
+    """The state in a run folder, if its keys mean what the config's do."""
     with reporting(REBUILD):
         info = stored_info(folder)
-    return info is not None and info.settings == fingerprints.of_past(config.data)
+    return info if info and info.settings == fingerprints.of_past(config.data) else None
 
 
 def carry_of(config: Config, days: TrainingDays | None) -> Carry | None:
@@ -46,7 +47,7 @@ def carry_of(config: Config, days: TrainingDays | None) -> Carry | None:
 
 
 def _start(config: Config, days: TrainingDays, folder: str | None) -> PastStart | None:
-    info = stored_info(folder) if folder and can_continue(config, folder) else None
+    info = continuable(config, folder) if folder else None
     if not (folder and info):
         return None
     is_past = max(info.folded_days, default="") < days.newest

@@ -143,7 +143,7 @@ def _parent(config: Config, champion: Version | None, architectures: dict[str, s
         )
     if not models:
         raise _CannotWarmStartError(f"the run of {it} has none of these models")
-    if config.data.past and not carried_past.can_continue(config, str(root)):
+    if config.data.past and not carried_past.continuable(config, str(root)):
         raise _CannotWarmStartError(f"the counters and histories of {it} are no longer in {root}")
     lost = {"rebuild_lost_on": tags.get("rebuild_lost_on", lineage.rebuild_lost_on)}
     now, then = sum(own.spec.features.tables.values()), sum(lineage.rebuilt_rows.values())

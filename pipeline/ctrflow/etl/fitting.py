@@ -20,7 +20,7 @@ from ctrflow.transform.past import Past
 from ctrflow.transform.saved import JOINS
 from ctrflow.transform.spec import Join, Sparse, Table, Time, TransformSpec
 
-_SERVED = "served"  # the side tables that the transform keeps
+_SERVED = "served"  # the newest table of each dated join, which the transform keeps
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
             day = max((f.day for f in files if f.day and f.day <= today()), default=files[-1].day)
             newest = [file for file in files if file.day == day]
             side = read_side_table(data, index, newest, size)
-            side.save(folder / _SERVED / str(index))
             if join.is_dated:  # one table for all days, with the day as a further key
+                side.save(folder / _SERVED / str(index))
                 spec.joins[index] = replace(spec.joins[index], key=[day_column(index), *join.keys])
                 side = read_side_table(data, index, files, size, by_day=True)
             side.save(folder / JOINS / str(index))
@@ -58,8 +58,9 @@ def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
 
 def save_fitted(job: EtlJob, fitted: Fitted, joins_digest: str) -> TransformSpec:
     spec = fitted_spec(job.config, fitted, joins_digest)
-    if spec.joins:
-        storage.copy_tree(job.unfitted_folder / _SERVED, job.transform_folder / JOINS)
+    for index, join in enumerate(job.config.data.joins):
+        source = job.unfitted_folder / (_SERVED if join.is_dated else JOINS) / str(index)
+        storage.copy_tree(source, job.transform_folder / JOINS / str(index))
     with storage.local_draft(job.transform_folder) as folder:
         spec.save(folder)
     for table in fitted.tables:

@@ -25,7 +25,7 @@ def read_side_table(
 ) -> SideTable:
     """With `by_day`, each key begins with the day of its file."""
     join, spec, parts = data.joins[index], ReadSpec.for_join(data, index), []
-    for file in files:
+    for number, file in enumerate(files):
         blocks = list(read_strictly([file], spec, size))
         for warning in {warning for block in blocks for warning in block.warnings}:
             warn(f"{file.source}: {warning}")
@@ -36,7 +36,7 @@ def read_side_table(
                 columns[name] = (
                     rows[name] if spec.columns[name] == "number" else plain_text(rows[name])
                 )
-            columns[_FILE] = pa.repeat(files.index(file), len(rows))
+            columns[_FILE] = pa.repeat(number, len(rows))
             parts.append(pa.table(columns).filter(pc.field(_KEY).is_valid()))
     if not sum(map(len, parts)):
         raise UserError(f"{spec.section}: the side table has no rows. Check its path.")

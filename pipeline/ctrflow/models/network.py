@@ -147,7 +147,7 @@ class Network(Module):
 
     def members(self, features: Features) -> list[torch.Tensor]:
         """Hook: outputs that each learn the main task alone, and that `forward` blends."""
-        raise NotImplementedError
+        return []
 
     def choose(self, validation_loss: Callable[[], float]) -> None:
         """Hook: before each validation, set buffers by the loss that they give."""

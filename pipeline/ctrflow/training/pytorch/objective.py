@@ -36,11 +36,10 @@ class Objective(nn.Module):
         features = Features(self.network.signature, self._put(batch.dense), vectors)
         tasks = features.signature.tasks
         with torch.autocast(self._autocasts_on, torch.bfloat16, self._in_bfloat16):
-            if type(self.network).members is Network.members:
+            outputs = [(tasks[0], own.reshape(-1)) for own in self.network.members(features)]
+            if not outputs:
                 named = self.network.outputs(features)
                 outputs = [(task, named[task.name]) for task in tasks]
-            else:
-                outputs = [(tasks[0], own.reshape(-1)) for own in self.network.members(features)]
         losses = []
         for task, values in outputs:
             targets, weights = task.supervision(batch)
