@@ -28,10 +28,13 @@ SUITES = {
     "metrics": serving.metrics,
     "accuracy": accuracy.on_real_data,
     "synthetic": accuracy.on_synthetic_data,
+    "combinations": accuracy.on_id_tables,
     "past": past.on_real_logs,
     "drifting": past.on_generated_logs,
+    "uncounted": past.without_counters,
     "counting": past.cost,
 }
+_OF_KUAIRAND = {"past", "uncounted"}
 
 
 def main() -> None:
@@ -62,7 +65,9 @@ def _options() -> argparse.Namespace:
     add("--data", type=Path, default="data", help="where `ctrflow fetch` wrote (default: data)")
     options = parser.parse_args()
     has_kuairand = (options.data / "kuairand").is_dir()  # which `ctrflow fetch` does not provide
-    options.suites = options.suites or [name for name in SUITES if has_kuairand or name != "past"]
+    options.suites = options.suites or [
+        name for name in SUITES if has_kuairand or name not in _OF_KUAIRAND
+    ]
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"{min(unknown)} is not a suite. They are {', '.join(SUITES)}.")
     if not (options.repeats > 0 and options.scale > 0):
@@ -71,7 +76,7 @@ def _options() -> argparse.Namespace:
     if missing and "accuracy" in options.suites:
         commands = " && ".join(f"ctrflow fetch {name}" for name in missing)
         parser.error(f"{options.data} lacks the accuracy's data. Give --data, or run: {commands}")
-    if "past" in options.suites and not has_kuairand:
+    if _OF_KUAIRAND & {*options.suites} and not has_kuairand:
         parser.error(f"{options.data} lacks kuairand; see docs/benchmarks.md. Give --data.")
     if options.device == "cuda":
         import torch

@@ -6,11 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import data_sets
+from benchmarks import data_sets, id_tables
 from benchmarks.data_sets import DataSet
 from benchmarks.harness import PEERS, Bench, print_header, print_row
 
-_PEERS = {"logistic": "Logistic", "lightgbm": "LightGBM", "deepfm": "DeepFM", "dcn": "DCN"}
+_PEERS = {
+    "logistic": "Logistic",
+    "lightgbm": "LightGBM",
+    "catboost": "CatBoost",
+    "deepfm": "DeepFM",
+    "dcn": "DCN",
+}
 _WITHOUT_NETWORK = ("unshare", "--map-root-user", "--net")  # for DeepCTR-Torch's version check
 
 
@@ -25,6 +31,10 @@ def on_real_data(bench: Bench) -> None:
 
 def on_synthetic_data(bench: Bench) -> None:
     _compare(bench, {"Synthetic": data_sets.synthetic(bench)}, seeds=1)
+
+
+def on_id_tables(bench: Bench) -> None:
+    _compare(bench, {"Requests": id_tables.requests(bench), "Apps": id_tables.apps(bench)}, seeds=1)
 
 
 def _compare(bench: Bench, sets: dict[str, DataSet], seeds: int) -> None:

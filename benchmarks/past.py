@@ -27,6 +27,15 @@ def on_generated_logs(bench: Bench) -> None:
     _compare(bench, {("News", "1d"): news, ("News", "1h"): news, ("Hotels", "1h"): hotels}, 1)
 
 
+def without_counters(bench: Bench) -> None:
+    sets = {
+        "KuaiRand": drifting_logs.kuairand(bench),
+        "News": drifting_logs.news(bench),
+        "Hotels": drifting_logs.hotels(bench),
+    }
+    _compare(bench, {(name, None): logs for name, logs in sets.items()}, 1)
+
+
 def cost(bench: Bench) -> None:
     data = CRITEO | {"columns": ["seconds", *CRITEO["columns"]], "train": _timed_logs(bench)}
     data |= {"time": {"column": "seconds", "format": "unix"}, "split": {"by": "time"}}
@@ -59,16 +68,16 @@ def _timed_logs(bench: Bench) -> Path:
     return path
 
 
-def _compare(bench: Bench, sets: dict[tuple[str, str], TimedLogs], seeds: int) -> None:
+def _compare(bench: Bench, sets: dict[tuple[str, str | None], TimedLogs], seeds: int) -> None:
     print_header("Logs", "Period", "ctrflow", *_PEERS.values(), "Predicted / observed on new items")
     for (name, every), logs in sets.items():
         runs = [_results(bench, logs, _job(bench, logs, every, seed)) for seed in range(seeds)]
         *pairs, on_new = np.mean(runs, axis=0)
         cells = (f"{auc:.4f} / {loss:.4f}" for auc, loss in np.reshape(pairs, (-1, 2)))
-        print_row(name, every, *cells, f"{on_new:.2f}")
+        print_row(name, every or "None", *cells, f"{on_new:.2f}")
 
 
-def _job(bench: Bench, logs: TimedLogs, every: str, seed: int) -> Path:
+def _job(bench: Bench, logs: TimedLogs, every: str | None, seed: int) -> Path:
     types = {"label": "int8", "seconds": "float64"} | dict.fromkeys(logs.dense, "float32")
     rows = logs.rows[[*types, *logs.categorical]].astype(
         types | dict.fromkeys(logs.categorical, "string")
@@ -83,9 +92,8 @@ def _job(bench: Bench, logs: TimedLogs, every: str, seed: int) -> Path:
     for at, split in enumerate(("train", "valid", "test")):
         rows[parts == at].to_parquet(path := folder / f"{split}.parquet", index=False)
         data[split] = path
-    return bench.config(
-        "past", seed=seed, data=data | {"past": {"every": every, "counters": "auto"}}
-    )
+    data |= {"past": {"every": every, "counters": "auto"}} if every else {}
+    return bench.config("past", seed=seed, data=data)
 
 
 def _results(bench: Bench, logs: TimedLogs, job: Path) -> list[float]:

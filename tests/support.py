@@ -155,6 +155,18 @@ def shop_logs(rows, seed=0, base=0.0):
 SHOP = {"train": "train.csv", "label": "y", "dense": ["price"], "categorical": ["user", "item"]}
 SMALL = {"embedding_dim": 4, "bottom_mlp": [8, 4], "top_mlp": [16], "batch_size": 128, "epochs": 2}
 
+PAIRS = {"train": "train.csv", "label": "y", "categorical": ["team", "resource", "site"]}
+
+
+def pair_logs(rows, seed=0):
+    """The label follows from the pair of a team and a resource, and from neither alone."""
+    random, world = np.random.default_rng(seed), np.random.default_rng(98)
+    teams, resources = random.integers(35, size=(2, rows))
+    p = 1 / (1 + np.exp(-world.normal(0, 3, (35, 35))[teams, resources]))
+    columns = {"team": teams, "resource": resources, "site": random.integers(5, size=rows), "p": p}
+    return pd.DataFrame(columns | {"y": (random.random(rows) < p).astype(int)})
+
+
 ODD_NAME = 'the "ü" \\ {x}'
 
 

@@ -2,7 +2,7 @@
 
 JOB is a ctrflow config in JSON, whose splits are Parquet files. Each peer chooses one setting on
 the validation rows: the penalty, the number of trees, or the number of epochs. Values that training
-saw once are unknown. Dense columns are logged and standardised, except for LightGBM.
+saw once are unknown. Dense columns are logged and standardised, except for the trees.
 
 Importing DeepCTR-Torch asks a package index for its newest version, so run this without a network.
 """
@@ -35,9 +35,10 @@ class Data:
         logged = [np.sign(x) * np.log1p(np.abs(x)) for x in map(np.nan_to_num, self.raw)]
         mean, deviation = logged[0].mean(0), logged[0].std(0) + 1e-9
         self.scaled = [(values - mean) / deviation for values in logged]
+        self.texts = [frame[data["categorical"]].fillna("") for frame in frames]
         self.ids, self.sizes, self.flags = {}, {}, {}
         for name in data["categorical"]:
-            texts = [frame[name].fillna("") for frame in frames]
+            texts = [own[name] for own in self.texts]
             counts = texts[0].value_counts()
             known = counts.index[counts > 1]
             self.ids[name] = [known.get_indexer(own) + 1 for own in texts]
@@ -93,6 +94,20 @@ def lightgbm(data: Data) -> float:
     return data.auc(2, model.predict(test))
 
 
+def catboost(data: Data) -> float:
+    """With its defaults, and all values as they are."""
+    from catboost import CatBoostClassifier, Pool
+
+    def pool(at: int) -> Pool:
+        numbers = np.column_stack([data.raw[at], *(own[at] for own in data.flags.values())])
+        rows = pd.concat([data.texts[at], pd.DataFrame(numbers).add_prefix("number ")], axis=1)
+        return Pool(rows, data.labels[at], cat_features=list(data.ids))
+
+    model = CatBoostClassifier(random_seed=data.seed, verbose=0, allow_writing_files=False)
+    model.fit(pool(0), eval_set=pool(1), early_stopping_rounds=50)
+    return data.auc(2, model.predict_proba(pool(2))[:, 1])
+
+
 def deepctr(architecture: str, data: Data) -> float:
     import torch
     from deepctr_torch import inputs, models
@@ -124,6 +139,7 @@ def deepctr(architecture: str, data: Data) -> float:
 PEERS = {
     "logistic": logistic,
     "lightgbm": lightgbm,
+    "catboost": catboost,
     "deepfm": partial(deepctr, "DeepFM"),
     "dcn": partial(deepctr, "DCN"),
 }

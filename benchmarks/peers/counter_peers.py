@@ -1,8 +1,8 @@
 """Boosted trees on counters. Arguments: JOB TRANSFORM PEER. Prints the test metrics as JSON.
 
 JOB is a ctrflow config in JSON, whose splits are Parquet files. The counters are computed here, for
-the keys and the period in ctrflow's TRANSFORM. A peer stops early on the validation rows, and keeps
-or leaves out the columns of more than 200 values, whichever validates better.
+the keys and the period in ctrflow's TRANSFORM, if it has any. A peer stops early on the validation
+rows, and keeps or leaves out the columns of more than 200 values, whichever validates better.
 """
 
 import json
@@ -90,4 +90,4 @@ def main(job: dict[str, Any], past: dict[str, Any], peer: str) -> None:
 
 if __name__ == "__main__":
     config, transform = (json.loads(Path(path).read_text()) for path in sys.argv[1:3])
-    main(config, transform["past"], sys.argv[3])
+    main(config, transform.get("past", {"counters": []}), sys.argv[3])

@@ -24,6 +24,7 @@ def in_parts(frame, rows):
 def test_movielens_is_served_with_the_auc_that_was_measured(triton, real_data):
     settings = {"data.train": real_data / "ml-latest-small/ratings.csv", "export.backend": "python"}
     result = ctrflow.run("movielens", "out", settings)
+    assert Path("out/train/default/model/statistics.safetensors").exists()
     raw = pd.read_parquet("out/etl/raw/valid")
     ask = triton(Path("out/export/model_repository").absolute()).ask
     scores = np.concatenate(ask("http", "movielens", in_parts(raw[["userId", "movieId"]], 4096)))

@@ -22,9 +22,9 @@ from ctrflow.transform.checksums import DamagedFileError, blaming, read_sealed, 
 from ctrflow.transform.texts import Array
 from ctrflow.transform.verification import verify_transform
 
-_FORMAT = storage.Format("model", 2)
+_FORMAT = storage.Format("model", 3)
 INDEX = "model.json"
-_DENSE = "dense.safetensors"
+_DENSE, _STATISTICS = "dense.safetensors", "statistics.safetensors"
 
 
 def commit_model(
@@ -48,7 +48,19 @@ class StoredModel:
             self.chunks = [Chunk.model_validate(chunk) for chunk in content["chunks"]]
             self.checksums: dict[str, str] = {chunk.file: chunk.sha256 for chunk in self.chunks}
             self.checksums[_DENSE] = content["dense_sha256"]
+            if "statistics_sha256" in content:
+                self.checksums[_STATISTICS] = content["statistics_sha256"]
         self._stored_spec: storage.Json = content["spec"]
+
+    def add_statistics(self, tensors: Mapping[str, Array]) -> None:
+        """To a model that is not yet a stage's result. Open it again afterwards."""
+        content = {
+            "spec": self._stored_spec,
+            "dense_sha256": self.checksums[_DENSE],
+            "statistics_sha256": write_tensors(self.folder / _STATISTICS, tensors),
+            "chunks": [chunk.model_dump() for chunk in self.chunks],
+        }
+        _FORMAT.write(self.folder / INDEX, sealed(content))
 
     def verify(self, digest: str) -> None:
         """Read all files of a local model. `digest` is the one that training recorded."""
@@ -83,6 +95,10 @@ class StoredModel:
 
     def dense_weights(self) -> dict[str, Array]:
         return read_tensors(self.folder / _DENSE)
+
+    def statistics(self) -> dict[str, Array] | None:
+        """The tensors of its target statistics, if it has any."""
+        return read_tensors(self.folder / _STATISTICS) if _STATISTICS in self.checksums else None
 
     def rows_of(self, tables: Iterable[str]) -> Iterator[Array]:
         """All rows of some tables, block by block."""

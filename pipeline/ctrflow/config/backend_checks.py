@@ -45,6 +45,9 @@ def problems(key: str, model: ModelConfig) -> Iterator[str]:
             f"{key}.saved_model is for {listed(ported)} alone, and not {model.architecture}. "
             "Remove it."
         )
+    if model.target_statistics and (model.backend == "tensorflow" or model.saved_model):
+        other = "saved_model" if model.saved_model else "backend: tensorflow"
+        yield f"{key}.target_statistics is not in TensorFlow, so not for {key}.{other}. Remove one."
     if model.tpu and not is_tpu_address(model.tpu):
         yield f"{key}.tpu is {quoted(model.tpu)}. Give {TPU_FORMS}."
     if model.engine == "horovod":

@@ -143,6 +143,16 @@ class ModelConfig(_ShapeKeys):
         None, description="Stop after this many validations without a better result."
     )
     precision: Precision = Field("fp32", description="Of the layers, in training steps.")
+    id_dropout: bool | None = added_field(
+        None,
+        description="Hide ids in training, until as many are unknown as in the validation rows. "
+        "The default model does.",
+    )
+    target_statistics: bool | None = added_field(
+        None,
+        description="Blend in an MLP over the labels' statistics by ids and their combinations, if "
+        "that helps. The default model does, unless the data has counters.",
+    )
 
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` prefers a GPU.")
     workers: Count = Field(1, description="Training processes on this machine.")

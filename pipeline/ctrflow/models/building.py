@@ -10,6 +10,7 @@ from ctrflow.models.architectures import BUILT_IN
 from ctrflow.models.network import Features, Network, Start
 from ctrflow.models.plugins import build_plugin, naming_mistakes
 from ctrflow.models.spec import ModelSpec
+from ctrflow.models.target_statistics import TargetStatistics
 from ctrflow.transform.texts import Array
 
 
@@ -46,15 +47,24 @@ def count_parameters(spec: ModelSpec) -> int:
 class Scores(nn.Module):
     """The main task's scores as they are served, [rows, 1]."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, statistics: Mapping[str, Array] | None = None) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._task = network, network.signature.tasks[0]
+        is_binary = self._task.is_binary
+        self.statistics = TargetStatistics(statistics, is_binary=is_binary) if statistics else None
 
-    def forward(self, dense: Tensor, vectors: Tensor) -> Tensor:
-        task = (signature := self.network.signature).tasks[0]
-        outputs = self.network.outputs(Features(signature, dense, vectors))
-        scores: Tensor = task.scores(outputs[task.name].reshape(-1, 1), torch)
+    def forward(self, dense: Tensor, vectors: Tensor, ids: Tensor | None = None) -> Tensor:
+        """Only target statistics need the ids."""
+        outputs = self.outputs(dense, vectors)
+        if self.statistics:
+            outputs = self.statistics(outputs, dense, ids)
+        scores: Tensor = self._task.scores(outputs.reshape(-1, 1), torch)
         return scores
+
+    def outputs(self, dense: Tensor, vectors: Tensor) -> Tensor:
+        """The network's own."""
+        features = Features(self.network.signature, dense, vectors)
+        return self.network.outputs(features)[self._task.name]
 
 
 def _build(spec: ModelSpec) -> Network:

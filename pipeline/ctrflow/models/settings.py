@@ -115,6 +115,8 @@ class TrainingDefaults:
     is_finer_when_large: bool = False
     # Those first steps also move every pair's dot product at once, which throws a wide model off.
     warmup_per_pair: float = 0.0
+    id_dropout: bool = False
+    target_statistics: bool = False  # unless the data has counters, which do their work
 
     def layer_rate(self, optimizer: Optimizer) -> float:
         return self.layer_rates.get(optimizer, RATES[optimizer])

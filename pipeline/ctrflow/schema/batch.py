@@ -51,6 +51,10 @@ class Batch:
             None if self.row_ids is None else self.row_ids[rows],
         )
 
+    def without_bags(self) -> "Batch":
+        kept: Inputs = {name: own for name, own in self.inputs.items() if not isinstance(own, Bags)}
+        return replace(self, inputs=kept)
+
     def padded(self, rows: int) -> "Batch":
         """Filled up with copies that weigh nothing. The mean of weighted losses stays as it was."""
         if rows == len(self):

@@ -50,3 +50,4 @@ class Lineage(Record):
     rows: int  # that it and its ancestors trained on, each counted once
     parent: str | None = None  # the digest of the model that training started from
     series: DailyLineage | None = None
+    id_dropout: bool = added_field(False)  # a warm start goes on as its lineage began

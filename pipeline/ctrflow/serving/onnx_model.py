@@ -73,20 +73,24 @@ class _Traced(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         given, empty = dict(zip(self.names, inputs, strict=True)), inputs[0][:, :0]
-        scores: Tensor = self.scores(given.get("dense", empty), given.get("vectors", empty))
+        scores: Tensor = self.scores(
+            given.get("dense", empty), given.get("vectors", empty), given.get("ids")
+        )
         return scores
 
 
 def _trace(saved: StoredModel) -> onnx.ModelProto:
     widths = {"dense": len(saved.spec.features.dense), "vectors": sum(saved.spec.vector_widths)}
     examples = {name: torch.zeros(3, width) for name, width in widths.items() if width}
-    network = saved_network(saved.spec, saved.dense_weights())
+    scores = Scores(saved_network(saved.spec, saved.dense_weights()), saved.statistics())
+    if scores.statistics:
+        examples["ids"] = torch.zeros(3, len(saved.spec.features.single_valued), dtype=torch.int64)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about torch's own internals
         program = torch.onnx.export(
-            _Traced(Scores(network), list(examples)).eval(),
+            _Traced(scores, list(examples)).eval(),
             tuple(examples.values()),
             input_names=list(examples),
             output_names=[SCORE.name],

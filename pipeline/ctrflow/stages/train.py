@@ -11,7 +11,7 @@ from ctrflow.artifacts.run_folder import CHECKPOINTS, Manifest, StepResult
 from ctrflow.daily.data_check import refuse_stopped_data
 from ctrflow.daily.warm_start import daily_lineage_of
 from ctrflow.dataset.encoded import Dataset
-from ctrflow.errors import UserError
+from ctrflow.errors import UserError, listed
 from ctrflow.models.spec import ModelSpec
 from ctrflow.runs import fingerprints
 from ctrflow.runs.run import Run
@@ -39,6 +39,7 @@ def train(run: Run, name: str) -> Manifest:
         refuse_stopped_data(run)
     spec, rows, parent = _spec(run, name, dataset), dataset.splits["train"].rows, run.plan.parent
     earlier, settings = run.plan.parent_of(name), _settings(run, name, dataset)
+    settings = settings.model_copy(update={"id_dropout": spec.lineage.id_dropout})
     tracked = run.tracked.child(name)
     parameters = _parameters(run, name, spec) | settings.model_dump()
 
@@ -83,6 +84,8 @@ def train(run: Run, name: str) -> Manifest:
         ):
             later(partial(tracked.log_parameters, parameters))
             summary = _start(job, emit, stop)
+        if _is_on(run, name, "target_statistics", by_default=not spec.features.counters):
+            summary |= _add_statistics(job)
         storage.copy_tree(encoded / "transform", work / "model" / "transform")
         storage.write_json(work / "history.json", {"points": summary.pop("history")})
         storage.write_json(work / "placement.json", summary.pop("placement"))
@@ -110,6 +113,23 @@ def _start(job: TrainingJob, emit: Emit, stop: StopRequest) -> Json:
     return start(job, emit, stop)
 
 
+def _add_statistics(job: TrainingJob) -> Json:
+    from ctrflow.training.target_statistics.fitting import add_target_statistics
+
+    changes = add_target_statistics(job)
+    if found := changes.get("statistics"):
+        keys = listed(("+".join(key) for key in found["keys"]), 12)
+        progress.say(f"train {job.name}: target statistics by {keys}; share {found['share']:g}")
+    return changes
+
+
+def _is_on(run: Run, name: str, key: str, *, by_default: bool = True) -> bool:
+    """A switch of the model. A run that was planned before it existed ends without it."""
+    config = run.config.models[name]
+    usual = getattr(config.network_class.defaults, key) and run.plan.defaults_version >= 3
+    return bool(usual and by_default if (given := getattr(config, key)) is None else given)
+
+
 def _settings(run: Run, name: str, dataset: Dataset) -> Hyperparameters:
     config, earlier = run.config.models[name], run.plan.parent_of(name)
     features, rows, valid = dataset.features, dataset.splits["train"].rows, dataset.splits["valid"]
@@ -127,6 +147,7 @@ def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
         data_digest=dataset.digests["train"],
         files=dataset.read.get("train", []),
         rows=dataset.splits["train"].rows,
+        id_dropout=_is_on(run, name, "id_dropout"),
     )
     if days := run.plan.days:
         compatibility = fingerprints.of_daily_lineage(run.config, name, run.plan.architectures)

@@ -132,8 +132,8 @@ class Checkpoints:
                     folder / OPTIMIZER, self._learner.dense_state()
                 ),
                 state=state,
-            ).model_dump()
-            _FORMAT.write(folder / MANIFEST, content | {"digest": storage.fingerprint(content)})
+            )
+            _write_manifest(folder, content)
 
     def _write_tables(self, folder: UPath, part: Part) -> list[Chunk]:
         own = chunks.write_chunks(folder, self._learner.shards(), [*self._job.spec.tables], part)
@@ -222,6 +222,18 @@ class Checkpoints:
 
     def _shown(self, checkpoint: CheckpointFolder) -> str:
         return storage.shown(self._folders.folder(checkpoint))
+
+
+def reseal(folder: UPath) -> None:
+    """After a delivered model has changed, so that the optimizer's state is still its own."""
+    if (folder / MANIFEST).is_file():
+        digest = {"model_digest": StoredModel(folder).digest}
+        _write_manifest(folder, _read_manifest(folder).model_copy(update=digest))
+
+
+def _write_manifest(folder: UPath, manifest: _Manifest) -> None:
+    content = manifest.model_dump()
+    _FORMAT.write(folder / MANIFEST, content | {"digest": storage.fingerprint(content)})
 
 
 def _read_manifest(folder: UPath) -> _Manifest:

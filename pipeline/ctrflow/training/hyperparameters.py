@@ -8,11 +8,12 @@ from ctrflow.config import ModelConfig
 from ctrflow.config.model import Precision
 from ctrflow.dataset.loader import batches_per_epoch
 from ctrflow.models.settings import RATES, Optimizer, TrainingDefaults
+from ctrflow.settings import added_field
 
 _LONGEST_WARMUP = 100  # steps, unless the user asks for more
 _MOST_VALIDATIONS = 400
 # Of the rules on this page. A plan pins it, so that a run ends under the rules that it began with.
-DEFAULTS_VERSION = 2
+DEFAULTS_VERSION = 3
 _VALIDATIONS_PER_EPOCH = 4
 
 
@@ -33,6 +34,7 @@ class Hyperparameters(BaseModel, frozen=True):
     precision: Precision
     keeps_last: bool = False  # the last weights are delivered, and not the best
     earlier_steps: int = 0  # that the optimizer's state has seen
+    id_dropout: bool = added_field(False)
 
     @classmethod
     def warm_start(

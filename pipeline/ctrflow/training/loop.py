@@ -17,6 +17,7 @@ from ctrflow.evaluation.scoring import measure, scored_blocks
 from ctrflow.evaluation.sums import Sums
 from ctrflow.schema.batch import Batch
 from ctrflow.training.checkpoints import Checkpoints, Position
+from ctrflow.training.id_dropout import IdDropout
 from ctrflow.training.job import Emit, Learner, ProcessGroup, TrainingJob
 from ctrflow.training.stopping import StoppedError, StopRequest
 from ctrflow.transform.texts import Array
@@ -36,6 +37,7 @@ class TrainingLoop:
         self._train, self._valid = dataset.open(folder, "train"), dataset.open(folder, "valid")
         if batches := job.settings.eval_batches:
             self._valid = SampledSplit.of(self._valid, batches, job.settings.batch_size)
+        self._dropout = IdDropout.of(folder, dataset, job.seed) if job.settings.id_dropout else None
         self._checkpoints = Checkpoints(job, learner, group, emit)
         resumed = self._checkpoints.resume()
         if resumed is None:
@@ -102,6 +104,7 @@ class TrainingLoop:
     def _step(self, batch: Batch) -> None:
         at, report_gap = self._at, self._job.config.report_every_steps
         at.step, at.rows = at.step + 1, at.rows + len(batch)
+        batch = self._dropout(batch, "step", at.step) if self._dropout else batch
         self._losses.append(self._learner.step(batch, at.step))
         self._emit("step", at.step)
         usual_gap = max(self._settings.steps // _LEAST_CURVE_POINTS, self._learner.unread_steps)

@@ -27,7 +27,10 @@ def warm_start_spec(
 ) -> ModelSpec:
     """The parent's network and scaling, over tables that may have grown. Dropout may change."""
     files, rows = [*parent.lineage.files, *lineage.files], parent.lineage.rows + lineage.rows
-    lineage = lineage.model_copy(update={"parent": parent_digest, "files": files, "rows": rows})
+    drops = parent.lineage.id_dropout if config.id_dropout is None else config.id_dropout
+    lineage = lineage.model_copy(
+        update={"parent": parent_digest, "files": files, "rows": rows, "id_dropout": drops}
+    )
     architecture = parent.architecture.model_copy(update=config.model_dump(include={"dropout"}))
     return parent.model_copy(
         update={"architecture": architecture, "features": schema, "lineage": lineage}

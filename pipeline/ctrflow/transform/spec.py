@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from .features import FeatureSpec
 from .kinds.bag import BagFeature
@@ -14,6 +14,9 @@ from .kinds.history import HistoryFeature
 from .kinds.id import Bins, IdFeature
 from .past import Past
 from .texts import HASH_NAME
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 FORMAT, VERSION = "ctrflow.transform", 2
 CROSS_SEPARATOR = "\x1f"
@@ -136,7 +139,7 @@ class TransformSpec:
         (folder / "transform.json").write_text(json.dumps(content, indent=2) + "\n")
 
     @classmethod
-    def load(cls, folder: Path) -> "TransformSpec":
+    def load(cls, folder: "Path | UPath") -> "TransformSpec":
         raw = json.loads((folder / "transform.json").read_bytes())
         if raw["version"] > VERSION or raw["hash"] != HASH_NAME:
             raise TransformError(

@@ -47,6 +47,8 @@ class AutoFM(Network):
         least_clicks_to_choose=150,
         is_finer_when_large=True,
         warmup_per_pair=0.25,
+        id_dropout=True,
+        target_statistics=True,
     )
 
     def __init__(self, settings: AutoFmSettings, signature: Signature) -> None:

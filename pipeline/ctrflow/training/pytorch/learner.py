@@ -16,7 +16,7 @@ from ctrflow.dataset.loader import spread_chunks
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import TrainableEmbeddings
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
-from ctrflow.models.building import load_weights, new_network, weights_of
+from ctrflow.models.building import Scores, load_weights, new_network, weights_of
 from ctrflow.models.network import FusedStep, Network, Start
 from ctrflow.models.settings import Optimizer
 from ctrflow.schema.batch import Batch
@@ -50,7 +50,7 @@ class TorchLearner:
         self._objective: nn.Module = Objective(
             network, job.spec, device, training, label_mean, in_bfloat16=in_bfloat16
         )
-        self._model = TorchModel(network, tables, device)
+        self._model = TorchModel(Scores(network), tables, device)
         self._optimizer = _dense_optimizer(network, job.settings.optimizer, device.where)
         self._fused = self._fused_step() if device.where.type == "cpu" and not in_bfloat16 else None
 

@@ -9,7 +9,6 @@ from ctrflow.embeddings.interface import Embeddings
 from ctrflow.embeddings.stored import stored_tables
 from ctrflow.errors import UserError
 from ctrflow.models.building import Scores, saved_network
-from ctrflow.models.network import Network
 from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
@@ -31,16 +30,23 @@ def choose_device(setting: str, local_rank: int = 0, local_ranks: int = 1) -> to
 
 
 class TorchModel:
-    def __init__(self, network: Network, tables: Embeddings, device: Device) -> None:
-        self._lookup, self._device = tables.lookup, device
-        self._scores = Scores(network.to(device.where))
+    def __init__(self, scores: Scores, tables: Embeddings, device: Device) -> None:
+        self._scores, self._lookup, self._device = scores.to(device.where), tables.lookup, device
 
     @classmethod
     def load(cls, saved: StoredModel, where: torch.device) -> "TorchModel":
         device, network = Device(where), saved_network(saved.spec, saved.dense_weights())
-        return cls(network, stored_tables(saved, device), device)
+        return cls(Scores(network, saved.statistics()), stored_tables(saved, device), device)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> Array:
-        scores: Tensor = self._scores.eval()(self._device.put(batch.dense), self._lookup(batch))
+        put = self._device.put
+        ids = put(batch.ids) if self._scores.statistics else None
+        scores: Tensor = self._scores.eval()(put(batch.dense), self._lookup(batch), ids)
         return scores.cpu().numpy()[:, 0]
+
+    @torch.no_grad()
+    def outputs(self, batch: Batch) -> Tensor:
+        """The network's own, on the CPU."""
+        self._scores.eval()
+        return self._scores.outputs(self._device.put(batch.dense), self._lookup(batch)).cpu()

@@ -14,6 +14,7 @@ from ctrflow.embeddings.interface import TrainableEmbeddings
 from ctrflow.embeddings.joint import JointTables
 from ctrflow.models.building import count_parameters
 from ctrflow.models.kernels.threads import threads_worth
+from ctrflow.training.id_dropout import DroppingSplit, IdDropout
 from ctrflow.training.job import Emit, SingleProcess, TrainingJob
 from ctrflow.training.loop import TrainingLoop
 from ctrflow.training.machine import measure_ranks, offload_folder
@@ -64,6 +65,8 @@ def _run(
     group, settings, device = ranks or SingleProcess(), job.settings, Device(where)
     dataset = Dataset.load(folder := storage.locate(job.encoded))
     training, label_mean = dataset.open(folder, "train"), dataset.splits["train"].label_mean
+    if settings.id_dropout and (dropout := IdDropout.of(folder, dataset, job.seed)):
+        training = DroppingSplit(training, dropout)
     steps = f"{settings.steps:,} steps of {settings.batch_size:,} rows"
     workers = f", with {group.size} workers" if ranks else ""
     emit("say", f"{job.spec.architecture.name}, {steps}, on {where.type}{workers}")

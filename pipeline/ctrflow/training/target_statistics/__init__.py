@@ -1,0 +1,1 @@
+"""Fitting target statistics, after the network that they are blended with."""

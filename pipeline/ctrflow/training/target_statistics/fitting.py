@@ -1,0 +1,184 @@
+"""From a trained network and the encoded rows to the statistics that are stored beside it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from ctrflow import keyed, storage
+from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.dataset.encoded import CHUNK_ROWS, Dataset, Split
+from ctrflow.dataset.loader import SampledSplit, in_order, spread_chunks
+from ctrflow.evaluation.scoring import measure, scored_blocks
+from ctrflow.models.target_statistics import (
+    MULTIPLIER_RANGE,
+    TargetStatistics,
+    count_table,
+    fingerprints,
+    plain_inputs,
+)
+from ctrflow.schema.batch import Batch
+from ctrflow.training.checkpoints import reseal
+from ctrflow.training.id_dropout import IdDropout, UnknownIds
+from ctrflow.training.job import TrainingJob
+from ctrflow.training.pytorch.model import TorchModel, choose_device
+from ctrflow.training.pytorch.threads import sharing_cores
+from ctrflow.training.target_statistics import mlp
+from ctrflow.training.target_statistics.key_choice import Key, KeyChoice
+from ctrflow.training.target_statistics.ordered import MOST_ROWS, ordered_counts, totals
+from ctrflow.training.target_statistics.rows import Rows
+from ctrflow.transform.texts import Array
+
+_VALIDATION_SAMPLE = 8, 8192  # batches, and their rows
+_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE = 200_000, 2_000_000
+_MOST_CELLS = 64_000_000  # of the training rows that are held in memory
+_MOST_ENTRIES = 4_000_000  # of 24 bytes
+_BATCH_ROWS = 4096
+
+
+def add_target_statistics(job: TrainingJob) -> storage.Json:
+    """Add them to the job's trained model, if they help. Returns what changes in its summary."""
+    parent = StoredModel(storage.locate(job.parent)).statistics() if job.parent else None
+    if not job.spec.features.single_valued or (job.parent and not parent):
+        return {}
+    folder, task = storage.locate(job.model), job.spec.tasks[0]
+    fitting = _Fitting.of(job, StoredModel(folder))
+    with sharing_cores(1), threadpool_limits(1):  # so that it rounds alike on any number of cores
+        model = fitting.continued(parent) if parent else fitting.new()
+    if model is None:
+        return {}
+    StoredModel(folder).add_statistics(model.tensors())
+    reseal(folder)
+    valid = fitting.split("valid")
+    if batches := job.settings.eval_batches:
+        valid = SampledSplit.of(valid, batches, job.settings.batch_size)
+    with sharing_cores():
+        metrics, _ = measure(task, scored_blocks(_loaded(job, StoredModel(folder)).score, valid))
+    names = job.spec.features.single_valued
+    keys = [[names[at] for at in key] for key in _keys_of(model)]
+    return {"valid": metrics, "statistics": {"keys": keys, "share": round(float(model.share), 2)}}
+
+
+@dataclass(frozen=True)
+class _Fitting:
+    job: TrainingJob
+    dataset: Dataset
+    unknown: UnknownIds
+    dropout: IdDropout | None
+    valid: Rows
+    network: Tensor  # its outputs for those rows
+
+    @classmethod
+    def of(cls, job: TrainingJob, stored: StoredModel) -> "_Fitting":
+        dataset = Dataset.load(encoded := storage.locate(job.encoded))
+        valid = SampledSplit.of(dataset.open(encoded, "valid"), *_VALIDATION_SAMPLE)
+        batches, network = list(in_order(valid, _BATCH_ROWS)), _loaded(job, stored)
+        with sharing_cores():
+            outputs = torch.cat([network.outputs(batch) for batch in batches])
+        rows = Rows.of(job.spec.tasks[0], Batch.concatenate(batches))
+        dropout = IdDropout.of(encoded, dataset, job.seed) if job.settings.id_dropout else None
+        return cls(job, dataset, UnknownIds.of(encoded, dataset), dropout, rows, outputs)
+
+    def split(self, name: str) -> Split:
+        return self.dataset.open(storage.locate(self.job.encoded), name)
+
+    def new(self) -> TargetStatistics | None:
+        task, columns = self.job.spec.tasks[0], len(self.unknown.stops)
+        sample = self._training_rows(min(_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE // columns))
+        prior = np.array([sample.targets.mean(), sample.targets.std() or 1], np.float32)
+        tensors = mlp.plain_tensors(sample) | {"prior": prior}
+        if not (keys := self._choose_keys(sample, tensors)):
+            return None
+        tensors["multipliers"] = _multipliers(keys, columns, self.job.seed)
+        model = TargetStatistics(tensors, is_binary=task.is_binary)
+        entries = len(np.unique(_fingerprints(model, sample.true_ids)))
+        rows = self._training_rows(_MOST_ENTRIES * len(sample) // entries)
+        counts = self._count(model, rows, is_warm=False)
+        mlp.initialise(model, rows, counts, task.first_bias(float(prior[0])), self.job.seed)
+        mlp.train(model, task, rows, counts, self.job.seed, earlier_rows=0)
+        return model if self._choose_share(model) else None
+
+    def continued(self, parent: dict[str, Array]) -> TargetStatistics:
+        """It stays even with a share of 0, since the next day may need its counts."""
+        task, rows = self.job.spec.tasks[0], self._training_rows(MOST_ROWS)
+        model = TargetStatistics(parent, is_binary=task.is_binary)
+        earlier = max(self.job.spec.lineage.rows - self.dataset.splits["train"].rows, 1)
+        mlp.train(model, task, rows, self._count(model, rows, is_warm=True), self.job.seed, earlier)
+        self._choose_share(model)
+        return model
+
+    def _training_rows(self, most: int) -> Rows:
+        most = min(most, MOST_ROWS, _MOST_CELLS // len(self.job.spec.features.specs))
+        chunks = spread_chunks(self.split("train"), -(-most // CHUNK_ROWS))
+        batch = Batch.concatenate([own.without_bags() for own in chunks]).take(slice(most))
+        shown = self.dropout(batch, "target statistics") if self.dropout else None
+        return Rows.of(self.job.spec.tasks[0], batch, shown)
+
+    def _choose_keys(self, sample: Rows, tensors: dict[str, Array]) -> list[Key]:
+        """There are none unless a linear model of them already helps the network."""
+        task, valid = self.job.spec.tasks[0], self.valid
+        dense, ids = np.vstack([sample.dense, valid.dense]), np.vstack([sample.ids, valid.ids])
+        parts = map(torch.from_numpy, (dense, ids, tensors["flags"], tensors["ramps"]))
+        plain = torch.cat([torch.empty(len(ids), 0), *plain_inputs(*parts)], 1)
+        prior = torch.from_numpy(tensors["prior"])
+        choice = KeyChoice(task, self.unknown, prior, sample, valid, plain)
+        keys, outputs = choice.run(flagged=tensors["flags"][0].tolist())
+        return keys if valid.best_share(task, self.network, outputs) else []
+
+    def _count(self, model: TargetStatistics, rows: Rows, *, is_warm: bool) -> Array:
+        """Add the rows to the model's table. Returns what each of them may see of it."""
+        keys, members = _fingerprints(model, rows.true_ids), list(map(list, _keys_of(model)))
+        counts, entries = np.zeros((*keys.shape, 2), np.float32), []
+        if is_warm:
+            for start in range(0, len(rows), CHUNK_ROWS):
+                span = slice(start, start + CHUNK_ROWS)
+                counts[span] = model.look_up(torch.from_numpy(rows.true_ids[span])).numpy()
+            is_used = model.keys >= 0
+            entries.append((model.keys[is_used].numpy(), model.counts[is_used].numpy()))
+        is_unknown, is_hidden = self.unknown.among(rows.true_ids), self.unknown.among(rows.ids)
+        own = np.column_stack([np.ones(len(rows), np.float32), rows.targets])
+        for at, columns in enumerate(members):
+            is_counted = ~is_unknown[:, columns].any(1) & (rows.weights > 0)
+            counts[:, at] += ordered_counts(keys[:, at].copy(), rows.targets, is_counted, len(rows))
+            counts[is_hidden[:, columns].any(1), at] = 0
+            entries.append(totals(keys[is_counted, at], own[is_counted]))
+        distinct, sums = totals(*map(np.concatenate, zip(*entries, strict=True)))
+        kept = np.argsort(-sums[:, 0], kind="stable")[:_MOST_ENTRIES]
+        model.update(count_table(distinct[kept], sums[kept]))
+        return counts
+
+    def _choose_share(self, model: TargetStatistics) -> float:
+        parts = (
+            torch.from_numpy(own).split(_BATCH_ROWS) for own in (self.valid.dense, self.valid.ids)
+        )
+        outputs = [
+            model.outputs(model.inputs(dense, ids, model.look_up(ids)))
+            for dense, ids in zip(*parts, strict=True)
+        ]
+        share = self.valid.best_share(self.job.spec.tasks[0], self.network, torch.cat(outputs))
+        model.update({"share": np.array(share, np.float32)})
+        return share
+
+
+def _loaded(job: TrainingJob, stored: StoredModel) -> TorchModel:
+    return TorchModel.load(stored, choose_device(job.config.device))
+
+
+def _multipliers(keys: list[Key], columns: int, seed: int) -> Array:
+    is_used = np.array([[at in key or at == columns for key in keys] for at in range(columns + 1)])
+    random = keyed.generator(seed, "target statistics", "hashes")
+    drawn = random.integers(1, MULTIPLIER_RANGE, (columns + 1, 2 * len(keys)))
+    return np.where(np.tile(is_used, 2), drawn, 0.0)
+
+
+def _keys_of(model: TargetStatistics) -> list[Key]:
+    first, _ = model.multipliers[:-1].chunk(2, 1)
+    return [tuple(column.nonzero()[:, 0].tolist()) for column in first.T]
+
+
+def _fingerprints(model: TargetStatistics, ids: Array) -> Array:
+    parts = torch.split(torch.from_numpy(ids), CHUNK_ROWS)
+    keys: Array = torch.cat([fingerprints(part, model.multipliers) for part in parts]).numpy()
+    return keys

@@ -1,0 +1,153 @@
+"""The keys whose statistics help: forward selection for a linear model of them.
+
+Training rows rank the candidates, and a key stays only if it lowers the validation loss. The
+candidates start as each column, each pair, all columns, and all but one. Each key that stays adds
+those with one column more or less.
+"""
+
+import heapq
+from collections.abc import Iterable
+from functools import reduce
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctrflow.models.target_statistics import measures
+from ctrflow.schema.tasks.spec import TaskSpec
+from ctrflow.training.id_dropout import UnknownIds
+from ctrflow.training.target_statistics.ordered import ordered_counts
+from ctrflow.training.target_statistics.rows import Rows
+from ctrflow.transform.texts import GOLDEN, mix
+
+Key = tuple[int, ...]  # of the id features' numbers
+
+_MOST_KEYS, _MOST_COMBINED = 12, 14
+_LEAST_GAIN = 10.0  # in log-likelihood, which chance gives one candidate in 6,000
+_MEASURES = [0, 2, 3]
+_NEWTON_STEPS = 2
+_TRIED_SHARE = 0.1  # of a Newton step, which overshoots for a strong key
+
+
+class KeyChoice:
+    """`plain` has the other inputs of the training rows, and then of the validation rows."""
+
+    def __init__(
+        self,
+        task: TaskSpec,
+        unknown: UnknownIds,
+        prior: Tensor,
+        train: Rows,
+        valid: Rows,
+        plain: Tensor,
+    ) -> None:
+        self._task, self._prior, self._train, self._valid = task, prior, train, valid
+        ids = np.concatenate([train.true_ids, valid.ids])
+        self._hashes = mix(np.ascontiguousarray(ids.T).astype(np.uint64))
+        self._is_known = np.ascontiguousarray(~unknown.among(train.true_ids).T)
+        self._is_shown = np.ascontiguousarray(~unknown.among(np.vstack([train.ids, valid.ids])).T)
+        self._targets = np.concatenate([train.targets, valid.targets])
+        self._model = self._first_model(plain)
+        # The candidates that help, by gain, each with the number of keys chosen when it was rated.
+        self._queue: list[tuple[float, Key, int]] = []
+        self._gains: dict[Key, float] = {}
+        self._keys: list[Key] = []
+
+    def run(self, flagged: list[int]) -> tuple[list[Key], Tensor]:
+        """The keys, and the linear model's outputs for the validation rows.
+
+        A column whose values are inputs is no key by itself. A model that knows a value's total
+        could tell a row's label from what the statistic leaves out.
+        """
+        self._gains |= {(at,): 0.0 for at in flagged}
+        columns = range(len(self._hashes))
+        combined = self._most_telling() if len(columns) > _MOST_COMBINED else {*columns}
+        self._offer([*((at,) for at in columns), *combinations(combined, 2)])
+        self._offer([combined, *(combined - {at} for at in combined)])
+        while self._queue and len(self._keys) < _MOST_KEYS:
+            _, key, chosen = heapq.heappop(self._queue)
+            if chosen < len(self._keys):  # a gain seldom grows, so only the leaders are rated again
+                self._rate(key)
+                continue
+            self._model = self._model.with_inputs(self._inputs(key))
+            self._keys.append(key)
+            self._offer({*key} ^ {at} for at in combined)
+        return self._keys, self._model.outputs[len(self._train) :]
+
+    def _most_telling(self) -> set[int]:
+        """Each by itself, since the other inputs already know a column of few values."""
+        alone = self._first_model(torch.empty(len(self._targets), 0))
+        gains = [alone.trial(self._inputs((at,)))[0] for at in range(len(self._hashes))]
+        return {*np.argsort(gains, kind="stable")[-_MOST_COMBINED:].tolist()}
+
+    def _first_model(self, plain: Tensor) -> "_LinearModel":
+        weights = torch.zeros(plain.shape[1] + 1)
+        weights[0] = self._task.first_bias(float(self._prior[0]))
+        inputs = torch.cat([torch.ones(1, len(plain)), plain.T])
+        return _LinearModel(self._task, self._train, inputs, weights)
+
+    def _offer(self, candidates: Iterable[Iterable[int]]) -> None:
+        for key in sorted({tuple(sorted(own)) for own in candidates} - {(), *self._gains}):
+            self._rate(key)
+
+    def _rate(self, key: Key) -> None:
+        self._gains[key], change = self._model.trial(self._inputs(key))
+        before = self._model.outputs[len(self._train) :]
+        # Centred, or a day's higher click rate would favour any key that raises all scores.
+        after = before + _TRIED_SHARE * (change - change.mean())
+        helps = self._valid.loss(self._task, after) < self._valid.loss(self._task, before)
+        if helps and self._gains[key] > _LEAST_GAIN:
+            heapq.heappush(self._queue, (-self._gains[key], key, len(self._keys)))
+
+    def _inputs(self, key: Key) -> Tensor:
+        """[measures, rows]"""
+        columns, rows = list(key), len(self._train)
+        hashes = reduce(lambda so_far, own: so_far * GOLDEN + own, (self._hashes[at] for at in key))
+        is_counted = np.pad(self._is_known[columns].all(0), (0, len(self._valid)))
+        counts = ordered_counts(hashes, self._targets, is_counted, rows)
+        counts *= self._is_shown[columns].all(0, keepdims=True).T
+        found = measures(torch.from_numpy(counts), self._prior, is_binary=self._task.is_binary)
+        return found.T[_MEASURES]
+
+
+class _LinearModel:
+    """Fitted on the first of the rows, by Newton's method with a unit prior."""
+
+    def __init__(self, task: TaskSpec, train: Rows, inputs: Tensor, weights: Tensor) -> None:
+        self._task, self._train, self._inputs = task, train, inputs
+        own = inputs[:, : len(train)]
+        for _ in range(_NEWTON_STEPS):
+            first, second = train.derivatives(task, weights @ own)
+            self._weighted = own * second
+            self._inverse = _inverse(self._weighted @ own.T)
+            step = self._inverse @ (own @ first + weights)
+            weights = min(
+                (weights - share * step for share in (1, 0.25, 0)),
+                key=lambda tried: float(train.loss(task, tried @ own).nan_to_num(torch.inf)),
+            )
+        self._weights, self.outputs = weights, weights @ inputs
+        first, self._second = train.derivatives(task, weights @ own)
+        # Without what further steps on the present inputs would gain.
+        self._first = first - (self._inverse @ (own @ first + weights)) @ self._weighted
+        self._dispersion = train.dispersion(task, weights @ own)
+
+    def trial(self, inputs: Tensor) -> tuple[float, Tensor]:
+        """After one step with these inputs too: the gain, and the change of the later outputs."""
+        own, later = inputs.tensor_split([len(self._train)], 1)
+        shared, slopes = own @ self._weighted.T, own @ self._first
+        explained = shared @ self._inverse
+        step = _inverse((own * self._second) @ own.T - explained @ shared.T) @ slopes
+        change = (step @ explained) @ self._inputs[:, len(self._train) :] - step @ later
+        return float(slopes @ step) / 2 / self._dispersion, change
+
+    def with_inputs(self, inputs: Tensor) -> "_LinearModel":
+        weights = torch.cat([self._weights, torch.zeros(len(inputs))])
+        return _LinearModel(self._task, self._train, torch.cat([self._inputs, inputs]), weights)
+
+
+def _inverse(curvature: Tensor) -> Tensor:
+    """The share of the diagonal outweighs float32's rounding, where inputs are collinear."""
+    ridge = torch.diag(1 + 1e-4 * curvature.diagonal().abs())
+    inverse: Tensor = torch.linalg.inv((curvature + ridge).double()).float()
+    return inverse
