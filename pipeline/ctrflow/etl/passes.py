@@ -38,6 +38,7 @@ from ctrflow.transform.spec import TransformSpec
 
 _BUCKET_PER_PARTITION_BYTE = 4
 _CELL_BYTES = 4
+_PAST_CELLS_PER_COLUMN = 12  # which take as much memory as a task sets aside for an input column
 
 
 def run_etl(
@@ -68,7 +69,8 @@ def _partition_size(config: Config, usual: int) -> int:
     cells = len(MEASURES) * (len(past.keys) or 8) + 4 * sum(
         h.length for h in past.histories.values()
     )
-    return max(usual // (1 + cells // 100), 1 << 20)
+    columns = len(config.data.inputs) + 1  # with the label
+    return max(int(usual / (1 + cells / (_PAST_CELLS_PER_COLUMN * columns))), 1 << 20)
 
 
 def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:

@@ -19,7 +19,7 @@ from ctrflow.etl.executor import Executor
 from ctrflow.etl.job import Carry, EtlJob, Partition
 from ctrflow.etl.past import key_choice
 from ctrflow.etl.past.rows import Rows, day_number, identities
-from ctrflow.etl.past.seen import SeenRows
+from ctrflow.etl.past.seen import MOST_ROWS, SeenRows
 from ctrflow.etl.past.state import (
     CARRIED,
     NEWEST,
@@ -54,9 +54,14 @@ def sweep_past(
         if start and job.carry:
             scattered = sweep.scatter_state(start, job.carry.replaced(start.info.open_days))
         earlier = start.info if start else None
+    waiting: list[SeenRows] = []
     for part, rows in executor.stream("keys", partial(_scatter, job, sweep), partitions):
         scattered.add(part)
-        seen.add(rows)
+        waiting.append(rows)
+        if sum(len(own.rows) for own in waiting) >= MOST_ROWS:  # each addition copies all
+            seen.add(*waiting)
+            waiting.clear()
+    seen.add(*waiting)
     if earlier:  # its rows are not listed, and lie before this run's
         oldest = seen.rows["time"].min(initial=np.inf)
         seen.since = max(seen.since, float(np.nextafter(oldest, -np.inf)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ctrflow.etl.past.events import joined
 from ctrflow.transform.texts import Array
 
 SEEN_ROW = np.dtype([("time", "<f8"), ("identity", "<u8")])
@@ -25,10 +26,9 @@ class SeenRows:
     def none(cls) -> "SeenRows":
         return cls(np.empty(0, SEEN_ROW))
 
-    def add(self, other: "SeenRows") -> None:
-        self.rows = np.concatenate(
-            [self.rows, other.rows.compress(other.rows["time"] > self.since)]
-        )
+    def add(self, *others: "SeenRows") -> None:
+        later = (own.rows.compress(own.rows["time"] > self.since) for own in others)
+        self.rows = joined([self.rows, *later], SEEN_ROW)
         if len(self.rows) > MOST_ROWS:
             self.since = float(np.partition(self.rows["time"], -MOST_ROWS - 1)[-MOST_ROWS - 1])
             self.rows = self.rows.compress(self.rows["time"] > self.since)
