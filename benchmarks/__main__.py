@@ -33,6 +33,7 @@ SUITES = {
     "drifting": past.on_generated_logs,
     "uncounted": past.without_counters,
     "counting": past.cost,
+    "counting_growth": past.growth,
 }
 _OF_KUAIRAND = {"past", "uncounted"}
 

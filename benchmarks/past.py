@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 from benchmarks import drifting_logs
 from benchmarks.drifting_logs import TimedLogs
@@ -57,6 +59,38 @@ def cost(bench: Bench) -> None:
     for name, own in runs.items():
         peak, ratio = max(run.peak_bytes for run in own), seconds[name] / seconds["None"]
         print_row(name, f"{seconds[name]:.1f} s", f"{ratio:.2f}", f"{peak / 1e9:.2f} GB")
+
+
+def growth(bench: Bench) -> None:
+    """On narrow rows, where nearly all of the work is the past's."""
+    history = {"clicked": {"of": "item", "by": "user", "where": "label"}}
+    counters = ["user", "item", ["user", "tab"], ["item", "tab"]]
+    data = {
+        "label": "label",
+        "categorical": ["user", "item", "tab"],
+        "time": {"column": "seconds", "format": "unix"},
+        "past": {"every": "1h", "counters": counters, "histories": history},
+    }
+    print_header("Rows", "The ETL's time", "Peak memory")
+    for rows in (bench.scaled(_ROWS, 1000), bench.scaled(10 * _ROWS, 10_000)):
+        config = bench.config("growth", data=data | {"train": _narrow_logs(bench, rows)})
+        run = bench.ctrflow("etl", config, "--out", bench.emptied("cost"))
+        print_row(f"{rows:,}", f"{run.seconds:.1f} s", f"{run.peak_bytes / 1e9:.2f} GB")
+
+
+def _narrow_logs(bench: Bench, rows: int) -> Path:
+    """A file a day. The users and items grow with the rows, and most histories are full."""
+    folder, random, count = bench.emptied("narrow"), np.random.default_rng(0), rows // _DAYS
+    for day in range(_DAYS):
+        columns = {
+            "seconds": 1_700_000_000 + (day * count + np.arange(count)) * 86_400 // count,
+            "user": random.integers(rows // 250, size=count),
+            "item": random.zipf(1.2, count) % (rows // 50),
+            "tab": random.integers(9, size=count),
+            "label": random.binomial(1, 0.4, count),
+        }
+        csv.write_csv(pa.table(columns), folder / f"{day}.csv")
+    return folder
 
 
 def _timed_logs(bench: Bench) -> Path:
