@@ -95,7 +95,7 @@ def lightgbm(data: Data) -> float:
 
 
 def catboost(data: Data) -> float:
-    """With its defaults, and all values as they are."""
+    """With all values as they are, and its defaults, which on large sets would take hours."""
     from catboost import CatBoostClassifier, Pool
 
     def pool(at: int) -> Pool:
@@ -104,6 +104,8 @@ def catboost(data: Data) -> float:
         return Pool(rows, data.labels[at], cat_features=list(data.ids))
 
     model = CatBoostClassifier(random_seed=data.seed, verbose=0, allow_writing_files=False)
+    if len(data.labels[0]) > LARGE:
+        model.set_params(iterations=250, learning_rate=0.25, max_ctr_complexity=2)
     model.fit(pool(0), eval_set=pool(1), early_stopping_rounds=50)
     return data.auc(2, model.predict_proba(pool(2))[:, 1])
 
