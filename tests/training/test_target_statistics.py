@@ -94,6 +94,16 @@ def test_scores_keep_their_unit(data, cli):
     assert np.corrcoef(rows["score"], rows["label"])[0, 1] > 0.55
 
 
+def test_hundreds_of_dense_columns_are_served_too():
+    logs = pair_logs(5000)
+    numbers = pd.DataFrame(np.random.default_rng(0).random((5000, 200))).round(2).add_prefix("x")
+    pd.concat([logs, numbers], axis=1).to_csv("train.csv", index=False)
+    model = QUICK | {"architecture": "logistic", "target_statistics": True}
+    config = write_config(data=PAIRS | {"dense": [*numbers]}, models={"default": model})
+    assert ctrflow.run(config, "out").metrics["valid"]["auc"] > 0.75
+    assert statistics()["keys"][0] == ["team", "resource"]
+
+
 def test_a_key_that_helps_only_on_the_training_rows_is_not_kept(cli):
     pair_logs(8000).to_csv("train.csv", index=False)
     pair_logs(2000, seed=1).assign(y=lambda rows: 1 - rows["y"]).to_csv("valid.csv", index=False)

@@ -110,6 +110,7 @@ class TargetStatistics(nn.Module):
 def plain_inputs(dense: Tensor, ids: Tensor, flags: Tensor, ramps: Tensor) -> list[Tensor]:
     """What the MLP gets beside the statistics: the frequent ids, and the dense values."""
     parts = [(ids.long()[:, flags[0]] == flags[1]).float()] if flags.shape[1] else []
-    if ramps.shape[1]:
-        parts += [dense, ((dense.unsqueeze(2) - ramps[0]) * ramps[1]).clamp(0, 1).flatten(1)]
+    parts += [dense] if ramps.shape[1] else []
+    if ramps.numel():
+        parts.append(((dense.unsqueeze(2) - ramps[0]) * ramps[1]).clamp(0, 1).flatten(1))
     return parts

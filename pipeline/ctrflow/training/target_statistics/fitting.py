@@ -32,7 +32,8 @@ from ctrflow.training.target_statistics.rows import Rows
 from ctrflow.transform.texts import Array
 
 _VALIDATION_SAMPLE = 8, 8192  # batches, and their rows
-_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE = 200_000, 2_000_000
+# Choosing keys takes at most so many rows, ids, and products for a Newton step.
+_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE, _PRODUCTS_TO_CHOOSE = 200_000, 2_000_000, 20_000_000_000
 _MOST_CELLS = 64_000_000  # of the training rows that are held in memory
 _MOST_ENTRIES = 4_000_000  # of 24 bytes
 _BATCH_ROWS = 4096
@@ -118,14 +119,17 @@ class _Fitting:
 
     def _choose_keys(self, sample: Rows, tensors: dict[str, Array]) -> list[Key]:
         """There are none unless a linear model of them already helps the network."""
-        task, valid = self.job.spec.tasks[0], self.valid
+        task, columns = self.job.spec.tasks[0], len(self.unknown.stops)
+        sample = sample[: _PRODUCTS_TO_CHOOSE // (1 + mlp.plain_width(tensors)) ** 2 + 1]
+        spread = slice(None, None, 1 + len(self.valid) * columns // _CELLS_TO_CHOOSE)
+        valid, network = self.valid[spread], self.network[spread]
         dense, ids = np.vstack([sample.dense, valid.dense]), np.vstack([sample.ids, valid.ids])
         parts = map(torch.from_numpy, (dense, ids, tensors["flags"], tensors["ramps"]))
         plain = torch.cat([torch.empty(len(ids), 0), *plain_inputs(*parts)], 1)
         prior = torch.from_numpy(tensors["prior"])
         choice = KeyChoice(task, self.unknown, prior, sample, valid, plain)
         keys, outputs = choice.run(flagged=tensors["flags"][0].tolist())
-        return keys if valid.best_share(task, self.network, outputs) else []
+        return keys if valid.best_share(task, network, outputs) else []
 
     def _count(self, model: TargetStatistics, rows: Rows, *, is_warm: bool) -> Array:
         """Add the rows to the model's table. Returns what each of them may see of it."""

@@ -12,7 +12,7 @@ from ctrflow.training.target_statistics.rows import Rows
 from ctrflow.transform.texts import Array
 
 _FEW_VALUES, _MOST_FLAGS, _LEAST_FLAGGED_ROWS = 100, 192, 20
-_RAMPS = 6
+_RAMPS, _MOST_RAMPS = 6, 192  # of a dense column, and of all
 _HIDDEN, _PRECISION = 128, 20.0
 _DEVIATION, _LEAST_DEVIATION = 0.5, 0.05  # of each scaled measure, and of each before
 _SAMPLE_ROWS = 50_000
@@ -30,17 +30,23 @@ def plain_tensors(rows: Rows) -> dict[str, Array]:
         if 1 < len(values) <= _FEW_VALUES and len(pairs) + len(frequent) <= _MOST_FLAGS:
             pairs += [(at, value) for value in frequent]
     flags = np.array(pairs, np.int64).reshape(-1, 2).T
-    ramps = np.zeros((2, rows.dense.shape[1], _RAMPS), np.float32)
+    each = min(_RAMPS, _MOST_RAMPS // max(rows.dense.shape[1], 1))
+    ramps = np.zeros((2, rows.dense.shape[1], each), np.float32)
     for at, column in enumerate(rows.dense.T):
-        knots = np.unique(np.quantile(column, np.linspace(0, 1, _RAMPS + 1)).round(4))
+        knots = np.unique(np.quantile(column, np.linspace(0, 1, each + 1)).round(4))
         ramps[:, at, : len(knots) - 1] = knots[:-1], 1 / np.diff(knots)
     return {"flags": np.ascontiguousarray(flags), "ramps": ramps}
+
+
+def plain_width(tensors: dict[str, Array]) -> int:
+    _, columns, ramps = tensors["ramps"].shape
+    return int(tensors["flags"].shape[1] + columns * (ramps + 1))
 
 
 def initialise(model: TargetStatistics, rows: Rows, counts: Array, bias: float, seed: int) -> None:
     inputs = _inputs(model, rows[:_SAMPLE_ROWS], counts[:_SAMPLE_ROWS]).numpy()
     width, factors = inputs.shape[1], _DEVIATION / np.maximum(inputs.std(0), _LEAST_DEVIATION)
-    plain = model.flags.shape[1] + rows.dense.shape[1] * (_RAMPS + 1)
+    plain = plain_width(model.tensors())
     factors[width - plain :] = np.minimum(factors[width - plain :], 1)  # a rare flag stays small
     random = keyed.generator(seed, "target statistics", "weights")
     hidden = random.normal(0, math.sqrt(2 / (width + _HIDDEN)), (width + 1, _HIDDEN))
