@@ -104,6 +104,36 @@ def test_hundreds_of_dense_columns_are_served_too():
     assert statistics()["keys"][0] == ["team", "resource"]
 
 
+def test_the_rows_of_one_search_do_not_give_each_other_away(cli):
+    """Each search has one click, so its other rows would tell a validation row's label."""
+    random = np.random.default_rng(0)
+    logs = pd.DataFrame({"search": np.arange(10_000) // 5, "y": np.arange(10_000) % 5 == 0})
+    logs["hotel"] = random.integers(300, size=len(logs))
+    logs.to_csv("train.csv", index=False)
+    data = PAIRS | {"categorical": ["search", "hotel"]}
+    for stage in ("etl", "train"):
+        cli(stage, write_config(data=data, models={"default": QUICK}), "--out", "out")
+    assert read("out/train/default/summary.json")["valid"]["auc"] < 0.55
+
+    is_valid = random.random(len(logs)) < 0.1
+    logs[~is_valid].to_csv("train.csv", index=False)
+    logs[is_valid].to_csv("valid.csv", index=False)
+    write_config(data=data | {"valid": "valid.csv"}, models={"default": QUICK})
+    cli("etl", "config.yaml", "--out", "own")
+    assert "the same search compete for clicks" in cli("train", "config.yaml", "--out", "own")
+
+
+def test_rows_of_weight_0_are_left_out(cli):
+    logs, wrong = pair_logs(8000), pair_logs(8000, seed=1)
+    both = pd.concat([logs.assign(w=1), wrong.assign(w=0, y=1 - wrong["y"])])
+    both.to_csv("train.csv", index=False)
+    pair_logs(1000, seed=2).assign(w=1).to_csv("valid.csv", index=False)
+    write_config(data=PAIRS | {"weight": "w", "valid": "valid.csv"}, models={"default": QUICK})
+    for stage in ("etl", "train"):
+        cli(stage, "config.yaml", "--out", "out")
+    assert_counts_are_of(logs, "out")
+
+
 def test_a_key_that_helps_only_on_the_training_rows_is_not_kept(cli):
     pair_logs(8000).to_csv("train.csv", index=False)
     pair_logs(2000, seed=1).assign(y=lambda rows: 1 - rows["y"]).to_csv("valid.csv", index=False)

@@ -65,6 +65,8 @@ def of_rates(data: DataConfig, etl: EtlConfig, stats: Mapping[str, ColumnStats])
                 f"{rate:.0%} of column {name} is unknown to its imported vocabulary. Check that "
                 "the workflow saw the values as these files spell them."
             )
+    # Less than a week of rows lacks some weekdays, which is no fault of the files.
+    unknown |= dict.fromkeys(data.time.derived if data.time else (), 1.0)
     for split in ("valid", "test"):
         if getattr(data, split) and split in stats:  # other files may be saved otherwise
             yield from stats[split].surprises(missing, unknown, "training", f" in data.{split}")

@@ -78,8 +78,8 @@ class TargetStatistics(nn.Module):
         self.update(tensors)
 
     def update(self, tensors: Mapping[str, Array]) -> None:
-        for name, values in tensors.items():
-            self.register_buffer(name, torch.from_numpy(values))
+        for name in sorted(tensors):  # so that an export is the same file each time
+            self.register_buffer(name, torch.from_numpy(tensors[name]))
 
     def tensors(self) -> dict[str, Array]:
         return {name: values.detach().numpy() for name, values in self.named_buffers()}

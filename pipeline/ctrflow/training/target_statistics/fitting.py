@@ -7,7 +7,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from ctrflow import keyed, storage
+from ctrflow import keyed, progress, storage
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.dataset.encoded import CHUNK_ROWS, Dataset, Split
 from ctrflow.dataset.loader import SampledSplit, in_order, spread_chunks
@@ -42,6 +42,8 @@ _BATCH_ROWS = 4096
 def add_target_statistics(job: TrainingJob) -> storage.Json:
     """Add them to the job's trained model, if they help. Returns what changes in its summary."""
     parent = StoredModel(storage.locate(job.parent)).statistics() if job.parent else None
+    if job.parent and not parent and job.config.target_statistics:
+        progress.say(f"train {job.name}: target statistics wait for the lineage's next rebuild")
     if not job.spec.features.single_valued or (job.parent and not parent):
         return {}
     folder, task = storage.locate(job.model), job.spec.tasks[0]
@@ -88,7 +90,9 @@ class _Fitting:
     def new(self) -> TargetStatistics | None:
         task, columns = self.job.spec.tasks[0], len(self.unknown.stops)
         sample = self._training_rows(min(_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE // columns))
-        prior = np.array([sample.targets.mean(), sample.targets.std() or 1], np.float32)
+        mean = (sample.targets * sample.weights).mean()
+        deviation = np.sqrt((np.square(sample.targets - mean) * sample.weights).mean())
+        prior = np.array([mean, deviation or 1], np.float32)
         tensors = mlp.plain_tensors(sample) | {"prior": prior}
         if not (keys := self._choose_keys(sample, tensors)):
             return None
@@ -127,9 +131,22 @@ class _Fitting:
         parts = map(torch.from_numpy, (dense, ids, tensors["flags"], tensors["ramps"]))
         plain = torch.cat([torch.empty(len(ids), 0), *plain_inputs(*parts)], 1)
         prior = torch.from_numpy(tensors["prior"])
-        choice = KeyChoice(task, self.unknown, prior, sample, valid, plain)
+        cuts = (file.cut for file in self.dataset.read.get("train", []))
+        is_drawn = "valid" not in self.dataset.read and any(c and c.by == "random" for c in cuts)
+        choice = KeyChoice(
+            task, self.unknown, prior, sample, valid, plain, may_compete=not is_drawn
+        )
         keys, outputs = choice.run(flagged=tensors["flags"][0].tolist())
-        return keys if valid.best_share(task, network, outputs) else []
+        if not valid.best_share(task, network, outputs):
+            return []
+        if competing := next((key for key in keys if key in choice.competing), None):
+            name = "+".join(self.job.spec.features.single_valued[at] for at in competing)
+            progress.warn(
+                f"model {self.job.name} has learnt that rows with the same {name} compete for "
+                "clicks. If the rows of one search or page are in both data.train and data.valid, "
+                "its metrics are too good. Keep such rows together, or split by time."
+            )
+        return keys
 
     def _count(self, model: TargetStatistics, rows: Rows, *, is_warm: bool) -> Array:
         """Add the rows to the model's table. Returns what each of them may see of it."""

@@ -3,10 +3,15 @@
 Training rows rank the candidates, and a key stays only if it lowers the validation loss. The
 candidates start as each column, each pair, all columns, and all but one. Each key that stays adds
 those with one column more or less.
+
+Where other rows' clicks lower a row's chance, the rows compete: they are the results of one search,
+or one row of a total by label. No request has such siblings among the training rows, but a
+validation row that was drawn at random has. So such a key needs validation rows of the user's own.
 """
 
 import heapq
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations
 
@@ -25,7 +30,8 @@ Key = tuple[int, ...]  # of the id features' numbers
 
 _MOST_KEYS, _MOST_COMBINED = 12, 14
 _LEAST_GAIN = 10.0  # in log-likelihood, which chance gives one candidate in 6,000
-_MEASURES = [0, 2, 3]
+_LEAST_DEVIATIONS = 3.0  # of a negative weight on the rate
+_MEASURES = [0, 2, 3]  # the first is a rate
 _NEWTON_STEPS = 2
 _TRIED_SHARE = 0.1  # of a Newton step, which overshoots for a strong key
 
@@ -41,18 +47,22 @@ class KeyChoice:
         train: Rows,
         valid: Rows,
         plain: Tensor,
+        *,
+        may_compete: bool,
     ) -> None:
         self._task, self._prior, self._train, self._valid = task, prior, train, valid
         ids = np.concatenate([train.true_ids, valid.ids])
         self._hashes = mix(np.ascontiguousarray(ids.T).astype(np.uint64))
         self._is_known = np.ascontiguousarray(~unknown.among(train.true_ids).T)
+        self._is_known &= train.weights > 0
         self._is_shown = np.ascontiguousarray(~unknown.among(np.vstack([train.ids, valid.ids])).T)
         self._targets = np.concatenate([train.targets, valid.targets])
         self._model = self._first_model(plain)
         # The candidates that help, by gain, each with the number of keys chosen when it was rated.
         self._queue: list[tuple[float, Key, int]] = []
-        self._gains: dict[Key, float] = {}
+        self._rated: set[Key] = set()
         self._keys: list[Key] = []
+        self._may_compete, self.competing = may_compete, set[Key]()
 
     def run(self, flagged: list[int]) -> tuple[list[Key], Tensor]:
         """The keys, and the linear model's outputs for the validation rows.
@@ -60,7 +70,7 @@ class KeyChoice:
         A column whose values are inputs is no key by itself. A model that knows a value's total
         could tell a row's label from what the statistic leaves out.
         """
-        self._gains |= {(at,): 0.0 for at in flagged}
+        self._rated |= {(at,) for at in flagged}
         columns = range(len(self._hashes))
         combined = self._most_telling() if len(columns) > _MOST_COMBINED else {*columns}
         self._offer([*((at,) for at in columns), *combinations(combined, 2)])
@@ -78,7 +88,7 @@ class KeyChoice:
     def _most_telling(self) -> set[int]:
         """Each by itself, since the other inputs already know a column of few values."""
         alone = self._first_model(torch.empty(len(self._targets), 0))
-        gains = [alone.trial(self._inputs((at,)))[0] for at in range(len(self._hashes))]
+        gains = [alone.trial(self._inputs((at,))).gain for at in range(len(self._hashes))]
         return {*np.argsort(gains, kind="stable")[-_MOST_COMBINED:].tolist()}
 
     def _first_model(self, plain: Tensor) -> "_LinearModel":
@@ -88,17 +98,23 @@ class KeyChoice:
         return _LinearModel(self._task, self._train, inputs, weights)
 
     def _offer(self, candidates: Iterable[Iterable[int]]) -> None:
-        for key in sorted({tuple(sorted(own)) for own in candidates} - {(), *self._gains}):
+        for key in sorted({tuple(sorted(own)) for own in candidates} - {(), *self._rated}):
             self._rate(key)
 
     def _rate(self, key: Key) -> None:
-        self._gains[key], change = self._model.trial(self._inputs(key))
+        self._rated.add(key)
+        self.competing.discard(key)
+        trial = self._model.trial(self._inputs(key))
+        if trial.first_weight < -_LEAST_DEVIATIONS:
+            self.competing.add(key)
+            if not self._may_compete:
+                return
         before = self._model.outputs[len(self._train) :]
         # Centred, or a day's higher click rate would favour any key that raises all scores.
-        after = before + _TRIED_SHARE * (change - change.mean())
+        after = before + _TRIED_SHARE * (trial.change - trial.change.mean())
         helps = self._valid.loss(self._task, after) < self._valid.loss(self._task, before)
-        if helps and self._gains[key] > _LEAST_GAIN:
-            heapq.heappush(self._queue, (-self._gains[key], key, len(self._keys)))
+        if helps and trial.gain > _LEAST_GAIN:
+            heapq.heappush(self._queue, (-trial.gain, key, len(self._keys)))
 
     def _inputs(self, key: Key) -> Tensor:
         """[measures, rows]"""
@@ -109,6 +125,13 @@ class KeyChoice:
         counts *= self._is_shown[columns].all(0, keepdims=True).T
         found = measures(torch.from_numpy(counts), self._prior, is_binary=self._task.is_binary)
         return found.T[_MEASURES]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    gain: float  # in log-likelihood
+    change: Tensor  # of the validation rows' outputs
+    first_weight: float  # of the new inputs, in its standard errors
 
 
 class _LinearModel:
@@ -132,14 +155,18 @@ class _LinearModel:
         self._first = first - (self._inverse @ (own @ first + weights)) @ self._weighted
         self._dispersion = train.dispersion(task, weights @ own)
 
-    def trial(self, inputs: Tensor) -> tuple[float, Tensor]:
-        """After one step with these inputs too: the gain, and the change of the later outputs."""
+    def trial(self, inputs: Tensor) -> _Trial:
+        """What one step with these inputs too would give."""
         own, later = inputs.tensor_split([len(self._train)], 1)
         shared, slopes = own @ self._weighted.T, own @ self._first
         explained = shared @ self._inverse
-        step = _inverse((own * self._second) @ own.T - explained @ shared.T) @ slopes
-        change = (step @ explained) @ self._inputs[:, len(self._train) :] - step @ later
-        return float(slopes @ step) / 2 / self._dispersion, change
+        inverse = _inverse((own * self._second) @ own.T - explained @ shared.T)
+        step = inverse @ slopes
+        return _Trial(
+            gain=float(slopes @ step) / 2 / self._dispersion,
+            change=(step @ explained) @ self._inputs[:, len(self._train) :] - step @ later,
+            first_weight=-float(step[0] / (inverse[0, 0].abs() * self._dispersion).sqrt()),
+        )
 
     def with_inputs(self, inputs: Tensor) -> "_LinearModel":
         weights = torch.cat([self._weights, torch.zeros(len(inputs))])
