@@ -29,7 +29,9 @@ from ctrflow.transform.texts import GOLDEN, mix
 Key = tuple[int, ...]  # of the id features' numbers
 
 _MOST_KEYS, _MOST_COMBINED = 12, 14
-_LEAST_GAIN = 10.0  # in log-likelihood, which chance gives one candidate in 6,000
+# In log-likelihood. Chance gives the first to one candidate in 6,000. Later keys overlap with those
+# before, so they add less, and the validation rows must agree too.
+_LEAST_FIRST_GAIN, _LEAST_GAIN = 10.0, 3.0
 _LEAST_DEVIATIONS = 3.0  # of a negative weight on the rate
 _MEASURES = [0, 2, 3]  # the first is a rate
 _NEWTON_STEPS = 2
@@ -76,7 +78,9 @@ class KeyChoice:
         self._offer([*((at,) for at in columns), *combinations(combined, 2)])
         self._offer([combined, *(combined - {at} for at in combined)])
         while self._queue and len(self._keys) < _MOST_KEYS:
-            _, key, chosen = heapq.heappop(self._queue)
+            loss_change, key, chosen = heapq.heappop(self._queue)
+            if not self._keys and -loss_change < _LEAST_FIRST_GAIN:
+                break
             if chosen < len(self._keys):  # a gain seldom grows, so only the leaders are rated again
                 self._rate(key)
                 continue
