@@ -105,7 +105,7 @@ def catboost(data: Data) -> float:
 
     model = CatBoostClassifier(random_seed=data.seed, verbose=0, allow_writing_files=False)
     if len(data.labels[0]) > LARGE:
-        model.set_params(iterations=250, learning_rate=0.25, max_ctr_complexity=2)
+        model.set_params(iterations=250, learning_rate=0.25, max_ctr_complexity=1)
     model.fit(pool(0), eval_set=pool(1), early_stopping_rounds=50)
     return data.auc(2, model.predict_proba(pool(2))[:, 1])
 

@@ -16,6 +16,7 @@ import ctrflow
 from ctrflow.models.target_statistics import TargetStatistics
 from ctrflow.training.target_statistics.ordered import ordered_counts
 from support import PAIRS, Encoded, day, pair_logs, read, write_config
+from training_support import NEEDS_GPU
 
 QUICK = {"epochs": 1}
 
@@ -50,9 +51,10 @@ def test_a_row_sees_one_side_and_never_its_own_label(rows, held_out):
         assert counts.tolist() == [len(seen), sum(seen)]
 
 
-def test_the_default_finds_the_pair_and_serves_what_was_judged(cli):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+def test_the_default_finds_the_pair_and_serves_what_was_judged(device, cli):
     (logs := pair_logs(12_000)).to_csv("train.csv", index=False)
-    models = {"default": QUICK, "off": QUICK | {"target_statistics": False}}
+    models = {"default": QUICK | {"device": device}, "off": QUICK | {"target_statistics": False}}
     result = ctrflow.run(write_config(data=PAIRS, models=models), "out")
     raw = pd.read_parquet("out/etl/raw/valid")
     held_out, auc = logs.loc[raw["__row__"]], result.metrics["valid"]["auc"]
