@@ -57,7 +57,7 @@ tensorflow-gpu tensorflow-tpu:
 peers: $(VENV)/.peers triton nvtabular
 
 $(VENV)/.peers: $(VENV)/.tensorflow
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt catboost deepctr-torch lightgbm
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt catboost deepctr-torch lightgbm torch-rechub
 	@touch $@
 
 horovod:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from benchmarks import accuracy, data_sets, etl, past, serving, training
+from benchmarks import accuracy, data_sets, etl, outcomes, past, serving, training
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -34,8 +34,11 @@ SUITES = {
     "uncounted": past.without_counters,
     "counting": past.cost,
     "counting_growth": past.growth,
+    "tasks": outcomes.of_tasks,
+    "sharing": outcomes.of_sharing,
+    "sequences": outcomes.of_sequences,
 }
-_OF_KUAIRAND = {"past", "uncounted"}
+_OF_KUAIRAND = {"past", "uncounted", "tasks", "sharing", "sequences"}
 
 
 def main() -> None:

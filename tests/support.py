@@ -188,10 +188,11 @@ def write_every_feature(folder, rows=3000, **sections):
     logs["score"] = random.integers(5, size=rows)
     logs["when"] = pick("2026-03-01T23:30:00-02:00", "2026-03-04 08:15:00", "2026-03-07", "")
     logs["w"] = pick(1, 2, 0.5)
+    logs["recent"] = pick("3|4.0|5", "", "7", "8|8|99|1|2")
     logs.to_csv(folder / "train.csv", index=False)
     side = {"item": range(20), "brand": ["x", "ÿ", "", "z"] * 5, "kg": [1.5, None, 3, 9] * 5}
     pd.DataFrame(side | {"themes": ["p;q", "q"] * 10}).to_csv(folder / "items.csv", index=False)
-    fresh = logs.head(200).drop(columns=["y", "w", "p"]).copy()
+    fresh = logs.head(200).drop(columns=["y", "w", "p", "recent"]).copy()
     fresh.loc[::7, ["user", ODD_NAME, "tags", "item"]] = ["nobody", "ñew", "x|y|b|z", "+099"]
     fresh.loc[::9, ["user", "item", "device"]] = ""
     fresh.to_csv(folder / "fresh.csv", index=False)

@@ -40,9 +40,12 @@ class Model:
     def __init__(self, predictor: "Predictor") -> None:
         self._predictor = predictor
 
-    def predict(self, frame: Any) -> "Array":
-        """One score for each raw row of a data frame, an Arrow table or a dict of columns."""
-        return self._predictor.predict(frame)
+    def predict(self, frame: Any, task: str | None = None) -> "Array":
+        """One score for each raw row of a data frame, an Arrow table or a dict of columns.
+
+        `task` names one of `data.tasks`, or `blend`. By default the scores are the label's.
+        """
+        return self._predictor.predict(frame, task)
 
 
 def run(config: ConfigSource, out: PathLike | None = None, overrides: Overrides = ()) -> RunResult:

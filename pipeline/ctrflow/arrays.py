@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.features import Values
-from ctrflow.transform.texts import WORD, Array, Texts
+from ctrflow.transform.texts import WORD, Array, Texts, mix
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -68,7 +68,20 @@ def from_texts(texts: Texts) -> pa.Array:
 
 def to_values(column: pa.Array | pa.ChunkedArray) -> Values:
     """An encoded column."""
+    if pa.types.is_fixed_size_list(column.type):
+        return to_matrix(column)
     return to_bags(whole(column)) if pa.types.is_list(column.type) else to_numpy(column)
+
+
+def to_matrix(column: pa.Array | pa.ChunkedArray) -> Array:
+    """Of lists of one length, none of them null."""
+    return to_numpy(whole(column).flatten()).reshape(len(column), column.type.list_size)
+
+
+def row_hashes(vectors: pa.Array) -> Array:
+    matrix = to_matrix(vectors) + np.float32(0)  # which makes -0 into 0
+    factors = mix(np.arange(1, matrix.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    return mix(np.einsum("ij,j->i", matrix.view(np.uint32), factors))
 
 
 def to_bags(lists: pa.ListArray) -> Bags:
@@ -79,4 +92,6 @@ def to_bags(lists: pa.ListArray) -> Bags:
 def from_values(values: Values) -> pa.Array:
     if isinstance(values, Bags):
         return pa.ListArray.from_arrays(pa.array(values.offsets, pa.int32()), values.ids)
-    return pa.array(values)
+    if (array := np.asarray(values)).ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(array.reshape(-1), array.shape[1])
+    return pa.array(array)

@@ -71,7 +71,7 @@ def test_steps_equal_plain_embeddings(optimizer, width, pooling, offload, device
     for step in range(1, 7):
         batch = random_batch(spec, random)
         target = torch.tensor(random.normal(size=(8, 6 + 2 * width)))
-        (joint.lookup_to_train(batch, 0.1, step).cpu() - target).square().sum().backward()
+        (joint.lookup_to_train(batch, 0.1, step).vectors.cpu() - target).square().sum().backward()
         joint.update()
 
         def rows(table, chosen):
@@ -145,7 +145,7 @@ def test_ids_never_pass_through_float32():
     joint = JointTables(spec, CPU, "sgd")
     joint.shards()[0].write("weight", range(2**24, 2**24 + 2), np.float32([[1], [2]]))
     ids = np.int32([[2**24], [2**24 + 1]])
-    assert joint.lookup(batch_of(spec, ids)).flatten().tolist() == [1, 2]
+    assert joint.lookup(batch_of(spec, ids)).vectors.flatten().tolist() == [1, 2]
 
 
 def test_offsets_are_the_running_sums_of_rows():

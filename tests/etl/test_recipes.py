@@ -3,8 +3,11 @@
 import gzip
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+import signals
+from ctrflow import load_config
 from support import Encoded
 
 
@@ -62,3 +65,34 @@ def test_criteo_kaggle_in_the_forms_that_circulate(cli):
     for name in ("train.txt", "copy.csv"):
         cli("etl", "criteo-kaggle", "--set", f"data.train={name}", "--out", f"{name}.out")
     Encoded("copy.csv.out/etl").assert_same_as(Encoded("train.txt.out/etl"))
+
+
+def test_expedia(cli):
+    data, logs = load_config("expedia").data, signals.ranked(200)
+    columns = dict.fromkeys(data.dense, "NULL") | dict.fromkeys(data.categorical, logs["item"])
+    columns |= {"srch_id": logs.index // 20, "position": logs["slot"] + 1, "price_usd": 104.77}
+    columns |= {"date_time": pd.date_range("2013-04-04 08:32:15", periods=200, freq="h")}
+    columns |= {"click_bool": logs["y"], "booking_bool": logs["y"] * (logs.index % 2)}
+    Path("data/expedia").mkdir(parents=True)
+    pd.DataFrame(columns).to_csv("data/expedia/train.csv", index=False)
+    cli("etl", "expedia", "--out", "out")
+    rows = Encoded("out/etl").rows("valid")
+    assert rows["__task_booking__"] == columns["booking_bool"][180:].tolist()
+    assert rows["__position__"] == (logs["slot"][180:] + 2).tolist()
+
+
+def test_microlens(cli):
+    folder, random = Path("data/microlens"), np.random.default_rng(0)
+    folder.mkdir(parents=True)
+    vectors = random.normal(size=(9, 128))
+    items = {"item_id": range(9), "item_tags": [[0, 0, 3, 5, 8]] * 9, "item_emb_d128": [*vectors]}
+    pd.DataFrame(items).to_parquet(folder / "item_info.parquet")
+    for split in ("train", "valid"):
+        names = ["user_id", "item_id", "likes_level", "views_level"]
+        rows = pd.DataFrame(random.integers(1, 9, (200, 4)), columns=names)
+        lists = np.pad(random.integers(1, 9, (200, 30)), ((0, 0), (70, 0)))
+        rows.assign(item_seq=[*lists], label=rows.index % 2).to_parquet(folder / f"{split}.parquet")
+    cli("etl", "microlens", "--out", "out")
+    assert Encoded("out/etl").json("dataset.json")["features"]["vectors"] == {"item_emb_d128": 128}
+    cli("etl", "microlens-sequences", "--out", "lists")
+    assert {len(own) for own in Encoded("lists/etl").rows("valid")["item_seq"]} == {64}

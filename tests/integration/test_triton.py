@@ -13,6 +13,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import ctrflow
+import signals
 from ctrflow.config.model import ARCHITECTURE_KEYS
 from support import SHOP, SMALL, shop_logs, write_config, write_every_feature
 
@@ -53,6 +54,25 @@ def test_every_feature_over_http_and_grpc_and_a_bad_request_fails_alone(
         )
 
 
+def test_tasks_sequences_and_vectors_without_the_position(triton):
+    signals.all_four(3000).to_parquet("train.parquet")
+    (valid := signals.all_four(300, seed=1)).to_parquet("valid.parquet")
+    data, export = signals.ALL_FOUR | {"valid": "valid.parquet"}, {"backend": "python"}
+    ctrflow.run(write_config(name="four", data=data, export=export | {"blend": {"buy": 2}}), "out")
+    due = pd.read_parquet("out/evaluate/default/valid_scores.parquet").filter(like="score")
+    ask, rows = (
+        triton(Path("out/export/model_repository").absolute()).ask,
+        signals.as_request(valid),
+    )
+    for protocol in ("http", "grpc"):
+        bad = rows[:1].assign(query=[[1, np.nan, 3, 4, 5, 6]])
+        error, *answers = ask(protocol, "four", [bad, *in_parts(rows, 23)])
+        assert "column query holds a NaN" in error
+        served = pd.concat(map(pd.DataFrame, answers))
+        np.testing.assert_allclose(served[due.columns], due, 1e-4, 1e-5)
+        np.testing.assert_allclose(served["score_blend"], 2 * due["score_buy"], atol=1e-5)
+
+
 def test_the_printed_query_works(triton, cli):
     shop_logs(2000).to_csv("train.csv", index=False)
     # Under the usual name, another test's champion could reject it, and no query would be printed.
@@ -71,7 +91,8 @@ def test_every_architecture_follows_tritons_schema_and_its_onnx_signature(
     models = {name: {"architecture": name} for name in ARCHITECTURE_KEYS}
     models["tensorflow"] = {"backend": "tensorflow"}
     for name, model in models.items():
-        ctrflow.run(config, "out", {"models.main": model | {"steps": 5}, "promotion.to": "none"})
+        settings = {"models.main": model | {"steps": 5}, "data.sequences.recent.of": "item"}
+        ctrflow.run(config, "out", settings | {"promotion.to": "none"})
         shutil.copytree("out/export/model_repository", f"exports/{name}")
     check = [side_environment("triton") / "python", Path(__file__).with_name("triton_schema.py")]
     output = subprocess.check_output([*check, *Path("exports").iterdir()], text=True)

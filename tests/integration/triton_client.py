@@ -18,13 +18,19 @@ def ask(request):
     for name, values in request.items():
         is_text = isinstance(values[0], str)
         array = np.array([v.encode() for v in values], object) if is_text else np.float32(values)
-        inputs.append(api.InferInput(name, [len(values), 1], "BYTES" if is_text else "FP32"))
-        inputs[-1].set_data_from_numpy(array[:, None])
+        array = array.reshape(len(values), -1)
+        inputs.append(api.InferInput(name, list(array.shape), "BYTES" if is_text else "FP32"))
+        inputs[-1].set_data_from_numpy(array)
     with api.InferenceServerClient(address) as client:
-        output = client.get_model_metadata(model)
-        name = output["outputs"][0]["name"] if protocol == "http" else output.outputs[0].name
+        about = client.get_model_metadata(
+            model, **({"as_json": True} if protocol == "grpc" else {})
+        )
         try:
-            return client.infer(model, inputs).as_numpy(name)[:, 0].tolist()
+            answer = client.infer(model, inputs)
+            scores = {
+                o["name"]: answer.as_numpy(o["name"])[:, 0].tolist() for o in about["outputs"]
+            }
+            return scores if len(scores) > 1 else scores.popitem()[1]
         except InferenceServerException as error:
             return str(error)
 

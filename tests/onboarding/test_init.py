@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import ctrflow
+import signals
 from past_support import news_logs
 from support import shop_logs
 
@@ -44,6 +45,9 @@ def test_roles_row_ids_and_leaks(cli, form):
     assert data == {
         "train": "logs.data",
         "label": "Clicked",
+        "tasks": {
+            "dwell_seconds": {"column": "dwell_seconds", "task": "regression", "given": "label"}
+        },
         "dense": ["price", "views"],
         "categorical": ["user", "item"],
         "multi_valued": {"tags": "|"},
@@ -51,11 +55,9 @@ def test_roles_row_ids_and_leaks(cli, form):
         "past": {"every": "1h", "counters": "auto"},
     }
     reasons = {line.split('"')[1]: line for line in text.splitlines() if "Left out" in line}
-    assert list(reasons) == ["number", "request", "dwell_seconds", "landing_page", "source"]
+    assert list(reasons) == ["number", "request", "landing_page", "source"]
     assert all("row id" in reasons[name] for name in ("number", "request"))
-    assert all(
-        "gives the label away" in reasons[name] for name in ("dwell_seconds", "landing_page")
-    )
+    assert "gives the label away" in reasons["landing_page"]
     assert len(text.splitlines()) < 16
 
 
@@ -121,11 +123,50 @@ def test_markers_bad_rows_and_a_named_label(cli):
     assert "exists" in cli("init", "logs.csv", "--label", "spend", "-o", "proposed.yaml", status=2)
 
 
-def test_revenue_on_a_few_clicks_is_a_leak_and_few_lists_are_lists(cli):
+def test_an_amount_on_a_few_clicks_is_a_leak_and_few_lists_are_lists(cli):
     logs = shop_logs(2000).drop(columns="p")
-    logs["revenue"] = logs["price"] * logs["y"] * (logs.index % 10 == 0)
+    logs["payout"] = logs["price"] * logs["y"] * (logs.index % 10 == 0)
     logs.assign(tags=["a|b", "c|a|d", "b", ""] * 500).to_csv("logs.csv", index=False)
     data, text = init(cli, "logs.csv")
     assert data["dense"] == ["price"]
     assert "on clicks alone" in text
     assert data["multi_valued"] == {"tags": "|"}
+
+
+@pytest.mark.parametrize("form", ["parquet", "jsonl", "brackets", "spaces"])
+def test_outcomes_sequences_vectors_and_position(cli, form):
+    random, logs = np.random.default_rng(0), signals.outcomes(2000)
+    logs = logs[["y", "user", "item", "liked", "bought", "ms"]].rename(columns={"ms": "playTime"})
+    logs["item"] += 1000
+    lists = {
+        "before": [random.integers(1000, 1060, size).tolist() for size in logs.index % 9],
+        "cover": random.normal(size=(2000, 5)).round(3).tolist(),
+    }
+    slots = random.integers(5, size=2000) + 1 - logs["y"]
+    tags = random.choice(["1|2", "2", "3|1|7"], 2000)
+    logs = logs.assign(**lists, tags=tags, like_count=logs.index % 77, position=slots)
+    spaced = {name: [" ".join(map(str, own)) for own in cells] for name, cells in lists.items()}
+    {
+        "parquet": logs.to_parquet,
+        "jsonl": lambda path: logs.to_json(path, orient="records", lines=True),
+        "brackets": lambda path: logs.to_csv(path, index=False),
+        "spaces": lambda path: logs.assign(**spaced).to_csv(path, index=False),
+    }[form]("logs.data")
+    data, _ = init(cli, "logs.data")
+    assert data["tasks"] == {
+        "liked": "liked",
+        "bought": {"column": "bought", "given": "label"},
+        "play_time": {"column": "playTime", "task": "regression"},
+    }
+    separator = " " if form == "spaces" else "|"
+    assert data["sequences"] == {"before": {"of": "item", "separator": separator}}
+    assert (data["vectors"], data["position"]) == (["cover"], "position")
+    assert (data["dense"], data["multi_valued"]) == (["like_count"], {"tags": "|"})
+
+
+def test_kuairands_outcomes_are_all_tasks(cli, real_data):
+    data, _ = init(cli, real_data / "kuairand/logs", "--label", "is_click")
+    names = pd.read_parquet(real_data / "kuairand/logs").columns
+    outcomes = {name for name in names if name.startswith("is_")} - {"is_click"}
+    tasks = {own if isinstance(own, str) else own["column"] for own in data["tasks"].values()}
+    assert tasks == outcomes | {"long_view", "play_time_ms"}

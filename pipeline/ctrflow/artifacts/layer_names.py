@@ -8,7 +8,9 @@ _LAYER = re.compile(r"^(.+?)\.(\d+)\.")
 
 def renumbering(stored: Iterable[str], current: Iterable[str]) -> Callable[[str], str]:
     """From stored names to those of the same network with dropout layers added or removed."""
-    places = dict(zip(_layers(stored), _layers(current), strict=True))
+    earlier = _layers(stored)
+    parts = {part for part, _ in earlier}  # which leaves out those of a new task
+    places = dict(zip(earlier, (own for own in _layers(current) if own[0] in parts), strict=True))
 
     def renumbered(match: re.Match[str]) -> str:
         return "{}.{}.".format(*places[match[1], int(match[2])])

@@ -22,7 +22,7 @@ from ctrflow.transform.checksums import DamagedFileError, blaming, read_sealed, 
 from ctrflow.transform.texts import Array
 from ctrflow.transform.verification import verify_transform
 
-_FORMAT = storage.Format("model", 3)
+_FORMAT = storage.Format("model", 4)
 INDEX = "model.json"
 _DENSE, _STATISTICS = "dense.safetensors", "statistics.safetensors"
 

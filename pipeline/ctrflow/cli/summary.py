@@ -8,6 +8,7 @@ from ctrflow.artifacts.plan import FROZEN_CONFIG
 from ctrflow.artifacts.run_folder import REPORT, Manifest
 from ctrflow.config.data import Synthetic
 from ctrflow.evaluation.gate_rules import brief_verdict
+from ctrflow.evaluation.outcomes import WITH_POSITION
 from ctrflow.onboarding import synthesize
 from ctrflow.progress import duration
 from ctrflow.runs.run import Run
@@ -87,6 +88,15 @@ def _results(run: Run) -> dict[str, str]:
             if metrics.get("grouped_auc") is not None:
                 text += f", AUC by {run.config.evaluation.group_by} {metrics['grouped_auc']:.4f}"
             rows[f"{name}, {split}"] = f"{text} ({metrics['rows']:,} rows{mark})"
+            if placed := metrics.get(WITH_POSITION):
+                rows[f"{name}, {split}, with position"] = run.config.data.label.spec.headline(
+                    placed
+                )
+            for task, own in metrics.get("tasks", {}).items():
+                text = (
+                    run.config.data.tasks[task].spec.headline(own) if own["rows"] else "not known"
+                )
+                rows[f"{name}, {split}, {task}"] = f"{text} ({own['rows']:,} rows)"
     rows |= {name: "failed" for name in run.config.models if name not in evaluated}
     valid = run.config.data.valid
     if isinstance(valid, Synthetic):

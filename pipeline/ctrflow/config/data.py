@@ -17,17 +17,17 @@ from pydantic import (
 from ctrflow.config.daily import DATE_FIELD
 from ctrflow.config.files import FileOptions
 from ctrflow.config.joins import JoinConfig
+from ctrflow.config.outcomes import MOST_TASKS, Task, column_alone, in_order, task_problems
+from ctrflow.config.outcomes import Label as Label
 from ctrflow.config.past import PastConfig
+from ctrflow.config.sequences import SequenceConfig
 from ctrflow.errors import nearest
-from ctrflow.schema.tasks import TASKS, TaskName
-from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.settings import (
     Column,
     Columns,
     Count,
     Section,
     Text,
-    Texts,
     Url,
     Urls,
     added_field,
@@ -60,32 +60,6 @@ Input = Annotated[
 
 def _dated(paths: object) -> bool:
     return isinstance(paths, list) and any(DATE_FIELD.search(str(path)) for path in paths)
-
-
-class Label(Section):
-    column: Column
-    above: float | None = Field(None, description="A number above this is a click.")
-    positive: Texts = Field([], description="The values that are clicks.")
-    negative: Texts = Field([], description="The other values, if there is more than one.")
-    task: TaskName = Field("binary", description="`regression` predicts the number itself.")
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if (self.above is not None) + bool(self.positive) + (not self.spec.is_binary) > 1:
-            raise ValueError("give only one of above, positive and task: regression.")
-        if self.negative and not self.positive:
-            raise ValueError("negative needs positive too.")
-        if value := repeated(self.positive + self.negative):
-            raise ValueError(f"{value} is listed twice.")
-        return self
-
-    @property
-    def spec(self) -> TaskSpec:
-        return TASKS[self.task](self.column)
-
-    @property
-    def is_number(self) -> bool:
-        return self.above is not None or not self.spec.is_binary
 
 
 class TimeConfig(Section):
@@ -131,11 +105,25 @@ class DataConfig(FileOptions):
     valid: Input | None = Field(None, description="Without it, a part of `train` is held out.")
     test: Input | None = Field(None, description="Reported, and never used to choose.")
     label: Label = Field(description="A column's name, or a mapping.")
+    tasks: dict[Text, Task] = added_field(
+        {},
+        max_length=MOST_TASKS,
+        description="[More outcomes](tasks.md) by name, each a column or a mapping.",
+    )
     weight: Column | None = Field(None, description="A column of row weights.")
     dense: Columns = Field([], description="Columns of numbers.")
     categorical: Columns = Field([], description="Columns whose text is a category.")
     multi_valued: dict[Column, Annotated[Text, Field(min_length=1)]] = Field(
         {}, description="Columns of several categories, each with the separator between them."
+    )
+    sequences: dict[Column, SequenceConfig] = added_field(
+        {}, description="Columns of [ordered lists](sequences.md) of another column's values."
+    )
+    vectors: Columns = added_field(
+        [], description="Columns of [lists of floats](vectors.md), each of one length."
+    )
+    position: Column | None = added_field(
+        None, description="[Where the item was shown](position.md). Requests do not bring it."
     )
     integer: Columns = Field([], description="Categorical columns in which `260.0` means 260.")
     time: TimeConfig | None = Field(None, description="A column of times.")
@@ -202,31 +190,52 @@ class DataConfig(FileOptions):
     @field_validator("label", "time", mode="before")
     @classmethod
     def _name_alone(cls, raw: Any) -> Any:
-        return {"column": raw} if isinstance(raw, str | int) else raw
+        return column_alone(raw)
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
-        features = [*self.dense, *self.single_valued, *self.multi_valued]
+        features = [*self.dense, *self.vectors, *self.single_valued, *self.separators]
         if not features:
             raise ValueError("name at least one feature, under dense, categorical or multi_valued.")
-        if name := repeated([self.label.column, *filter(None, [self.weight]), *features]):
+        others = [self.label.column, *filter(None, [self.weight, self.position])]
+        if name := repeated([*others, *features]) or repeated(
+            [*self.multi_valued, *self.sequences]
+        ):
             raise ValueError(f"column {name} has two roles, or is listed twice. Keep one.")
         for name in [*self.text_columns, *([self.time.column] if self.time else [])]:
-            if name in (self.label.column, self.weight, *self.dense, *self.derived):
+            if name in (*others, *self.dense, *self.vectors, *self.derived):
                 raise ValueError(
                     f"column {name} is read as text, for a cross, a key of a join or of past, or "
-                    "the time, so it cannot also be the label, the weight, dense or derived. "
-                    "Keep one role."
+                    "the time, so it cannot also be the label, the weight, the position, dense, "
+                    "a vector or derived. Keep one role."
                 )
         for name in self.integer:
-            if name not in self.text_columns or name in self.multi_valued:
+            if name not in self.text_columns or name in self.separators:
                 raise ValueError(
                     f"integer names {name}, which is not a categorical column or a join's key."
                     f"{nearest(name, self.text_columns)}"
                 )
         for name, parts in self.crosses.items():
-            if several := set(parts) & set(self.multi_valued):
+            if several := set(parts) & set(self.separators):
                 raise ValueError(f"cross {name} cannot use the multi-valued {several.pop()}.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_tasks_and_sequences(self) -> Self:
+        for problem in task_problems(self.label, self.tasks):
+            raise ValueError(problem)
+        for name, task in self.tasks.items():
+            if task.column in (*self.inputs, *self.joined, *self.derived, self.position):
+                raise ValueError(
+                    f"column {task.column} is the outcome of task {name}, which no request knows, "
+                    "so it cannot also be a feature or the position. Keep one role."
+                )
+        for name, own in self.sequences.items():
+            if own.of not in self.single_valued:
+                raise ValueError(
+                    f"sequences.{name}.of is {own.of}, which is not categorical."
+                    f"{nearest(own.of, self.single_valued)}"
+                )
         return self
 
     @model_validator(mode="after")
@@ -239,10 +248,10 @@ class DataConfig(FileOptions):
                 raise ValueError(f"the join key {key} must be in the logs or an earlier join.")
             available.update(join.take)
         for name in self.joined:
-            if name not in (*self.dense, *self.text_columns):
+            if name not in (*self.dense, *self.vectors, *self.text_columns):
                 raise ValueError(
-                    f"joins take {name}, which nothing uses. List it under dense, categorical or "
-                    "multi_valued."
+                    f"joins take {name}, which nothing uses. List it under dense, categorical, "
+                    "multi_valued, sequences or vectors."
                 )
         if self.time and self.time.column in self.joined:
             raise ValueError("time.column must be in the logs, not in a side table.")
@@ -253,10 +262,11 @@ class DataConfig(FileOptions):
         if not self.past:
             return self
         taken = {self.label.column, self.weight, *self.dense, *self.text_columns, *self.derived}
+        taken |= set(self.vectors)
         for name in taken:
             if name and (name in self.past.histories or name.startswith("past.")):
                 raise ValueError(f"past would add a column named like {name}. Rename one.")
-        for name in set(self.past.key_columns) & set(self.multi_valued):
+        for name in set(self.past.key_columns) & set(self.separators):
             raise ValueError(f"past cannot have the multi-valued {name} as a key.")
         if self.past.counters == "auto" and not (self.categorical or self.crosses):
             raise ValueError("past.counters: auto needs a categorical column. Name the keys.")
@@ -266,7 +276,7 @@ class DataConfig(FileOptions):
                     f"past.histories.{name}.of is {own.of}, which is not categorical."
                     f"{nearest(own.of, self.single_valued)}"
                 )
-            if own.where in (self.weight or "", *self.multi_valued):
+            if own.where in (self.weight or "", *self.separators, *self.vectors):
                 raise ValueError(f"past.histories.{name}.where cannot be {own.where}.")
         return self
 
@@ -335,6 +345,15 @@ class DataConfig(FileOptions):
         return [*self.categorical, *self.derived]
 
     @property
+    def ordered_tasks(self) -> dict[str, Task]:
+        return in_order(self.label, self.tasks)
+
+    @property
+    def separators(self) -> dict[str, str]:
+        """Of the columns that hold lists of categories."""
+        return self.multi_valued | {name: own.separator for name, own in self.sequences.items()}
+
+    @property
     def joined(self) -> list[str]:
         return [name for join in self.joins for name in join.take]
 
@@ -360,9 +379,10 @@ class DataConfig(FileOptions):
             [key for key in self.past.key_columns if key not in self.derived] if self.past else []
         )
         times = [self.time.column] if self.time and self.time.features else []
-        return list(dict.fromkeys([*self.categorical, *self.multi_valued, *parts, *keys, *times]))
+        return list(dict.fromkeys([*self.categorical, *self.separators, *parts, *keys, *times]))
 
     @property
     def inputs(self) -> list[str]:
         """The columns that a request brings."""
-        return [name for name in (*self.dense, *self.text_columns) if name not in self.joined]
+        names = (*self.dense, *self.text_columns, *self.vectors)
+        return [name for name in names if name not in self.joined]

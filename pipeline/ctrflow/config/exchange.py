@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from ctrflow.config.data import DataConfig
 from ctrflow.config.etl import RESOURCE_KEYS, EtlConfig
 
+_LISTS = ("sequences", "vectors")
+
 
 def check_exchange(data: DataConfig, etl: EtlConfig, tables: list[str]) -> None:
     for setting, obstacle in _conflicts(data, etl, tables):
@@ -17,12 +19,12 @@ def _conflicts(data: DataConfig, etl: EtlConfig, tables: list[str]) -> Iterator[
         obstacle = "data.model_size, which says that the columns are encoded already"
         for key in sorted(etl.changed_keys() - RESOURCE_KEYS - {"also_write"}):
             yield f"etl.{key}", obstacle
-        for key in sorted(changed & {"multi_valued", "crosses", "joins", "past"}):
+        for key in sorted(changed & {"multi_valued", "crosses", "joins", "past", *_LISTS}):
             yield f"data.{key}", obstacle
         if data.derived:
             yield "data.time.features", obstacle
     for layout in etl.also_write:
-        for key in sorted(changed & {"multi_valued", "weight"}):
+        for key in sorted(changed & {"multi_valued", "weight", "tasks", "position", *_LISTS}):
             yield f"data.{key}", f"etl.also_write: {layout}"
         if data.histories:
             yield "data.past.histories", f"etl.also_write: {layout}"
@@ -37,8 +39,7 @@ def _conflicts(data: DataConfig, etl: EtlConfig, tables: list[str]) -> Iterator[
 
 
 def _not_in_nvtabular(data: DataConfig, etl: EtlConfig, tables: list[str]) -> Iterator[str]:
-    if data.past:
-        yield "data.past"
+    yield from (f"data.{key}" for key in ("past", *_LISTS) if getattr(data, key))
     if etl.scheduler:
         yield "etl.scheduler"
     if any(etl.dense_options(name).bins for name in data.dense):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ctrflow.settings import Count, Section, added_field
+from ctrflow.settings import Count, Section, Text, added_field
 
 
 class ExportConfig(Section):
@@ -16,4 +16,7 @@ class ExportConfig(Section):
         None,
         description="Give Triton and MLflow the joined columns as optional inputs. By default, "
         "only with `data.past`.",
+    )
+    blend: dict[Text, float] = added_field(
+        {}, description="Factors for `label` and the tasks. Their sum is served as `score_blend`."
     )

@@ -265,9 +265,10 @@ class ModelConfig(_ShapeKeys):
         has_one_width = self.embedding_dim != "auto" and not self.embedding_dims
         return InputCounts(dense, looked_up, self.embedding_dim, has_one_width)
 
-    def width_of(self, table: str, rows: int) -> int:
+    def width_of(self, table: str, rows: int, more_tasks: int = 0) -> int:
         tables = self.network_class.tables
-        return tables.width or self._asked_width(table, rows) + tables.extra_columns
+        width = tables.width or self._asked_width(table, rows) + tables.extra_columns
+        return width + tables.columns_per_task * more_tasks
 
     def _asked_width(self, table: str, rows: int) -> int:
         if table in self.embedding_dims:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 from ctrflow.config import backend_checks
+from ctrflow.config.data import DataConfig
 from ctrflow.config.model import ARCHITECTURE_KEYS, PLUGIN_KEYS, ModelConfig
 from ctrflow.errors import listed, nearest
-from ctrflow.models.architectures import DEFAULT, IMPLIED
+from ctrflow.models.architectures import BUILT_IN, DEFAULT, IMPLIED
 from ctrflow.models.settings import InputCounts, Settings, Tables
 
 # TorchRec's kernels work on this many columns at a time.
@@ -34,6 +35,33 @@ def problems(key: str, model: ModelConfig, tables: list[str], counts: InputCount
         yield f"{key}.offload_folder must be on a local disk, since its file is memory-mapped."
     if model.workers > 1 and model.backend == "torch":
         yield from sharding_problems(key, model, tables)
+
+
+def data_problems(key: str, model: ModelConfig, data: DataConfig) -> Iterator[str]:
+    """What the data declares, and the model cannot carry."""
+    for name in (name for name in ("tasks", "position") if getattr(data, name)):
+        if model.backend == "tensorflow" or model.saved_model:
+            other = "saved_model" if model.saved_model else "backend: tensorflow"
+            yield f"data.{name} is not in TensorFlow, so not for {key}.{other}. Remove one."
+    if data.position and model.target_statistics:
+        yield (
+            f"{key}.target_statistics would count clicks without regard to data.position. "
+            "Remove one."
+        )
+    if not (own := BUILT_IN.get(model.architecture)):
+        return
+    if data.tasks and not own.is_multi_task:
+        able = [name for name, other in BUILT_IN.items() if other.is_multi_task]
+        why = implied_architecture(key, model) or ""
+        yield (
+            f"{own.name} predicts one outcome, and data.tasks has more. Set {key}.architecture to "
+            f"one of {listed(able)}. {why}"
+        ).strip()
+    if own.needs_sequences and not (data.sequences or data.histories):
+        yield (
+            f"{key}.architecture: {own.name} reads sequences, and the data has none. Add "
+            "data.sequences or data.past.histories."
+        )
 
 
 def plugin_problems(key: str, model: ModelConfig, counts: InputCounts) -> Iterator[str]:

@@ -12,6 +12,7 @@ from ctrflow.config.evaluation import EvaluationConfig
 from ctrflow.config.exchange import check_exchange
 from ctrflow.config.export import ExportConfig
 from ctrflow.config.model import ModelConfig
+from ctrflow.config.outcomes import BLEND, MAIN
 from ctrflow.config.promotion import PromotionConfig
 from ctrflow.config.scheduling import DEFAULT_POOL, USUAL_POOLS, AirflowConfig, Pool, Schedule
 from ctrflow.config.tracking import TrackingConfig
@@ -63,6 +64,14 @@ class Config(Section):
             f"{name}_bin": name for name in self.data.dense if self.etl.dense_options(name).bins
         }
 
+    def table_of(self, column: str) -> str:
+        sequence = self.data.sequences.get(column)
+        return self.etl.table_of(sequence.of if sequence else column)
+
+    def columns_in(self, table: str) -> list[str]:
+        sequences = [name for name in self.data.sequences if self.table_of(name) == table]
+        return [*self.etl.shared.get(table, [table]), *sequences]
+
     @property
     def vocabulary_tables(self) -> list[str]:
         columns = [*self.data.single_valued, *self.data.multi_valued]
@@ -73,10 +82,16 @@ class Config(Section):
         return [*self.vocabulary_tables, *self.binned]
 
     def input_counts(self, model: str) -> InputCounts:
-        looked_up = len(self.data.single_valued) + len(self.data.multi_valued) + len(self.binned)
-        has_counters = bool(self.data.past and self.data.past.counters)  # how many may be open
-        counts = len(self.data.dense) + has_counters, looked_up + len(self.data.histories)
-        return self.models[model].input_counts(*counts)
+        data = self.data
+        looked_up = len(data.single_valued) + len(data.separators) + len(self.binned)
+        has_counters = bool(data.past and data.past.counters)  # how many may be open
+        dense = len(data.dense) + len(data.vectors) + has_counters
+        return self.models[model].input_counts(dense, looked_up + len(data.histories))
+
+    @property
+    def guarded_tasks(self) -> list[str]:
+        chosen = self.promotion.tasks
+        return [name for name in self.data.tasks if chosen is None or name in chosen]
 
     @property
     def slices(self) -> list[str]:
@@ -101,7 +116,7 @@ class Config(Section):
                     f"etl.shared lists {name}, which is not categorical.{nearest(name, columns)}"
                 )
         for name, own in self.etl.shared.items():
-            if name in (*columns, *self.data.dense) and name not in own:
+            if name in (*columns, *self.data.dense, *self.data.sequences) and name not in own:
                 raise ValueError(f"etl.shared.{name} has another column's name. Rename it.")
         known = [*self.vocabulary_tables, *self.data.dense]
         for name, options in self.etl.columns.items():
@@ -150,6 +165,22 @@ class Config(Section):
             counts = self.input_counts(name)
             for problem in model_checks.problems(f"models.{name}", model, self.tables, counts):
                 raise ValueError(problem)
+            for problem in model_checks.data_problems(f"models.{name}", model, self.data):
+                raise ValueError(problem)
+        return self
+
+    @model_validator(mode="after")
+    def _check_tasks(self) -> Self:
+        known = [MAIN, self.data.label.column, *self.data.tasks]
+        named = {"export.blend": [*self.export.blend], "promotion.tasks": self.promotion.tasks}
+        for key, names in named.items():
+            for name in (name for name in names or () if name not in known):
+                hint = nearest(name, known) or " Name label, or one of data.tasks."
+                raise ValueError(f"{key} names {name}, which is not a task.{hint}")
+        for name in set(self.data.vectors) & {*self.slices, self.evaluation.group_by or ""}:
+            raise ValueError(f"metrics cannot be broken down by the vector {name}. Remove it.")
+        if self.export.blend and self.data.label.column == BLEND:
+            raise ValueError("export.blend cannot be used with a label called blend. Rename it.")
         return self
 
     @model_validator(mode="after")
@@ -161,7 +192,7 @@ class Config(Section):
                     f"models.{name}.pool is {model.pool}, which is not a pool."
                     f"{nearest(model.pool, known)} Use cpu, gpu or tpu, or add it under pools."
                 )
-        features = [*self.data.dense, *self.data.single_valued, *self.data.multi_valued]
+        features = [*self.data.dense, *self.data.single_valued, *self.data.separators]
         features += [self.data.time.column] if self.data.time else []
         for name in self.promotion.accepted_features:
             if name not in features and name not in self.binned:
@@ -178,7 +209,7 @@ class Config(Section):
     def warnings(self, *, is_scheduled: bool = False) -> list[str]:
         """Settings that are valid but cannot take effect."""
         found: list[str] = []
-        has_bags = bool(self.data.multi_valued or self.data.histories)
+        has_bags = bool(self.data.separators or self.data.histories)
         for name, model in self.models.items():
             features = {"has_dense": bool(self.input_counts(name).dense), "has_bags": has_bags}
             found += model_checks.warnings(f"models.{name}", model, **features)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ctrflow.settings import Columns, Section, Url, added_field
+from ctrflow.settings import Columns, Section, Texts, Url, added_field
 
 
 class PromotionConfig(Section):
@@ -23,6 +23,9 @@ class PromotionConfig(Section):
     slices: Columns = Field([], description="Columns whose slices must each be in that range too.")
     accepted_features: Columns = added_field(
         [], description="Features that look like label leaks, but are known when a request comes."
+    )
+    tasks: Texts | None = added_field(
+        None, description="The tasks that the gate guards beside the label. By default, all."
     )
     against_champion: bool = Field(
         True, description="Whether to compare with the champion, and check the lineage."

@@ -19,6 +19,7 @@ from ctrflow.config import Config
 from ctrflow.daily import carried_past, days
 from ctrflow.errors import UserError
 from ctrflow.etl.job import Extension
+from ctrflow.readers.layout import outcomes_of
 from ctrflow.runs import fingerprints
 from ctrflow.schema.lineage import DailyLineage
 from ctrflow.tracking.registry import Registry, Version
@@ -128,6 +129,9 @@ def _parent(config: Config, champion: Version | None, architectures: dict[str, s
         raise _CannotWarmStartError(f"{it} was trained without daily.incremental")
     if not _holds_transform(root, own.spec.features.transform):
         raise _CannotWarmStartError(f"the transform of {it} is no longer in {root}")
+    for task in own.spec.features.outcomes:
+        if not any(map(task.means_the_same, outcomes_of(config.data))):
+            raise _CannotWarmStartError(f"task {task.name} of {it} has been changed or removed")
     models = {}
     for name in config.models:
         model = saved(name)

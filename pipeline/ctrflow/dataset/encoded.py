@@ -1,7 +1,8 @@
 """Encoded data: `dataset.json`, and the Parquet files of each split."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import accumulate
 from typing import Protocol
 
@@ -13,26 +14,40 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.arrays import to_numpy, to_values
+from ctrflow.dataset.joined_vectors import open_vectors
 from ctrflow.dataset.split_binary import BinarySplit
 from ctrflow.dataset.synthetic_batches import SyntheticSplit
 from ctrflow.errors import UserError
 from ctrflow.readers.sources import Source
 from ctrflow.readers.stored_parquet import check_rows, open_stored
 from ctrflow.schema.batch import Batch
-from ctrflow.schema.features import ROW_ID, WEIGHT, Schema
+from ctrflow.schema.features import POSITION, ROW_ID, WEIGHT, Schema
 from ctrflow.schema.lineage import ReadFile
+from ctrflow.settings import added_field
+from ctrflow.transform.indexed_rows import IndexedRows
 from ctrflow.transform.inputs import pack
 from ctrflow.transform.texts import Array
 
 # The loader reads aligned runs of this many rows, and row groups end where they do.
 CHUNK_ROWS = 1 << 16
-_FORMAT = storage.Format("dataset", 2)
+_FORMAT = storage.Format("dataset", 3)
+
+
+class LabelStats(BaseModel):
+    """Of a task's labels, each weighted as in its loss."""
+
+    share: float  # of the rows' weight that it trains on
+    mean: float
+    deviation: float
+    skewness: float
+    has_negatives: bool
 
 
 class SplitInfo(BaseModel, serialize_by_alias=True, validate_by_name=True):
     rows: int
     label_mean: float  # weighted
     label_deviation: float
+    labels: dict[str, LabelStats] = added_field({})  # of each task but a binary label
     files: dict[str, int] = {}  # the rows of each Parquet file, in order
     binary_files: list[Source] = []  # or the user's split-binary files
     synthetic_seed: int | None = Field(None, alias="drawn_with_seed")  # or synthetic batches
@@ -73,7 +88,7 @@ class Split(Protocol):
 class ParquetSplit:
     def __init__(self, folder: UPath, info: SplitInfo, schema: Schema) -> None:
         self.rows = info.rows
-        self._schema = schema
+        self._schema, self._vectors = schema, open_vectors(folder.parent) if schema.vectors else {}
         self._files = [folder / name for name in info.files]
         self._starts = list(accumulate(info.files.values(), initial=0))
 
@@ -84,7 +99,7 @@ class ParquetSplit:
             first, end = self._starts[index], min(stop, self._starts[index + 1])
             with open_stored(self._files[index]) as parquet:
                 for table in _read_rows(parquet, start - first, end - first):
-                    parts.append(to_batch(table, self._schema))
+                    parts.append(to_batch(table, self._schema, self._vectors))
                     check_ids(parts[-1], self._schema, str(self._files[index]))
             start = end
         return Batch.concatenate(parts)
@@ -116,13 +131,17 @@ def write_parquet(path: UPath, table: pa.Table, first_row: int = 0) -> None:
                 writer.write_table(part, row_group_size=CHUNK_ROWS)
 
 
-def to_batch(table: pa.Table | pa.RecordBatch, schema: Schema) -> Batch:
+def to_batch(
+    table: pa.Table | pa.RecordBatch, schema: Schema, joined: Mapping[str, IndexedRows]
+) -> Batch:
     def optional(name: str) -> Array | None:
         return np.array(to_numpy(table[name])) if name in table.schema.names else None
 
-    inputs = pack(schema.places, {name: to_values(table[name]) for name in schema.places})
-    labels = {task.name: np.array(to_numpy(table[task.name])) for task in schema.tasks}
-    return Batch(schema.places, inputs, labels, optional(WEIGHT), optional(ROW_ID))
+    values = {name: to_values(table[name]) for name in schema.places}
+    values |= {name: replace(own, indices=to_numpy(table[name])) for name, own in joined.items()}
+    labels = {task: np.array(to_numpy(table[own])) for task, own in schema.label_columns.items()}
+    more = map(optional, (WEIGHT, ROW_ID, POSITION))
+    return Batch(schema.places, pack(schema.places, values), labels, *more)
 
 
 def check_ids(batch: Batch, schema: Schema, origin: str) -> None:

@@ -1,7 +1,7 @@
 """All that training knows about embedding tables, wherever they are."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -11,13 +11,17 @@ from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
 
+class LookedUp(NamedTuple):
+    vectors: Tensor  # of the pooled features, side by side: [rows, sum of widths]
+    items: dict[str, Tensor]  # of each unpooled one: [its entries, width]
+
+
 class Embeddings(Protocol):
-    def lookup(self, batch: Batch) -> Tensor:
-        """Each column's vector, side by side: [rows, sum of widths]."""
+    def lookup(self, batch: Batch) -> LookedUp: ...
 
 
 class TrainableEmbeddings(Embeddings, Protocol):
-    def lookup_to_train(self, batch: Batch, rate: float, step: int) -> Tensor:
+    def lookup_to_train(self, batch: Batch, rate: float, step: int) -> LookedUp:
         """The rows change once the result has its gradient and `update` has been called."""
 
     def update(self) -> None: ...

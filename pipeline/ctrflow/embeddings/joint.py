@@ -10,7 +10,7 @@ from torch import Tensor
 from ctrflow.artifacts.chunks import Region, Shard
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.groups import feature_order, groups_of
-from ctrflow.embeddings.interface import TensorShard
+from ctrflow.embeddings.interface import LookedUp, TensorShard
 from ctrflow.embeddings.rules import state_width
 from ctrflow.embeddings.stores import CopyingStore, CpuStore, allocate
 from ctrflow.models.settings import Optimizer
@@ -26,21 +26,29 @@ class JointLookup:
     def __init__(self, spec: ModelSpec, device: Device, gathers: Sequence[Gather]) -> None:
         self._groups, self._gathers, self._device = groups_of(spec), gathers, device
         self._averages = spec.architecture.pooling == "mean"
-        self._order, widths = feature_order(self._groups), spec.vector_widths
+        widths, singles = spec.vector_widths, len(spec.features.single_valued)
+        self._order = [at for at in feature_order(self._groups) if at < len(widths)]
         self._widths = [widths[at] for at in self._order]
+        self._unpooled = dict(enumerate(spec.architecture.unpooled, len(widths) - singles))
 
-    def lookup(self, batch: Batch) -> Tensor:
-        parts = []
+    def lookup(self, batch: Batch) -> LookedUp:
+        parts, unpooled = [], {}
         for group, gather in zip(self._groups, self._gathers, strict=True):
-            singles = gather(group.ids(batch))
-            bags, pooled = [batch.bags[at] for at in group.bags], []
-            if bags:
+            singles, items = gather(group.ids(batch)), []
+            if bags := [batch.bags[at] for at in group.bags]:
                 counts = [len(batch) * len(group.singles), *(len(bag.ids) for bag in bags)]
                 singles, *items = singles.split(counts)
-                pooled = list(map(self._pool, items, bags))
-            parts += [singles.view(len(batch), len(group.singles) * group.width), *pooled]
+            parts.append(singles.view(len(batch), len(group.singles) * group.width))
+            for at, own, bag in zip(group.bags, items, bags, strict=True):
+                if at in self._unpooled:
+                    unpooled[self._unpooled[at]] = own
+                else:
+                    parts.append(self._pool(own, bag))
+        return LookedUp(self._in_order(parts, len(batch)), unpooled)
+
+    def _in_order(self, parts: list[Tensor], rows: int) -> Tensor:
         if not parts:
-            return torch.empty(len(batch), 0, device=self._device.where)
+            return torch.empty(rows, 0, device=self._device.where)
         vectors = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         if self._order == sorted(self._order):
             return vectors
@@ -79,7 +87,7 @@ class JointTables(JointLookup):
         super().__init__(spec, device, [store.gather for store in self._stores])
         self._rate, self._step = 0.0, 0
 
-    def lookup_to_train(self, batch: Batch, rate: float, step: int) -> Tensor:
+    def lookup_to_train(self, batch: Batch, rate: float, step: int) -> LookedUp:
         self._rate, self._step = rate, step
         return self.lookup(batch)
 

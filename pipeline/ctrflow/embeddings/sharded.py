@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.distributed import ProcessGroup
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.distributed import sharding_plan
@@ -16,12 +16,13 @@ from torchrec.distributed.types import ShardingEnv
 from ctrflow.artifacts.chunks import Region, Shard
 from ctrflow.embeddings import torch_update
 from ctrflow.embeddings.device import Device
-from ctrflow.embeddings.interface import TensorShard
+from ctrflow.embeddings.interface import LookedUp, TensorShard
 from ctrflow.embeddings.placement import PlacedTable
 from ctrflow.embeddings.rules import EPSILON, state_width
 from ctrflow.models.settings import Optimizer
 from ctrflow.models.spec import ModelSpec
 from ctrflow.schema.batch import Batch
+from ctrflow.transform.bags import Bags
 
 _FUSED = {
     "sgd": EmbOptimType.EXACT_SGD,
@@ -31,7 +32,12 @@ _FUSED = {
 
 
 class ShardedTables:
-    """Every rank must bring the same number of rows. Gradients are averaged over the ranks."""
+    """Every rank must bring the same number of rows. Gradients are averaged over the ranks.
+
+    An unpooled entry is a bag of one, so that a table has one kernel, and one update a step.
+    TorchRec wants equally many bags under each key. So a sequence's entries are dealt to as many
+    keys as the pooled features have, and the bags that fill up the shorter keys are empty.
+    """
 
     def __init__(
         self,
@@ -42,10 +48,13 @@ class ShardedTables:
         group: ProcessGroup,
     ) -> None:
         self._spec, self._device, self._optimizer = spec, device, optimizer
-        self._placed, self._rank = placed, group.rank()
+        self._placed, self._rank, self._group = placed, group.rank(), group
         # Users' names may hold dots, which torch's module names cannot.
         self._names = {table: f"t{at}" for at, table in enumerate(placed)}
-        self._keys = [f"f{at}" for at in range(len(spec.features.sparse))]
+        self._pooled = spec.pooled
+        self._unpooled = spec.features.sparse[len(self._pooled) :]
+        dealt = [own for own in self._unpooled for _ in self._pooled]
+        self._keys = {f"f{at}": own for at, own in enumerate([*self._pooled, *dealt])}
         self._module = self._shard(group)
         self._rate, self._step = 0.0, 0
         self._replicas = {
@@ -53,28 +62,50 @@ class ShardedTables:
         }
         self._shards = [shard for table in placed for shard in self._local_shards(table)]
 
-    def lookup(self, batch: Batch) -> Tensor:
-        put, singles = self._device.put, batch.ids.shape[1]
-        ids = [batch.ids.T.reshape(-1), *(bags.ids for bags in batch.bags)]
-        lengths = [np.ones(batch.ids.size, np.int32), *(bags.lengths for bags in batch.bags)]
+    def lookup(self, batch: Batch) -> LookedUp:
+        put, rows, count = self._device.put, len(batch), len(self._pooled)
+        singles, bags = batch.ids.shape[1], batch.bags
+        stride = self._stride(rows, bags[count - singles :])
+        ids = [batch.ids.T.reshape(-1), *(own.ids for own in bags)]
+        lengths = np.zeros((len(self._keys), stride), np.int32)
+        lengths[:singles, :rows] = 1
+        for at, own in enumerate(bags[: count - singles], start=singles):
+            lengths[at, :rows] = own.lengths
+        for at, own in enumerate(bags[count - singles :], start=1):
+            lengths[at * count :].reshape(-1)[: len(own.ids)] = 1
         features = KeyedJaggedTensor(
-            keys=self._keys,
+            keys=list(self._keys),
             values=put(np.concatenate(ids, dtype=np.int64)),
-            lengths=put(np.concatenate(lengths, dtype=np.int32)),
-            stride=len(batch),
-            length_per_key=[len(batch)] * singles + [len(bags.ids) for bags in batch.bags],
+            lengths=put(lengths.reshape(-1)),
+            stride=stride,
+            length_per_key=lengths.sum(1).tolist(),
         )
-        sums = self._module(features).wait().to_dict()
+        sums, widths = self._module(features).wait().to_dict(), self._spec.architecture.widths
         vectors = [
             sums[key] if sums[key].shape[1] == width else sums[key][:, :width]
-            for key, width in zip(self._keys, self._spec.vector_widths, strict=True)
+            for key, width in ((key, widths[own.table]) for key, own in self._keys.items())
         ]
+        pooled = [own if stride == rows else own[:rows] for own in vectors[:count]]
         if self._spec.architecture.pooling == "mean":
-            for at, bags in enumerate(batch.bags, start=singles):
-                vectors[at] = vectors[at] / put(bags.lengths).unsqueeze(1)
-        return torch.cat(vectors, dim=1)
+            for at, own in enumerate(bags[: count - singles], start=singles):
+                pooled[at] = pooled[at] / put(own.lengths).unsqueeze(1)
+        entries = zip(self._unpooled, bags[count - singles :], strict=True)
+        items = {
+            feature.name: torch.cat(vectors[at * count : (at + 1) * count])[: len(own.ids)]
+            for at, (feature, own) in enumerate(entries, start=1)
+        }
+        return LookedUp(torch.cat(pooled, dim=1), items)
 
-    def lookup_to_train(self, batch: Batch, rate: float, step: int) -> Tensor:
+    def _stride(self, rows: int, unpooled: list[Bags]) -> int:
+        """The bags under each key, on which all ranks agree."""
+        if not unpooled:
+            return rows
+        needed = max(rows, *(-(-len(own.ids) // len(self._pooled)) for own in unpooled))
+        most = torch.tensor(needed, device=self._device.where)
+        distributed.all_reduce(most, distributed.ReduceOp.MAX, self._group)
+        return int(most)
+
+    def lookup_to_train(self, batch: Batch, rate: float, step: int) -> LookedUp:
         self._rate, self._step = rate, step
         fused = self._module.fused_optimizer  # it updates during the backward pass
         for group in fused.param_groups:
@@ -94,13 +125,14 @@ class ShardedTables:
         return self._shards
 
     def _shard(self, group: ProcessGroup) -> Any:
-        features = list(zip(self._keys, self._spec.features.sparse, strict=True))
         tables = [
             EmbeddingBagConfig(
                 name=self._names[table],
                 num_embeddings=shape.rows,
                 embedding_dim=self._placed[table].slices[-1].columns.stop,
-                feature_names=[key for key, feature in features if feature.table == table],
+                feature_names=[
+                    key for key, feature in self._keys.items() if feature.table == table
+                ],
             )
             for table, shape in self._spec.tables.items()
         ]

@@ -16,9 +16,11 @@ from ctrflow.arrays import (
     from_plain_text,
     from_texts,
     from_values,
+    map_in_python,
     plain_text,
     spread,
     to_bags,
+    to_matrix,
     to_numpy,
     to_texts,
     with_dictionary,
@@ -27,11 +29,13 @@ from ctrflow.errors import UserError, quoted
 from ctrflow.readers.cells import SECONDS
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.features import FeatureSpec
+from ctrflow.transform.indexed_rows import IndexedRows
+from ctrflow.transform.kinds.sequence import BRACKETED_PATTERN, Listing, unbracketed
 from ctrflow.transform.past import value_hashes
 from ctrflow.transform.saved import SavedTransform, ids_of
 from ctrflow.transform.spec import CROSS_SEPARATOR, Table, TransformSpec
 from ctrflow.transform.texts import Array, Texts
-from ctrflow.transform.values import PADDING, time_feature
+from ctrflow.transform.values import INTEGER_PATTERN, PADDING, time_feature
 
 Columns = dict[str, pa.Array]
 _HOURS_AND_DAYS = ["", *map(str, range(24))]
@@ -41,16 +45,27 @@ def columns_of(batch: pa.RecordBatch) -> Columns:
     return dict(zip(batch.schema.names, batch.columns, strict=True))
 
 
-def split_bags(cells: pa.Array, separator: str) -> tuple[pa.Array, Array]:
+def split_bags(
+    cells: pa.Array, separator: str, listing: Listing | None = None
+) -> tuple[pa.Array, Array]:
     """All items of multi-valued cells, and how many each cell has. One without any gets ""."""
+    if listing and pc.match_substring_regex(cells, BRACKETED_PATTERN).true_count:
+        cells = map_in_python(cells, lambda text: unbracketed(text, separator), cells.type)
     lists = pc.split_pattern(cells, separator)
     items = pc.ascii_trim(lists.flatten(), PADDING)
     offsets = to_numpy(lists.offsets)
     owners = np.repeat(np.arange(len(cells)), np.diff(offsets))
     keep = to_numpy(pc.not_equal(items, "")).copy()
     lengths = np.bincount(owners[keep], minlength=len(cells))
+    if listing:
+        keep &= np.cumsum(lengths)[owners] - np.cumsum(keep) < listing.length
+        lengths = np.minimum(lengths, listing.length)
     keep[offsets[:-1][lengths == 0]] = True
-    return items.filter(keep), np.maximum(lengths, 1)
+    items = items.filter(keep)
+    if listing and listing.is_integer:
+        items = pc.replace_substring_regex(items, INTEGER_PATTERN, r"\1\2")
+        items = pc.if_else(pc.equal(items, "-0"), "0", items)
+    return items, np.maximum(lengths, 1)
 
 
 def crossed(parts: list[pa.DictionaryArray]) -> pa.DictionaryArray:
@@ -63,10 +78,13 @@ def hashes_of(column: pa.DictionaryArray) -> Array:
     return spread(value_hashes(to_texts(column.dictionary)), column)
 
 
-def _filled(brought: pa.Array | None, found: pa.Array) -> pa.Array:
+def _filled(brought: pa.Array | None, found: pa.Array, vectors: Array | None) -> pa.Array:
     """A joined column as the rows bring it, and from the side table where they do not."""
     if brought is None:
         return found
+    if vectors is not None:
+        matrix = to_matrix(brought)
+        return from_values(np.where(np.isnan(matrix), vectors[to_numpy(found)], matrix))
     if pa.types.is_dictionary(found.type):
         return from_plain_text(pc.coalesce(plain_text(brought), plain_text(found)))
     return pc.if_else(pc.is_nan(brought), found, brought)
@@ -86,7 +104,8 @@ class BulkTransform(SavedTransform):
         """Add the joined, time and crossed columns.
 
         `unmatched` counts, by join, the rows whose key the side table lacks. `known` replaces
-        joined columns by those of the rows' own time.
+        joined columns by those of the rows' own time. A joined vector is given as its number in
+        `joined_vectors`, unless the rows bring it.
         """
         columns, known = columns_of(rows), known or {}
         for at, (join, side) in enumerate(zip(self.spec.joins, self.side_tables, strict=True)):
@@ -101,8 +120,10 @@ class BulkTransform(SavedTransform):
                         keys, from_texts(values).take(matches).cast(pa.string())
                     )
                 else:
-                    found = pa.array(spread(values[matches], keys))
-                columns[name] = known[name] if name in known else _filled(columns.get(name), found)
+                    own = values.indices if isinstance(values, IndexedRows) else values
+                    found = pa.array(spread(own[matches], keys))
+                found = _filled(columns.get(name), found, self.joined_vectors.get(name))
+                columns[name] = known.get(name, found)
         for name, feature in self.spec.time.features.items() if self.spec.time else ():
             numbers = time_feature(to_numpy(columns[SECONDS]), feature).astype(np.int32)
             columns[name] = pa.DictionaryArray.from_arrays(numbers + 1, _HOURS_AND_DAYS)
@@ -118,9 +139,14 @@ class BulkTransform(SavedTransform):
         return {name: from_values(own) for name, own in self.snapshot.look_up(hashes).items()}
 
     def encode(self, columns: Mapping[str, pa.Array]) -> Columns:
-        """The dense features as float32, and the sparse ones as ids or lists of ids."""
-        values = self.values(BulkColumns(self, columns))
-        return {name: from_values(own) for name, own in values.items()}
+        """The dense features as float32, and the sparse ones as ids or lists of ids.
+
+        A joined vector stays a number.
+        """
+        return {
+            name: columns[name] if isinstance(own, IndexedRows) else from_values(own)
+            for name, own in self.values(BulkColumns(self, columns)).items()
+        }
 
     def ids(self, table: Table, texts: Texts) -> Array:
         vocabulary = self.vocabularies[table.name]
@@ -147,13 +173,22 @@ class BulkColumns:
     def numbers(self, column: str) -> Array:
         return to_numpy(self.columns[column])
 
+    def vectors(self, column: str) -> Array | IndexedRows:
+        if pa.types.is_integer((own := self.columns[column]).type):
+            return IndexedRows(self.transform.joined_vectors[column], to_numpy(own))
+        return to_matrix(own)
+
     def ids(self, feature: FeatureSpec) -> Array:
         column = self.columns[feature.name]
         return spread(self._ids(feature, column.dictionary), column)
 
     def id_lists(self, feature: FeatureSpec) -> Bags:
         column = self.columns[feature.name]
-        items, lengths = split_bags(column.dictionary, self.spec.separators[feature.name])
+        separator, listing = (
+            self.spec.separators[feature.name],
+            self.spec.sequences.get(feature.name),
+        )
+        items, lengths = split_bags(column.dictionary, separator, listing)
         return Bags.of(self._ids(feature, items), lengths)[to_numpy(column.indices)]
 
     def history(self, feature: FeatureSpec) -> Bags:

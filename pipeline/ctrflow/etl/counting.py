@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrflow import keyed
-from ctrflow.arrays import spread, to_numpy, to_texts
+from ctrflow.arrays import row_hashes, spread, to_numpy, to_texts
 from ctrflow.config import Config, DataConfig
 from ctrflow.etl import spill
 from ctrflow.etl.bulk import split_bags
@@ -17,8 +17,10 @@ from ctrflow.etl.job import EtlJob, Partition
 from ctrflow.etl.numbers import Moments, unfitted_dense
 from ctrflow.etl.sketch import sketch
 from ctrflow.etl.splits import Splitter, row_ids
+from ctrflow.etl.vectors import VectorSums
 from ctrflow.readers.cells import TARGET
-from ctrflow.readers.layout import ReadSpec
+from ctrflow.readers.layout import ReadSpec, listings
+from ctrflow.schema.features import POSITION, task_column
 from ctrflow.transform.texts import Array, mix
 
 COUNTS = pa.schema({"value": pa.large_string(), "count": pa.int64()})
@@ -34,6 +36,7 @@ class Counted:
     samples: dict[str, Array] = field(default_factory=dict)
     sketches: dict[str, Array] = field(default_factory=dict)  # of columns with no exact count
     bag_items: int = 0
+    vectors: dict[str, VectorSums] = field(default_factory=dict)
 
 
 def count_partition(
@@ -53,6 +56,9 @@ def count_partition(
         counted.moments[name] = Moments.of(unscaled, counts)
         distinct = values[~np.isnan(values)]
         counted.sketches[name] = sketch(mix(distinct.view(np.uint32).astype(np.uint64) + 1))
+    for name in config.data.vectors:
+        joined = job.load_transform(job.unfitted_folder).joined_vectors.get(name)
+        counted.vectors[name] = VectorSums.of(rows[name], training, joined)
     for name in config.binned.values():
         counted.samples[name] = to_numpy(rows[name])[masks["train"] & splitter.sampled(partition)]
 
@@ -89,11 +95,11 @@ def _table_counts(
     is_totalled: bool,
 ) -> pa.RecordBatch:
     entries, hash_only = [], config.etl.categorical_options(table).hash_only
-    for name in config.etl.shared.get(table, [table]):
+    for name in (columns := config.columns_in(table)):
         values = rows[name].dictionary
         counts = np.bincount(rows[name].indices.to_numpy().take(training), minlength=len(values))
-        if separator := config.data.multi_valued.get(name):
-            values, lengths = split_bags(values, separator)
+        if separator := config.data.separators.get(name):
+            values, lengths = split_bags(values, separator, listings(config.data).get(name))
             counts = np.repeat(counts, lengths)
             counted.bag_items += int(counts.sum())
         is_missing = to_numpy(pc.equal(values, ""))
@@ -101,7 +107,7 @@ def _table_counts(
         counted.present[table] += int(counts[~is_missing].sum())
         seen = (counts > 0) & ~is_missing
         entries.append(pa.record_batch([values.filter(seen), counts[seen]], COUNTS))
-        if hash_only or table in config.etl.shared or not is_totalled:
+        if hash_only or columns != [table] or not is_totalled:
             counted.sketches[name] = sketch(to_texts(entries[-1]["value"]).hashes())
     return pa.concat_batches(entries).slice(0, 0 if hash_only else None)
 
@@ -109,11 +115,14 @@ def _table_counts(
 def _digest(data: DataConfig, partition: Partition, rows: pa.RecordBatch) -> int:
     """A sum over rows of a hash of each one's place and content, so partitions simply add up."""
     hashes = keyed.bits(row_ids(partition), 0, "digest")
-    for name in (TARGET, *ReadSpec.for_training(data).names[1:]):
+    more = [*map(task_column, data.tasks), *([POSITION] if data.position else [])]
+    for name in (TARGET, *ReadSpec.for_training(data).kept[1:], *more):
         column = rows[name]
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         if pa.types.is_dictionary(column.type):
             hashes ^= spread(to_texts(column.dictionary).hashes(), column)
+        elif pa.types.is_fixed_size_list(column.type):
+            hashes ^= row_hashes(column)
         else:
             hashes ^= to_numpy(column).view(f"u{column.type.byte_width}")
     return int(mix(hashes).sum())

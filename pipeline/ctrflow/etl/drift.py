@@ -38,9 +38,14 @@ def comparable(reference: Json, then: Config, now: Config) -> Json:
 
 def _settings_behind(config: Config, column: str) -> dict[str, object]:
     """For each measure of a column, the settings that move it though the logs stay the same."""
-    data, table = config.data, config.etl.table_of(column)
+    data, table = config.data, config.table_of(column)
     reading = (
-        (column in data.dense, column in data.integer, data.multi_valued.get(column)),
+        (
+            column in data.dense,
+            column in data.integer,
+            data.separators.get(column),
+            data.sequences.get(column),
+        ),
         (sorted(data.missing), data.crosses.get(column), bool(data.model_size)),
     )
     options = config.etl.categorical_options(table) if table in config.vocabulary_tables else None

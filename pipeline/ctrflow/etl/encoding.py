@@ -18,15 +18,18 @@ from ctrflow import keyed, storage
 from ctrflow.arrays import plain_text, to_numpy
 from ctrflow.config import DataConfig
 from ctrflow.dataset.encoded import write_parquet
+from ctrflow.dataset.joined_vectors import open_vectors, raw_column
 from ctrflow.etl import spill
 from ctrflow.etl.bulk import BulkTransform, Columns, columns_of
+from ctrflow.etl.fitting import schema_of
 from ctrflow.etl.histograms import histograms
 from ctrflow.etl.job import EtlJob, Partition
 from ctrflow.etl.past.sweep import Sweep
 from ctrflow.etl.profile import ColumnStats, column_stats
 from ctrflow.etl.splits import Splitter, row_ids
 from ctrflow.readers.cells import TARGET
-from ctrflow.schema.features import ROW_ID, WEIGHT
+from ctrflow.schema.features import POSITION, ROW_ID, WEIGHT, task_column
+from ctrflow.schema.tasks import resampled
 from ctrflow.transform.texts import Array
 
 _KEY = "__key__"
@@ -64,12 +67,20 @@ def encode_partition(
     index, partition = numbered
     data, transform = job.config.data, job.load_transform(job.transform_folder)
     parsed = spill.read(partition.parsed(job))
-    raw, task = columns_of(parsed), data.label.spec
+    raw, tasks = columns_of(parsed), schema_of(data, transform.spec).tasks
+    tasks = resampled(tasks, data.downsample.keep_negatives) if data.downsample else tasks
     raw |= sweep.gather(partition.name, index) if sweep else {}
-    features = {task.name: raw[TARGET], **featurize(job, transform, partition, raw)}
+    position = [POSITION] if data.position else []
+    features = {tasks[0].name: raw[TARGET], **featurize(job, transform, partition, raw)}
+    features |= {name: raw[name] for name in (*map(task_column, data.tasks), *position)}
+    joined = (
+        {name: own.table for name, own in open_vectors(job.out).items()} if data.vectors else {}
+    )
     # With what an export, which has only the newest, cannot know of these rows.
-    as_of_then = [*data.joined_by_day, *transform.spec.past_features]
-    raw_names = [*job.read_spec.names, *job.config.kept_columns, *as_of_then]
+    raw |= {raw_column(name): raw[name] for name in joined}
+    as_of_then = [raw_column(name) if name in joined else name for name in data.joined_by_day]
+    as_of_then += transform.spec.past_features
+    raw_names = [*job.read_spec.kept, *job.config.kept_columns, *as_of_then, *position]
     result = EncodedPartition()
     for split, mask in splitter.masks(partition, parsed).items():
         if not mask.any():
@@ -77,7 +88,7 @@ def encode_partition(
         chosen = np.flatnonzero(mask)
         weights = _weights(data, partition, split, raw)
         rows = pa.record_batch(features | weights)
-        result.stats[split] = column_stats(transform, task, rows, raw, mask)
+        result.stats[split] = column_stats(transform, tasks, rows, raw, mask, joined)
         ids = row_ids(partition)[chosen]
         if split == "train":
             keys = keyed.bits(ids, job.config.seed, "shuffle")
@@ -96,7 +107,7 @@ def encode_partition(
                 )
     if data.downsample:
         every = np.ones(partition.rows, bool)
-        result.whole = column_stats(transform, task, pa.record_batch(features), raw, every)
+        result.whole = column_stats(transform, tasks, pa.record_batch(features), raw, every, joined)
     else:
         for own in result.stats.values():
             result.whole.add(own)
@@ -140,7 +151,9 @@ def _raw_rows(names: list[str], raw: Columns, chosen: Array, ids: Array) -> pa.T
     columns = {}
     for name in names:
         column = raw[name].take(chosen)
-        if not pa.types.is_dictionary(column.type):
+        if pa.types.is_fixed_size_list(column.type):
+            columns[name] = column
+        elif not pa.types.is_dictionary(column.type):
             columns[name] = pa.array(to_numpy(column), from_pandas=True)
         elif pa.types.is_list(column.type.value_type):
             columns[name] = column.dictionary.take(column.indices)

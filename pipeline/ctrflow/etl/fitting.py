@@ -1,21 +1,22 @@
 """Putting the transform together, from the config and from what an engine measured."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ctrflow import progress, storage
 from ctrflow.config import Config, DataConfig
 from ctrflow.config.daily import today
-from ctrflow.config.data import Label
+from ctrflow.dataset.joined_vectors import save_vectors
 from ctrflow.etl import input_warnings
 from ctrflow.etl.job import EtlJob
 from ctrflow.etl.side_tables import day_column, read_side_table
 from ctrflow.etl.vocabularies import FittedTable
 from ctrflow.etl.vocabulary_files import digest_files
-from ctrflow.readers.layout import Inputs, column_types
+from ctrflow.readers.layout import Inputs, column_types, listings, outcomes_of
 from ctrflow.schema.features import Schema, SparseFeature
 from ctrflow.transform.kinds.counter import counter_name
 from ctrflow.transform.kinds.dense import Dense
 from ctrflow.transform.kinds.id import Bins
+from ctrflow.transform.kinds.vector import Vector
 from ctrflow.transform.past import Past
 from ctrflow.transform.saved import JOINS
 from ctrflow.transform.spec import Join, Sparse, Table, Time, TransformSpec
@@ -30,6 +31,7 @@ class Fitted:
     tables: list[FittedTable]  # in the config's order; their vocabularies are saved already
     extends: str | None = None
     past: Past | None = None
+    vectors: dict[str, Vector] = field(default_factory=dict)
 
     @classmethod
     def identity(cls, dense: list[str], table_rows: dict[str, int]) -> "Fitted":
@@ -46,11 +48,11 @@ def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
             files, size = inputs[f"joins.{index}"], job.partition_size
             day = max((f.day for f in files if f.day and f.day <= today()), default=files[-1].day)
             newest = [file for file in files if file.day == day]
-            side = read_side_table(data, index, newest, size)
+            side = read_side_table(data, index, newest, size, job.vector_lengths)
             if join.is_dated:  # one table for all days, with the day as a further key
                 side.save(folder / _SERVED / str(index))
                 spec.joins[index] = replace(spec.joins[index], key=[day_column(index), *join.keys])
-                side = read_side_table(data, index, files, size, by_day=True)
+                side = read_side_table(data, index, files, size, job.vector_lengths, by_day=True)
             side.save(folder / JOINS / str(index))
         spec.save(folder)
         return digest_files(sorted((folder / JOINS).rglob("*.npy")))
@@ -63,6 +65,8 @@ def save_fitted(job: EtlJob, fitted: Fitted, joins_digest: str) -> TransformSpec
         storage.copy_tree(source, job.transform_folder / JOINS / str(index))
     with storage.local_draft(job.transform_folder) as folder:
         spec.save(folder)
+    if spec.vectors:
+        save_vectors(job.out, spec, job.load_transform(job.unfitted_folder).joined_vectors)
     for table in fitted.tables:
         for warning in input_warnings.of_values(job.config.etl, table):
             progress.warn(warning)
@@ -76,9 +80,10 @@ def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> Trans
         past=fitted.past,
         dense=fitted.dense,
         bins=fitted.bins,
+        vectors=fitted.vectors,
         sparse=[
-            Sparse(name, config.etl.table_of(name), config.data.multi_valued.get(name))
-            for name in (*config.data.single_valued, *fitted.bins, *config.data.multi_valued)
+            Sparse(name, config.table_of(name), config.data.separators.get(name))
+            for name in (*config.data.single_valued, *fitted.bins, *config.data.separators)
         ],
         tables=[table.table for table in fitted.tables]
         + [Table(name, bins.rows, "bins") for name, bins in fitted.bins.items()],
@@ -87,19 +92,29 @@ def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> Trans
     return replace(spec, fingerprint=storage.fingerprint(spec.as_json(), digests, joins_digest))
 
 
-def schema_of(label: Label, spec: TransformSpec) -> Schema:
+def schema_of(data: DataConfig, spec: TransformSpec) -> Schema:
+    lists = spec.sequences | dict(spec.past.histories if spec.past else {})
+    orders = {name: {"of": own.of, "length": own.length} for name, own in lists.items()}
     return Schema(
-        label=label.column,
-        task=label.task,
-        dense=[own.name for own in spec.features if not own.table],
+        label=data.label.column,
+        task=data.label.task,
+        dense=[own.name for own in spec.features if own.kind == "dense"],
         sparse=[
-            SparseFeature(name=own.name, table=own.table, multi_valued=own.kind == "bag")
+            SparseFeature(
+                name=own.name,
+                table=own.table,
+                multi_valued=own.kind == "bag",
+                **orders.get(own.name, {}),
+            )
             for own in spec.features
             if own.table
         ],
         tables={table.name: table.rows for table in spec.tables},
         transform=spec.fingerprint,
         counters=list(map(counter_name, spec.past.counters)) if spec.past else [],
+        vectors=spec.vector_lengths,
+        outcomes=outcomes_of(data),
+        position=data.position,
     )
 
 
@@ -111,4 +126,5 @@ def _unfitted_spec(data: DataConfig) -> TransformSpec:
         joins=[Join(join.key, column_types(data, join.take)) for join in data.joins],
         time=Time(time.column, time.format, time.derived) if time and time.features else None,
         crosses=data.crosses,
+        sequences=listings(data),
     )

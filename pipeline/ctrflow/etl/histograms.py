@@ -15,7 +15,8 @@ BINS = 64
 def histograms(data: DataConfig, raw: Mapping[str, pa.Array], rows: Array) -> dict[str, Array]:
     """Of some rows' values. Times are left out, since they differ every day."""
     result = {}
-    for name in (name for name in data.inputs if not data.time or name != data.time.column):
+    left_out = {data.time and data.time.column, *data.vectors}
+    for name in (name for name in data.inputs if name not in left_out):
         column = raw[name].take(rows)
         bins = _of_numbers(to_numpy(column)) if name in data.dense else _of_texts(column)
         result[name] = np.bincount(bins, minlength=BINS)

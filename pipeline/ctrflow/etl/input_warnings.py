@@ -59,6 +59,16 @@ def of_rates(data: DataConfig, etl: EtlConfig, stats: Mapping[str, ColumnStats])
             )
     if empty := [n for n, rate in missing.items() if rate > _NEARLY_ALL and n not in explained]:
         yield f"all or nearly all training rows lack a value in {listed(empty)}. Check the files."
+    for name, own in data.sequences.items():
+        if (
+            own.length > 1
+            and stats["train"].values[name] == stats["train"].rows
+            and name not in empty
+        ):
+            yield (
+                f"no list in column {name} has more than one item. Check "
+                f"data.sequences.{name}.separator, which is {quoted(own.separator)}."
+            )
     for name, rate in unknown.items():
         if rate > 0.5 and etl.categorical_options(etl.table_of(name)).vocabulary_from:
             yield (

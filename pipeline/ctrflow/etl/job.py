@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -51,10 +51,12 @@ class EtlJob:
     uses_kernels: bool
     parent: Extension | None = None
     carry: Carry | None = None
+    vector_lengths: dict[str, int] = field(default_factory=dict)
 
     @property
     def read_spec(self) -> ReadSpec:
-        return ReadSpec.for_training(self.config.data, self.config.kept_columns)
+        spec = ReadSpec.for_training(self.config.data, self.config.kept_columns)
+        return spec.with_lengths(self.vector_lengths)
 
     @property
     def transform_folder(self) -> UPath:

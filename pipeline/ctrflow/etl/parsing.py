@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from ctrflow import progress
 from ctrflow.arrays import to_numpy
-from ctrflow.config import DataConfig, EtlConfig
+from ctrflow.config import Config, DataConfig
 from ctrflow.config.data import SPLITS
+from ctrflow.config.outcomes import MAIN
 from ctrflow.errors import DataStopError, UserError, listed, quoted
 from ctrflow.etl import spill
 from ctrflow.etl.bad_rows import BadBlock, keep, set_aside
@@ -31,7 +32,7 @@ class _ParsedRange:
     rows: dict[str, int] = field(default_factory=dict)  # of each block
     distinct_bytes: Counter[str] = field(default_factory=Counter)
     bad_blocks: list[BadBlock] = field(default_factory=list)
-    non_clicks: set[str] = field(default_factory=set)
+    non_clicks: set[tuple[str, str]] = field(default_factory=set)
     warnings: set[str] = field(default_factory=set)
     unmatched: Counter[int] = field(default_factory=Counter)
     cut_inside_quotes: bool = False
@@ -57,7 +58,7 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
     first_rows: dict[str, list[int]] = {origin: [] for origin, _ in files}
     distinct_bytes: Counter[str] = Counter()
     bad_blocks: list[BadBlock] = []
-    non_clicks: dict[str, InputFile] = {}
+    non_clicks: dict[tuple[str, str], InputFile] = {}
     warnings: dict[str, InputFile] = {}
     table_days = {
         index: sorted({str(file.day) for file in inputs[f"joins.{index}"]})
@@ -80,7 +81,7 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
             progress.warn(f"{file.source} has no rows.")
     for warning, file in warnings.items():
         progress.warn(f"{file.source}: {warning}")
-    _refuse_third_label(job.config.data.label.column, non_clicks)
+    _refuse_third_label(job.config.data, non_clicks)
     bad_rows = set_aside(bad_blocks, rows.total(), job.config.data.max_bad_share, job.out)
     for day in sorted({f.day for _, f in files if f.day} - {part.day for part in partitions}):
         raise DataStopError(
@@ -147,7 +148,7 @@ def _parse_range(
                 columns = transform.derive(rows, result.unmatched)
                 spill.write(job.scratch / f"{name}.parsed", _narrowed(columns))
                 result.rows[name] = len(block.rows)
-                result.distinct_bytes += _distinct_bytes(job.config.data, job.config.etl, columns)
+                result.distinct_bytes += _distinct_bytes(job.config, columns)
             if block.bad_rows:
                 result.bad_blocks.append(keep(job.scratch / f"{name}.bad", file_range.file, block))
             if file_range == FileRange(file_range.file):
@@ -169,11 +170,11 @@ def _narrowed(columns: Columns) -> pa.RecordBatch:
     return pa.record_batch({name: narrow(column) for name, column in columns.items()})
 
 
-def _distinct_bytes(data: DataConfig, etl: EtlConfig, columns: Columns) -> Counter[str]:
+def _distinct_bytes(config: Config, columns: Columns) -> Counter[str]:
     sizes: Counter[str] = Counter()
-    for name in (*data.single_valued, *data.multi_valued):
+    for name in (*config.data.single_valued, *config.data.separators):
         values = columns[name].dictionary
-        sizes[etl.table_of(name)] += values.nbytes + _ENTRY_BYTES * len(values)
+        sizes[config.table_of(name)] += values.nbytes + _ENTRY_BYTES * len(values)
     return sizes
 
 
@@ -186,11 +187,15 @@ def _stop_at_bad_row(data: DataConfig, part: _ParsedRange) -> None:
         )
 
 
-def _refuse_third_label(column: str, non_clicks: dict[str, InputFile]) -> None:
+def _refuse_third_label(data: DataConfig, non_clicks: dict[tuple[str, str], InputFile]) -> None:
     """Labels of three values are not binary, and one of them may be a misspelt click."""
-    if len(non_clicks) > 1:
-        found = listed(f"{quoted(text)} ({non_clicks[text].source})" for text in sorted(non_clicks))
-        raise UserError(
-            f"column {column} has several values that are not clicks: {found}. "
-            "List each value under data.label.positive or data.label.negative."
-        )
+    for task, label in {MAIN: data.label, **data.tasks}.items():
+        files = {text: file for (own, text), file in non_clicks.items() if own == task}
+        if len(files) > 1:
+            found = listed(f"{quoted(text)} ({files[text].source})" for text in sorted(files))
+            key = "data.label" if task == MAIN else f"data.tasks.{task}"
+            unknown = "" if task == MAIN else " One that means unknown goes under data.missing."
+            raise UserError(
+                f"column {label.column} has several values that are not clicks: {found}. "
+                f"List each value under {key}.positive or {key}.negative.{unknown}"
+            )

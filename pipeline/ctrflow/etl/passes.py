@@ -27,6 +27,7 @@ from ctrflow.etl.past.passes import sweep_past
 from ctrflow.etl.profile import PROFILE, ColumnStats, profile
 from ctrflow.etl.sketch import count_distinct
 from ctrflow.etl.splits import Splitter, plan_splits
+from ctrflow.etl.vectors import find_lengths, fit_vector
 from ctrflow.etl.vocabularies import fit_vocabularies, save_imported, shard_counts
 from ctrflow.readers import kernels
 from ctrflow.readers.layout import Inputs
@@ -57,7 +58,7 @@ def run_etl(
         )
         uses_kernels = kernels.are_worth_loading(min(size, train_bytes))
         job = EtlJob(config, out, scratch, size, uses_kernels, parent, carry)
-        dataset = _run(job, executor, inputs)
+        dataset = _run(replace(job, vector_lengths=_vector_lengths(job, inputs)), executor, inputs)
     storage.remove_tree(scratch)
     return dataset
 
@@ -71,6 +72,12 @@ def _partition_size(config: Config, usual: int) -> int:
     )
     columns = len(config.data.inputs) + 1  # with the label
     return max(int(usual / (1 + cells / (_PAST_CELLS_PER_COLUMN * columns))), 1 << 20)
+
+
+def _vector_lengths(job: EtlJob, inputs: Inputs) -> dict[str, int]:
+    if job.parent:
+        return TransformSpec.load(job.parent.folder / "transform").vector_lengths
+    return find_lengths(job.config.data, inputs, job.read_spec)
 
 
 def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
@@ -127,7 +134,7 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     for warning in input_warnings.of_rates(config.data, config.etl, stats):
         progress.warn(warning)
     return Dataset(
-        features=schema_of(config.data.label, spec),
+        features=schema_of(config.data, spec),
         splits={split: own.split_info(files=files[split]) for split, own in stats.items()},
         digests=_digests(parsed.partitions, counted),
         logit_offset=config.data.logit_offset,
@@ -151,7 +158,9 @@ def _fit(
     ordered = [tables[name] for name in config.vocabulary_tables]
     if job.parent:  # the weights were learned on these scales
         parent = job.load_transform(job.parent.folder / "transform").spec
-        return Fitted(parent.dense, parent.bins, ordered, parent.fingerprint)
+        return Fitted(
+            parent.dense, parent.bins, ordered, parent.fingerprint, vectors=parent.vectors
+        )
     dense = [
         fit_dense(config.etl, name, sum((part.moments[name] for part in counted), Moments()))
         for name in config.data.dense
@@ -160,7 +169,8 @@ def _fit(
         name: fit_bins(config.etl, column, np.concatenate([p.samples[column] for p in counted]))
         for name, column in config.binned.items()
     }
-    return Fitted(dense, bins, ordered)
+    vectors = {name: fit_vector(p.vectors[name] for p in counted) for name in config.data.vectors}
+    return Fitted(dense, bins, ordered, vectors=vectors)
 
 
 def _check_labels(column: str, stats: dict[str, ColumnStats]) -> None:
@@ -208,6 +218,7 @@ def _read_files(
 def _bucket_count(partition_size: int, spec: TransformSpec, counted: list[Counted]) -> int:
     label_weight_and_key = 4
     row_cells = len(spec.features) + label_weight_and_key
+    row_cells += sum(own for name, own in spec.vector_lengths.items() if name in spec.inputs)
     row_cells += sum(own.length for own in spec.past.histories.values()) if spec.past else 0
     cells = sum(part.rows["train"] * row_cells + part.bag_items for part in counted)
     return 1 + cells * _CELL_BYTES // (partition_size * _BUCKET_PER_PARTITION_BYTE)

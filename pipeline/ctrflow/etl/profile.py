@@ -2,16 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ctrflow.arrays import to_bags, to_numpy
-from ctrflow.dataset.encoded import SplitInfo
-from ctrflow.schema.features import WEIGHT
+from ctrflow.arrays import to_bags, to_matrix, to_numpy
+from ctrflow.dataset.encoded import LabelStats, SplitInfo
+from ctrflow.schema.features import WEIGHT, task_column
 from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.storage import Format, Json
 from ctrflow.transform.ids import MISSING_ID, UNKNOWN_ID
@@ -31,6 +31,7 @@ class ColumnStats:
     weight: float = 0.0
     label: float = 0.0  # the weighted sum
     label_squares: float = 0.0
+    powers: dict[str, Array] = field(default_factory=dict)  # by task; see `_powers`
     values: Counter[str] = field(default_factory=Counter)
     missing: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)
@@ -42,6 +43,7 @@ class ColumnStats:
         self.weight += other.weight
         self.label += other.label
         self.label_squares += other.label_squares
+        self.powers |= {task: own + self.powers.get(task, 0) for task, own in other.powers.items()}
         self.values.update(other.values)
         self.missing.update(other.missing)
         self.unknown.update(other.unknown)
@@ -72,7 +74,10 @@ class ColumnStats:
     def split_info(self, **files: Any) -> SplitInfo:
         # Rounded, so that the order of the sums leaves no trace in a model.
         mean, deviation = (float(f"{x:.7g}") for x in (self.label_mean, self.label_deviation))
-        return SplitInfo(rows=self.rows, label_mean=mean, label_deviation=deviation, **files)
+        labels = {task: _label_stats(own) for task, own in self.powers.items()}
+        return SplitInfo(
+            rows=self.rows, label_mean=mean, label_deviation=deviation, labels=labels, **files
+        )
 
     def unknown_rates(self) -> dict[str, float]:
         return {name: count / max(self.values[name], 1) for name, count in self.unknown.items()}
@@ -105,13 +110,34 @@ def _count(flags: Array, mask: Array | None = None) -> int:
     return int(np.count_nonzero(flags if mask is None else flags & mask))
 
 
+def _powers(task: TaskSpec, labels: Mapping[str, Array], weights: Array) -> Array:
+    """Weighted sums: of the labels' powers from 0 to 3, of the negative ones, and of all rows."""
+    own, used = np.nan_to_num(labels[task.name]), np.asarray(task.loss_weights(labels, weights))
+    sums = [(used * own**power).sum() for power in range(4)]
+    return np.array([*sums, (used * (own < 0)).sum(), weights.sum()])
+
+
+def _label_stats(powers: Array) -> LabelStats:
+    weight, *sums, negatives, all_rows = powers.tolist()
+    mean, second, third = (own / (weight or 1) for own in sums)
+    variance = max(second - mean**2, 0)
+    skewness = (third - 3 * mean * variance - mean**3) / variance**1.5 if variance else 0
+    share = weight / (all_rows or 1)
+    numbers = {"share": share, "mean": mean, "deviation": variance**0.5, "skewness": skewness}
+    rounded = {key: float(f"{own:.6g}") for key, own in numbers.items()}
+    return LabelStats(**rounded, has_negatives=negatives > 0)
+
+
 def column_stats(
     transform: SavedTransform,
-    task: TaskSpec,
+    tasks: Sequence[TaskSpec],
     encoded: pa.RecordBatch,
     raw: Mapping[str, pa.Array],
     mask: Array,
+    joined: Mapping[str, Array],
 ) -> ColumnStats:
+    """`joined` has the tables of the vectors that the rows give by number."""
+    task, *others = tasks
     labels = to_numpy(encoded[task.name])[mask].astype(np.float64)
     has_weights = WEIGHT in encoded.schema.names
     weights = to_numpy(encoded[WEIGHT])[mask] if has_weights else np.ones(len(labels))
@@ -119,6 +145,15 @@ def column_stats(
     sums = (float((weights * labels**power)[known].sum()) for power in range(3))
     result = ColumnStats(len(labels))
     result.weight, result.label, result.label_squares = sums
+    by_task = {task.name: labels}
+    by_task |= {o.name: to_numpy(encoded[task_column(o.name)])[mask].astype(float) for o in others}
+    for own in others if task.is_binary else tasks:
+        result.powers[own.name] = _powers(own, by_task, weights.astype(np.float64))
+    for name in transform.spec.vectors:
+        firsts = (
+            joined[name][to_numpy(raw[name]), 0] if name in joined else to_matrix(raw[name])[:, 0]
+        )
+        result.count_numbers(name, firsts, mask)
     for dense in transform.spec.dense:
         result.count_numbers(dense.name, to_numpy(raw[dense.name]), mask)
     for feature in transform.spec.sparse:

@@ -1,10 +1,13 @@
 """Reading the tables that the logs are joined to. They are saved whole, with the transform."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrflow.arrays import from_plain_text, plain_text, to_numpy, to_texts, whole
+from ctrflow.arrays import from_plain_text, plain_text, to_matrix, to_numpy, to_texts, whole
 from ctrflow.config import DataConfig
 from ctrflow.errors import UserError, quoted
 from ctrflow.etl.bulk import crossed
@@ -12,6 +15,7 @@ from ctrflow.progress import warn
 from ctrflow.readers.cells import SECONDS
 from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import read_strictly
+from ctrflow.transform.indexed_rows import IndexedRows
 from ctrflow.transform.saved import SideTable
 from ctrflow.transform.spec import CROSS_SEPARATOR
 from ctrflow.transform.texts import Array, Texts
@@ -21,10 +25,17 @@ _KEY, _FILE = "__key__", "__file__"
 
 
 def read_side_table(
-    data: DataConfig, index: int, files: list[InputFile], size: int, *, by_day: bool = False
+    data: DataConfig,
+    index: int,
+    files: list[InputFile],
+    size: int,
+    lengths: Mapping[str, int],
+    *,
+    by_day: bool = False,
 ) -> SideTable:
-    """With `by_day`, each key begins with the day of its file."""
-    join, spec, parts = data.joins[index], ReadSpec.for_join(data, index), []
+    """With `by_day`, each key begins with the day of its file. `lengths` are the vectors'."""
+    join, spec, parts = data.joins[index], ReadSpec.for_join(data, index).with_lengths(lengths), []
+    vectors: dict[str, _DistinctVectors] = defaultdict(_DistinctVectors)
     for number, file in enumerate(files):
         blocks = list(read_strictly([file], spec, size))
         for warning in {warning for block in blocks for warning in block.warnings}:
@@ -33,9 +44,10 @@ def read_side_table(
             day = [from_plain_text(pa.repeat(str(file.day), len(rows)))] if by_day else []
             columns = {_KEY: plain_text(crossed([*day, *(rows[key] for key in join.keys)]))}
             for name in join.take:
-                columns[name] = (
-                    rows[name] if spec.columns[name] == "number" else plain_text(rows[name])
-                )
+                if (kind := spec.columns[name]) == "vector":
+                    columns[name] = pa.array(vectors[name].numbers(to_matrix(rows[name])))
+                else:
+                    columns[name] = rows[name] if kind == "number" else plain_text(rows[name])
             columns[_FILE] = pa.repeat(number, len(rows))
             parts.append(pa.table(columns).filter(pc.field(_KEY).is_valid()))
     if not sum(map(len, parts)):
@@ -50,8 +62,34 @@ def read_side_table(
             "the logs. Keep one row for each key."
         )
     return SideTable(
-        Vocabulary.of(to_texts(keys)), {name: _with_missing(table[name]) for name in join.take}
+        Vocabulary.of(to_texts(keys)),
+        {
+            name: vectors[name].indexed(to_numpy(table[name]), lengths[name])
+            if name in vectors
+            else _with_missing(table[name])
+            for name in join.take
+        },
     )
+
+
+class _DistinctVectors:
+    """A dated table repeats most of its vectors every day."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = {}
+
+    def numbers(self, vectors: Array) -> Array:
+        found = (self._numbers.setdefault(own.tobytes(), len(self._numbers)) for own in vectors)
+        return np.fromiter(found, np.int32, len(vectors))
+
+    def indexed(self, numbers: Array, length: int) -> IndexedRows:
+        """In the order of the keys that first have them, with the missing one last."""
+        used, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+        order, vectors = np.argsort(firsts), list(self._numbers)
+        missing = np.full(length, np.nan, np.float32).tobytes()
+        table = np.frombuffer(b"".join([*(vectors[at] for at in used[order]), missing]), np.float32)
+        indices = np.append(np.argsort(order)[places], len(used)).astype(np.int32)
+        return IndexedRows(table.reshape(-1, length), indices)
 
 
 def day_column(index: int) -> str:

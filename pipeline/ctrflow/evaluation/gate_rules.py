@@ -1,13 +1,14 @@
 """The gate's rules: from metrics to checks that pass or fail, each with its reason."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from ctrflow.config.promotion import PromotionConfig
 from ctrflow.errors import quoted
 from ctrflow.evaluation.comparison import Compared
 from ctrflow.evaluation.leaks import Leak
+from ctrflow.evaluation.outcomes import WITH_POSITION, deciding
 from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 
@@ -38,14 +39,25 @@ def on_its_own(metrics: Metrics, rules: PromotionConfig) -> Iterator[Check]:
     yield _least_auc(metrics, rules)
     # A model that has learned nothing can still rank well by luck, but its scores hardly differ.
     if (most := rules.max_normalized_entropy) is not None:
-        entropy = metrics["normalized_entropy"]
-        detail = f"Normalised entropy is {entropy:.4f}, and "
+        entropy = deciding(metrics)["normalized_entropy"]
+        how = " with the position" if WITH_POSITION in metrics else ""
+        detail = f"Normalised entropy{how} is {entropy:.4f}, and "
         detail += f"promotion.max_normalized_entropy is {most:g}."
         yield Check("Normalised entropy", entropy <= most, detail)
     yield _calibration("Calibration", {"": metrics}, rules)
     for column in rules.slices:
         slices = {f" for {_slice_name(own['value'])}": own for own in metrics["slices"][column]}
         yield _calibration(f"Calibration by {column}", slices, rules)
+
+
+def task_on_its_own(name: str, metrics: Metrics, rules: PromotionConfig) -> Iterator[Check]:
+    """The limits on accuracy are for the label. Another task is held to the champion's."""
+    if metrics.get("auc") is not None:
+        yield of_task(name, _calibration("Calibration", {"": metrics}, rules, "positive"))
+
+
+def of_task(name: str, check: Check) -> Check:
+    return replace(check, name=f"{name}: {check.name}", detail=f"Task {name}: {check.detail}")
 
 
 def without_leak(leak: Leak, rules: PromotionConfig) -> Check:
@@ -112,7 +124,9 @@ def _least_auc(metrics: Metrics, rules: PromotionConfig) -> Check:
     return Check("AUC", area >= rules.min_auc, detail)
 
 
-def _calibration(name: str, parts: dict[str, Metrics], rules: PromotionConfig) -> Check:
+def _calibration(
+    name: str, parts: dict[str, Metrics], rules: PromotionConfig, event: str = "click"
+) -> Check:
     """A miss counts if chance does not explain it, given how many parts had the chance."""
     low, high = rules.calibration
     limit = NormalDist().inv_cdf(1 - rules.significance / len(parts) / 2)
@@ -121,7 +135,9 @@ def _calibration(name: str, parts: dict[str, Metrics], rules: PromotionConfig) -
     }
     place = max(outside or parts, key=lambda place: abs(parts[place]["calibration_z"]))
     ratio, allowed = parts[place]["calibration"], f"promotion.calibration is {low:g} to {high:g}"
-    found = "No click was observed" if ratio is None else f"Predicted clicks are {ratio:.3f} times"
+    found = (
+        f"No {event} was observed" if ratio is None else f"Predicted {event}s are {ratio:.3f} times"
+    )
     found += place if ratio is None else f" the observed{place}"
     if not outside:
         each = f"All {len(parts)} slices are in range" if len(parts) > 1 else found

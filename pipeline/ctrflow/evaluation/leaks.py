@@ -44,33 +44,47 @@ class _Rows:
 
 
 def find_leaks(
-    schema: Schema, training: Batch, valid: Batch, kept_negatives: float
+    schema: Schema,
+    training: Batch,
+    valid: Batch,
+    kept_negatives: float,
+    task: TaskSpec | None = None,
 ) -> list[Leak] | None:
     """None if the rows are too few to tell.
 
-    `kept_negatives` is the share of non-clicks that `training` has, against `valid`.
+    `kept_negatives` is the share of non-clicks that `training` has, against `valid`. The
+    task is by default the label's.
     """
-    leaks = _find(schema, (training, kept_negatives), (valid, 1.0))
+    task = task or schema.tasks[0]
+    training, valid = (_trained_on(task, batch) for batch in (training, valid))
+    leaks = _find(schema, task, (training, kept_negatives), (valid, 1.0))
     if leaks is None and (half := len(training) // 2):  # few clicks were held out
         halves = (training.take(rows) for rows in (slice(0, half), slice(half, 2 * half)))
-        return _find(schema, *((batch, kept_negatives) for batch in halves))
+        return _find(schema, task, *((batch, kept_negatives) for batch in halves))
     return leaks
 
 
-def _find(schema: Schema, *samples: tuple[Batch, float]) -> list[Leak] | None:
-    task, training = schema.tasks[0], samples[0][0]
+def _trained_on(task: TaskSpec, batch: Batch) -> Batch:
+    weights = task.loss_weights(batch.labels, None)
+    return batch if weights is None else batch.take(np.flatnonzero(weights))
+
+
+def _find(schema: Schema, task: TaskSpec, *samples: tuple[Batch, float]) -> list[Leak] | None:
+    if not all(len(batch) for batch, _ in samples):
+        return None
+    training = samples[0][0]
 
     def rows_of(batch: Batch, kept: float) -> _Rows:
         labels = batch.labels[task.name]
         targets = labels if task.is_binary else _ranks(labels, training.labels[task.name])
         weights = 1.0 if batch.weights is None else batch.weights
-        return _Rows(batch, targets, weights / np.where(labels, 1, kept))
+        return _Rows(batch, targets, weights / np.where(batch.labels[schema.label], 1, kept))
 
     fitted, held_out = (rows_of(*sample) for sample in samples)
     if not all(_can_tell(rows, is_binary=task.is_binary) for rows in (fitted, held_out)):
         return None
     leaks = []
-    for feature in schema.specs:
+    for feature in (own for own in schema.specs if own.name not in schema.vectors):
         slots = _slots(feature, fitted, held_out)
         means = _means(slots[0], fitted, max(own.max() for own in slots) + 1)
         evidence = _evidence(task, means[slots[1]], held_out)

@@ -35,7 +35,8 @@ class Measurement:
         others = self._sums.total("weight") - clicks
         if not 0 < metrics["label_rate"] < 1:
             undefined = dict.fromkeys(("auc", "auc_low", "auc_high", "average_precision"))
-            note = "AUC is undefined: all rows have the same label."
+            why = "all rows have the same label" if metrics["rows"] else "no row has a label"
+            note = f"AUC is undefined: {why}."
             return undefined | metrics | {"note": note}, {}
 
         curves, area, precision = Curves(clicks, others), 0.0, 0.0

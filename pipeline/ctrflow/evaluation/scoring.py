@@ -1,6 +1,6 @@
 """Scoring a held-out split, with any backend's model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from ctrflow.dataset.encoded import Split
 from ctrflow.dataset.loader import in_order
 from ctrflow.errors import StageError
 from ctrflow.evaluation.metrics import Measurement
+from ctrflow.evaluation.outcomes import ByTask, scored_by_task
 from ctrflow.evaluation.ranking import Scored
 from ctrflow.progress import Advance
 from ctrflow.readers.batch_stream import BLOCK_ROWS
@@ -44,20 +45,26 @@ def measure(task: TaskSpec, blocks: Blocks) -> tuple[Metrics, Json]:
     return measurement.finish()
 
 
-def saving(task: TaskSpec, blocks: Blocks, path: UPath) -> Iterator[tuple[Batch, Array]]:
-    """Passes the blocks on, and writes each row's id, label and score."""
+def saving(
+    tasks: Sequence[TaskSpec], blocks: Blocks, path: UPath
+) -> Iterator[tuple[Batch, ByTask]]:
+    """Passes blocks of [rows, tasks] on, and writes each row's id, labels and scores."""
     with path.open("wb") as stream:
         writer = None
         try:
             for block, scores in blocks:
-                columns = {ROW_ID: block.row_ids, "label": block.labels[task.name], "score": scores}
-                weights = {} if block.weights is None else {"weight": block.weights}
-                table = pa.table(columns | weights)
+                by_task, columns = scored_by_task(tasks, block, scores), {ROW_ID: block.row_ids}
+                for task, rows in zip(tasks, by_task.values(), strict=True):
+                    end = "" if task is tasks[0] else f"_{task.name}"
+                    columns |= {f"label{end}": rows.labels, f"score{end}": rows.scores}
+                    if block.weights is not None or task.given:
+                        columns[f"weight{end}"] = rows.weights
+                table = pa.table(columns)
                 writer = writer or pq.ParquetWriter(
                     stream, table.schema, use_dictionary=["label"], write_page_checksum=True
                 )
                 writer.write_table(table)
-                yield block, scores
+                yield block, by_task
         finally:
             if writer:
                 writer.close()

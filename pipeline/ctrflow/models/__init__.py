@@ -1,5 +1,6 @@
 """Architectures. The names here are what one is written with, built in or a user's own."""
 
+from ctrflow.models.items import Items
 from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats
 from ctrflow.models.settings import (
     BottomMlp,
@@ -14,6 +15,7 @@ __all__ = [
     "BottomMlp",
     "Features",
     "InputCounts",
+    "Items",
     "Network",
     "Settings",
     "Signature",

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ctrflow import keyed
+from ctrflow.models import position_bias
 from ctrflow.models.architectures import BUILT_IN
 from ctrflow.models.network import Features, Network, Start
 from ctrflow.models.plugins import build_plugin, naming_mistakes
@@ -45,30 +46,36 @@ def count_parameters(spec: ModelSpec) -> int:
 
 
 class Scores(nn.Module):
-    """The main task's scores as they are served, [rows, 1]."""
+    """Each task's scores as they are served."""
 
     def __init__(self, network: Network, statistics: Mapping[str, Array] | None = None) -> None:
         super().__init__()
-        self.network, self._task = network, network.signature.tasks[0]
-        is_binary = self._task.is_binary
+        self.network, is_binary = network, network.signature.tasks[0].is_binary
         self.statistics = TargetStatistics(statistics, is_binary=is_binary) if statistics else None
 
-    def forward(self, dense: Tensor, vectors: Tensor, ids: Tensor | None = None) -> Tensor:
-        """Only target statistics need the ids."""
-        outputs = self.outputs(dense, vectors)
+    def forward(
+        self, features: Features, ids: Tensor | None = None, slots: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Only target statistics need the ids. With `slots`, the scores are at those positions."""
+        signature, outputs = features.signature, self.network.outputs(features)
         if self.statistics:
-            outputs = self.statistics(outputs, dense, ids)
-        scores: Tensor = self._task.scores(outputs.reshape(-1, 1), torch)
+            main, components = signature.tasks[0].name, sum(signature.content_vectors.values())
+            outputs[main] = self.statistics(outputs[main], features.dense[:, components:], ids)
+        for name, effects in position_bias.effects_of(self.network).items():
+            outputs[name] = position_bias.placed(outputs[name], effects, slots)
+        scores: dict[str, Tensor] = {}
+        for task in signature.tasks:
+            own = task.scores(outputs[task.name].reshape(-1, 1), torch)
+            scores[task.name] = own * scores[task.given] if task.given else own
         return scores
-
-    def outputs(self, dense: Tensor, vectors: Tensor) -> Tensor:
-        """The network's own."""
-        features = Features(self.network.signature, dense, vectors)
-        return self.network.outputs(features)[self._task.name]
 
 
 def _build(spec: ModelSpec) -> Network:
     name, settings = spec.architecture.name, spec.architecture.settings
     if name in BUILT_IN:
-        return BUILT_IN[name](settings, spec.signature)
-    return build_plugin(name, settings, spec.signature)
+        network = BUILT_IN[name](settings, spec.signature)
+    else:
+        network = build_plugin(name, settings, spec.signature)
+    if spec.features.position:
+        position_bias.add_to(network)
+    return network

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from ctrflow.deferred import Deferred, nn, torch
 from ctrflow.errors import listed
+from ctrflow.models.items import Items, SequenceShape
 from ctrflow.models.settings import Init, Settings, Tables, TopMlp, TrainingDefaults
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from ctrflow.schema.batch import Batch
     from ctrflow.schema.tasks.spec import TaskSpec
     from ctrflow.transform.texts import Array
+
+    Outputs = torch.Tensor | dict[str, torch.Tensor]
 else:
     Module = object  # an instance is torch's module all the same; see `Network.__new__`
     first_weights = Deferred("ctrflow.models.first_weights")
@@ -34,6 +37,15 @@ class Signature:
     looked_up: dict[str, int]  # the width of each such feature's vector
     tasks: list[TaskSpec]
     counters: tuple[str, ...] = ()  # each has the same measures, which are the last dense features
+    # The length of each of `data.vectors`. Their components are the first dense features.
+    content_vectors: dict[str, int] = field(default_factory=dict)
+    sequences: dict[str, SequenceShape] = field(default_factory=dict)  # if it `reads_items`
+
+    @property
+    def task_keys(self) -> dict[str, str]:
+        """Names for each task's weights, which stay when a task is added."""
+        main, *others = (task.name for task in self.tasks)
+        return {main: "label"} | {name: f"task_{name}" for name in others}
 
     @property
     def numbers(self) -> list[str]:
@@ -52,10 +64,15 @@ class Features:
     signature: Signature
     dense: torch.Tensor  # [rows, dense features]
     vectors: torch.Tensor  # [rows, sum of widths]: the looked-up features, side by side
+    sequences: dict[str, Items] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> torch.Tensor:
         """[rows, width], where a dense feature's width is 1."""
         signature = self.signature
+        if length := signature.content_vectors.get(name):
+            return self.dense.narrow(1, signature.dense.index(f"{name}[0]"), length)
+        if name in self.sequences:
+            raise LookupError(f"{name} is a sequence. Its entries are in features.sequences.")
         if name in signature.dense:
             return self.dense.narrow(1, signature.dense.index(name), 1)
         if name not in signature.looked_up:
@@ -88,6 +105,7 @@ class TrainingStats:
     counts: torch.Tensor  # [rows, looked-up features]: in how many training rows each id is
     rows: int
     curvature: float  # of a row's loss in the main task's output, on average
+    task_curvatures: dict[str, float] = field(default_factory=dict)  # of the other tasks
 
 
 class FusedStep(Protocol):
@@ -110,6 +128,9 @@ class Network(Module):
     tables: ClassVar[Tables] = Tables()
     defaults: ClassVar[TrainingDefaults] = TrainingDefaults()
     is_in_tensorflow: ClassVar[bool] = False
+    is_multi_task: ClassVar[bool] = False  # of a built-in one
+    reads_items: ClassVar[bool] = False  # it gets sequences as `Items`, and not pooled
+    needs_sequences: ClassVar[bool] = False
     output_bias: ClassVar[str] = "output.bias"  # the parameter that starts at the mean label
 
     def __new__(cls, *arguments: Any) -> Self:
@@ -119,12 +140,14 @@ class Network(Module):
         super().__init__()
         self.settings, self.signature = settings, signature
 
-    def forward(self, features: Features) -> torch.Tensor | dict[str, torch.Tensor]:
+    def forward(self, features: Features) -> Outputs:
         """One output a row, before the link: the main task's, or each task's by its name."""
         raise NotImplementedError
 
     def outputs(self, features: Features) -> dict[str, torch.Tensor]:
-        found = self(features)
+        return self.by_task(self(features))
+
+    def by_task(self, found: Outputs) -> dict[str, torch.Tensor]:
         named = found if isinstance(found, dict) else {self.signature.tasks[0].name: found}
         return {task: values.reshape(-1) for task, values in named.items()}
 
@@ -145,8 +168,8 @@ class Network(Module):
         if (bias := dict(self.named_parameters()).get(self.output_bias)) is not None:
             bias.fill_(start.biases[self.signature.tasks[0].name])
 
-    def members(self, features: Features) -> list[torch.Tensor]:
-        """Hook: outputs that each learn the main task alone, and that `forward` blends."""
+    def members(self, features: Features) -> Sequence[Outputs]:
+        """Hook: outputs that each learn by themselves, and that `forward` blends."""
         return []
 
     def choose(self, validation_loss: Callable[[], float]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from ctrflow.deferred import torch
 from ctrflow.errors import listed, quoted
+from ctrflow.models.items import Items
 from ctrflow.models.network import Features, Network, TrainingStats
 from ctrflow.models.settings import RATES, Settings, Tables, TrainingDefaults
 
@@ -33,22 +34,30 @@ def of_network(network: Network) -> Iterator[str]:
     """Runs it on a few rows, which may change its weights."""
     signature = network.signature
     inputs = torch.zeros(_ROWS, len(signature.dense)), torch.zeros(_ROWS, sum(signature.widths))
-    features = Features(signature, *inputs)
+    ids, rows = torch.ones(_ROWS, dtype=torch.int64), torch.arange(_ROWS)
+    sequences = {
+        name: Items.of(torch.zeros(_ROWS, own.width), ids, rows, rows[:1], ids)
+        for name, own in signature.sequences.items()
+    }
+    features = Features(signature, *inputs, sequences)
     with torch.no_grad():
         output = network(features)
         network.after_step()
+    if len(signature.tasks) > 1 and not isinstance(output, dict):
+        names = listed(task.name for task in signature.tasks)
+        yield f"returns one output, and the data has the tasks {names}. Return a dict with each."
     for task in signature.tasks:
         if isinstance(output, dict) and task.name not in output:
             yield (
                 f"returns outputs for {list(output)}, and none for the task {task.name}. A task "
-                "has its label's name."
+                "has its label's name, or its own in data.tasks."
             )
         if found := _misshapen(output[task.name] if isinstance(output, dict) else output):
             yield f"returns {found} for {_ROWS} rows. Have its forward return one logit a row."
     if network.has_penalty:
-        penalty = network.penalty(
-            features, TrainingStats(torch.ones(_ROWS, len(signature.widths)), _ROWS, 1.0)
-        )
+        counts, others = torch.ones(_ROWS, len(signature.widths)), signature.tasks[1:]
+        stats = TrainingStats(counts, _ROWS, 1.0, {task.name: 1.0 for task in others})
+        penalty = network.penalty(features, stats)
         if (found := _misshapen(penalty)) and found != "[]":
             yield f"has a penalty of {found} for {_ROWS} rows. Return one number a row."
     for key in network.rate_factors().keys() - set(network.parameters()):

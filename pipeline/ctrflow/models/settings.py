@@ -80,6 +80,40 @@ class BottomMlp(TopMlp):
         return super().hidden_units + sum(self.bottom_widths(0))
 
 
+class Towers(BottomMlp):
+    """Also an MLP for each task, above those that they share."""
+
+    tower_mlp: list[Count] = Field([64], description="Each task's own hidden widths.")
+
+    @property
+    def hidden_units(self) -> int:
+        return super().hidden_units + 4 * sum(self.tower_mlp)
+
+
+class Experts(Towers):
+    experts: Count = Field(4, description="The MLPs that all tasks share, each a `top_mlp`.")
+
+    def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
+        if not self.top_mlp:
+            yield f"{key}.top_mlp gives the experts' widths, so it cannot be empty."
+
+    @property
+    def hidden_units(self) -> int:
+        return super().hidden_units + 2 * self.experts * sum(self.top_mlp)
+
+
+class Attention(TopMlp):
+    attention_heads: Count = Field(2, description="In each attention layer.")
+    attention_dim: Count = Field(32, description="That layer's width, over all heads.")
+
+    def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
+        if self.attention_dim % self.attention_heads:
+            yield (
+                f"{key}.attention_dim, {self.attention_dim}, is not a multiple of "
+                f"{key}.attention_heads, {self.attention_heads}. Change one."
+            )
+
+
 @dataclass(frozen=True)
 class Tables:
     """What an architecture asks of its embedding tables."""
@@ -87,6 +121,7 @@ class Tables:
     one_width: bool = False  # so it takes `embedding_dim` alone
     width: int | None = None  # so it takes no key at all
     extra_columns: int = 0  # beyond `embedding_dim`
+    columns_per_task: int = 0  # for each of `data.tasks`, after those
     largest_first_weight: float = 1.0  # rows start within this, and within 1/√rows
 
     @property

@@ -1,5 +1,7 @@
 """Guessing the label, and finding the columns that leak it."""
 
+import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +17,7 @@ from ctrflow.transform.values import canonical_integer
 _NAMES = ["label", "click", "clicked", "is click", "is clicked", "target", "y", "converted"]
 _NAMES += ["conversion", "class", "outcome", "rating", "stars"]
 _CLICK_WORDS = ("click", "clicked", "y", "t", "positive", "buy", "purchase")
+_POSITION_NAME = re.compile(r"((ad|display|item|list|rank) )?(position|pos|slot|rank)")
 _LEAK_THRESHOLD = 0.98
 _LEAST_OF_EACH_CLASS = 8
 _TOO_UNLIKELY = 1e-9
@@ -42,7 +45,7 @@ def choose_label(columns: dict[str, Column], named: str | None) -> Column:
             return by_words[name]
     ordered = list(columns.values())
     binary = [column for column in (ordered[-1], *ordered) if len(column.distinct) == 2]
-    plain = [column for column in binary if _plain_clicks(column)]
+    plain = [column for column in binary if plain_clicks(column)]
     for column in (*(c for c in plain + binary if c in (ordered[0], ordered[-1])), *plain):
         return column
     raise UserError(f"No column looks like a label. Name one with --label: {listed(columns, 40)}.")
@@ -68,7 +71,8 @@ def leak_reason(column: Column, label: LabelGuess) -> str | None:
         else len(target) < 30
     ):
         return None
-    if is_binary and _is_set_on_clicks_alone(column, known, target):
+    values = column.texts != "" if column.numbers is None else column.numbers
+    if is_binary and is_set_on_clicks_alone(values[known], target):
         return "it has a value on clicks alone, so it probably gives the label away"
     _, groups = np.unique(column.texts[known], return_inverse=True)
     first_half, by_group = np.random.default_rng(0).random(len(target)) < 0.5, np.empty(len(target))
@@ -93,15 +97,25 @@ def leak_reason(column: Column, label: LabelGuess) -> str | None:
     return None
 
 
-def _is_set_on_clicks_alone(column: Column, known: Array, target: Array) -> bool:
+def is_position(column: Column, label: LabelGuess) -> bool:
+    """The name is not enough, since a slot may be a place on the page that requests know."""
+    numbers = column.numbers
+    if numbers is None or not _POSITION_NAME.fullmatch(column.words):
+        return False
+    known = ~np.isnan(label.target + numbers)
+    if not (all(map(str.isdecimal, column.distinct)) and label.target[known].std()):
+        return False
+    correlation = np.corrcoef(np.log1p(numbers[known]), label.target[known])[0, 1]
+    return bool(np.nanmin(numbers) <= 1 and correlation < -3 / math.sqrt(known.sum()))
+
+
+def is_set_on_clicks_alone(values: Array, target: Array) -> bool:
     """As revenue is. Few clicks may have any, so its AUC can be low."""
-    is_set = column.texts[known] != ""
-    if column.numbers is not None:
-        is_set = np.nan_to_num(column.numbers[known]) != 0
+    is_set = np.nan_to_num(values) != 0
     return bool(target[is_set].all() and target.mean() ** is_set.sum() < _TOO_UNLIKELY)
 
 
-def _plain_clicks(column: Column) -> dict[str, float] | None:
+def plain_clicks(column: Column) -> dict[str, float] | None:
     spelt = {text: canonical_integer(text) or text.casefold() for text in column.distinct}
     if (
         spelt
@@ -117,7 +131,7 @@ def _guess(column: Column) -> LabelGuess | None:
         return np.array([clicks.get(text, np.nan) for text in column.texts.tolist()])
 
     name, numbers = column.name, column.numbers
-    if clicks := _plain_clicks(column):
+    if clicks := plain_clicks(column):
         return LabelGuess(name, f"{np.nanmean(spread(clicks)):.1%} are clicks", spread(clicks))
     if len(column.distinct) == 2 and numbers is None:
         by_rarity = sorted(column.distinct, key=lambda text: np.count_nonzero(column.texts == text))

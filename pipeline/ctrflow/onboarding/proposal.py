@@ -11,10 +11,19 @@ import numpy as np
 from ctrflow import storage
 from ctrflow.config import Config
 from ctrflow.config.loading import validate
+from ctrflow.config.outcomes import MOST_TASKS
 from ctrflow.config.yaml_text import inline_yaml, parse_yaml
 from ctrflow.errors import UserError, quoted
-from ctrflow.onboarding.labels import choose_label, describe_label, leak_reason
-from ctrflow.onboarding.roles import Column, Role, guess_role
+from ctrflow.onboarding.labels import (
+    LabelGuess,
+    choose_label,
+    describe_label,
+    is_position,
+    leak_reason,
+)
+from ctrflow.onboarding.lists import as_sequence
+from ctrflow.onboarding.outcomes import as_task, task_name
+from ctrflow.onboarding.roles import ROW_ID, Column, Role, guess_role
 from ctrflow.onboarding.sampling import FileSample, take_sample
 from ctrflow.readers.layout import ReadSpec
 from ctrflow.readers.reader import inspect_files
@@ -32,21 +41,21 @@ def propose(data: str, label: str | None, folder: Path | None) -> str:
     columns = _columns(sample)
     labels = columns.pop(choose_label(columns, label).name)
     guess = describe_label(labels)
-    roles = {
-        name: Role("none", "it is nested, or its name is unusable") for name in sample.unreadable
-    }
-    for name, column in columns.items():
-        role = guess_role(column, is_list=name in sample.lists)
-        if role.kind == "time" and any(other.kind == "time" for other in roles.values()):
-            role = Role("none", "it is a second time column")
-        if role.kind != "none" and (why := leak_reason(column, guess)):
-            role = Role("none", why)
-        roles[name] = role
+    tasks: dict[str, object] = {}
+    outcomes = []
+    for column in list(columns.values()):
+        if len(tasks) < MOST_TASKS and (task := as_task(column, guess)):
+            tasks[task_name(column, [labels.name, *tasks])] = task
+            outcomes.append(columns.pop(column.name))
+    roles = _roles(sample, columns, guess)
+    sequences = _sequences(roles, columns)
+    roles = {name: role for name, role in roles.items() if name not in sequences}
     left_out = [f"Left out {quoted(n)}: {r.detail}." for n, r in roles.items() if r.kind == "none"]
     used = [columns[name] for name, role in roles.items() if role.kind != "none"]
-    if not used:
+    if all(role.kind in ("none", "position") for role in roles.values()):
         raise UserError(" ".join([f"{data} has no column to learn from.", *left_out]))
 
+    used += outcomes
     is_below = folder and "://" not in location and Path(location).is_relative_to(folder)
     settings: dict[str, Setting] = {
         "train": (os.path.relpath(location, folder) if is_below else location, ""),
@@ -54,7 +63,9 @@ def propose(data: str, label: str | None, folder: Path | None) -> str:
         "decimal": (_decimal_setting(used, labels), "check this: the mark could group thousands"),
         "missing": (sorted({m for column in used for m in column.markers}), "besides empty cells"),
         "label": (guess.setting, guess.why),
+        "tasks": (tasks, ""),
         **_feature_settings(roles, columns),
+        "sequences": (sequences, "each list must end with its newest item"),
     }
     if bad_rows := sample.bad_rows + int(np.isnan(guess.target).sum()):
         share = bad_rows / (sample.bad_rows + len(guess.target))
@@ -90,6 +101,32 @@ def _columns(sample: FileSample) -> dict[str, Column]:
     return {name: replace(column, decimal=",") for name, column in points.items()}
 
 
+def _roles(sample: FileSample, columns: dict[str, Column], label: LabelGuess) -> dict[str, Role]:
+    roles = dict.fromkeys(sample.unreadable, Role("none", "it is nested, or its name is unusable"))
+    for name, column in columns.items():
+        role = guess_role(column, is_list=name in sample.lists)
+        if role.kind != "none" and is_position(column, label):
+            role = Role("position")
+        if role.kind in ("time", "position") and role.kind in (own.kind for own in roles.values()):
+            role = Role("none", f"it is a second {role.kind} column")
+        if role.kind != "none" and (why := leak_reason(column, label)):
+            role = Role("none", why)
+        roles[name] = role
+    return roles
+
+
+def _sequences(roles: dict[str, Role], columns: dict[str, Column]) -> dict[str, storage.Json]:
+    """A column of long lists has passed for a row id, and one of short lists for a category."""
+    ids = [columns[name] for name, role in roles.items() if role.kind in ("categorical", "integer")]
+    found = {
+        name: sequence
+        for name, role in roles.items()
+        if role.kind in ("categorical", "multi_valued") or role == ROW_ID
+        if (sequence := as_sequence(columns[name], ids))
+    }
+    return {name: own for name, own in found.items() if own["of"] not in found}
+
+
 def _decimal_setting(used: list[Column], labels: Column) -> str | None:
     """Set only where detection would not settle it."""
     numeric = [column for column in (*used, labels) if column.numbers is not None]
@@ -113,6 +150,8 @@ def _feature_settings(roles: dict[str, Role], columns: dict[str, Column]) -> dic
         "categorical": (list(of("categorical", "integer")), ""),
         "integer": (list(of("integer")), "in these, 260.0 means 260"),
         "multi_valued": (of("multi_valued"), ""),
+        "vectors": (list(of("vector")), ""),
+        "position": (next(iter(of("position")), None), "explains clicks; requests do not bring it"),
         "time": (time, "adds the hour and the weekday"),
         "past": (
             _past(columns[time["column"]], time["format"])
@@ -143,6 +182,9 @@ def _lines(key: str, value: object, comment: str) -> list[str]:
     lines = [f"  {key}: {inline_yaml(value)}"]
     if isinstance(value, list) and all(re.fullmatch(r"\w+", item) for item in value):
         lines = textwrap.wrap(lines[0], 96, subsequent_indent="    ", break_long_words=False)
+    if isinstance(value, dict) and len(lines[0]) > 96:
+        entries = (inline_yaml({name: own})[1:-1] for name, own in value.items())
+        lines = [f"  {key}:", *(f"    {entry}" for entry in entries)]
     if comment and len(lines[0] + comment) > 96:
         return [f"  # {_printable(comment)}", *lines]
     return [f"{lines[0]}  # {_printable(comment)}" if comment else lines[0], *lines[1:]]

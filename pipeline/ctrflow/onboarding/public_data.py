@@ -92,4 +92,18 @@ PUBLIC_SETS = {
         folder="avazu",
         page="https://www.kaggle.com/c/avazu-ctr-prediction/data",
     ),
+    "expedia": PublicSet(
+        "Expedia's Personalized Sort (ICDM 2013), 10 million hotels shown",
+        "the competition's rules, which need a Kaggle login",
+        "expedia",
+        folder="expedia",
+        page="https://www.kaggle.com/c/expedia-personalized-sort/data",
+    ),
+    "microlens": PublicSet(
+        "MicroLens 1M (Ni and others, 2023), as MicroLens_1M_x1 of the MM-CTR challenge",
+        "its publisher's; see its page",
+        "microlens",
+        folder="microlens",
+        page="https://recsys.westlake.edu.cn/MicroLens_1M_MMCTR/",
+    ),
 }

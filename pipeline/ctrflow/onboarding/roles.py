@@ -1,12 +1,14 @@
 """Guessing what one column is, from its name and a sample of its values."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from ctrflow.transform.kinds.vector import parse_vector
 from ctrflow.transform.texts import Array
 from ctrflow.transform.values import NUMBER_PATTERN, canonical_integer, parse_time
 
@@ -16,12 +18,20 @@ _ROW_NAME = re.compile(r"(id|index|idx|row|row (id|number)|unnamed 0)")
 _TIME_NAME = re.compile(r"\b(time|timestamp|datetime|date|ts|hour|day|at|column \d+)\b")
 _FEW_VALUES = 12
 _MIN_ROWS = 20
+_SEEN_VECTORS = 200
+
+Kind = Literal[
+    "dense", "categorical", "integer", "multi_valued", "vector", "position", "time", "none"
+]
 
 
 @dataclass(frozen=True)
 class Role:
-    kind: Literal["dense", "categorical", "integer", "multi_valued", "time", "none"]
+    kind: Kind
     detail: str = ""  # the separator, the time format, or why the column is left out
+
+
+ROW_ID = Role("none", "nearly every row has its own value, as with a row id")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +78,8 @@ def guess_role(column: Column, *, is_list: bool) -> Role:
         return Role("none", "it is empty")
     if len(set(column.texts.tolist())) == 1 and rows >= _MIN_ROWS:
         return Role("none", "it has one value")
+    if _holds_vectors(column):
+        return Role("vector")
     if is_list:
         return Role("multi_valued", "|")
     if pattern := _time_format(column):
@@ -75,10 +87,25 @@ def guess_role(column: Column, *, is_list: bool) -> Role:
     if separator := _item_separator(column):
         return Role("multi_valued", separator)
     if _is_row_id(column):
-        return Role("none", "nearly every row has its own value, as with a row id")
+        return ROW_ID
     if column.numbers is None or not (column.is_whole and _holds_codes(column)):
         return Role("categorical" if column.numbers is None else "dense")
     return Role("integer" if any("." in text for text in distinct) else "categorical")
+
+
+def _holds_vectors(column: Column) -> bool:
+    """Lists of numbers, nearly all of one length, and not all whole."""
+    if column.numbers is not None:
+        return False
+    texts = column.distinct[:: -(-len(column.distinct) // _SEEN_VECTORS)]
+    try:
+        vectors = [own for own in map(parse_vector, texts) if len(own)]
+    except ValueError:
+        return False
+    return any(
+        length > 1 and count >= 0.9 * len(vectors)
+        for length, count in Counter(map(len, vectors)).items()
+    ) and any((own != np.rint(own)).any() for own in vectors)
 
 
 def _is_row_id(column: Column) -> bool:

@@ -8,7 +8,7 @@ from ctrflow.config.daily import DATE_FIELD
 from ctrflow.config.data import SPLITS, Synthetic
 from ctrflow.daily.days import inspect_days
 from ctrflow.dataset.split_binary import is_split_binary
-from ctrflow.errors import UserError
+from ctrflow.errors import UserError, nearest
 from ctrflow.onboarding import synthesize
 from ctrflow.readers.dated_tables import inspect_side_table
 from ctrflow.readers.layout import FileLayout, InputFile, Inputs, ReadSpec
@@ -64,6 +64,7 @@ def _logs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Input
                 )
             else:
                 inputs[split] = inspect_files(patterns, spec, f"data.{split}")
+    _check_task_columns(config, [file for files in inputs.values() for file in files])
     training = {file.source for file in inputs["train"]}
     for split in SPLITS[1:]:
         for file in inputs.get(split, []):
@@ -73,3 +74,20 @@ def _logs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Input
                     "flatter the model."
                 )
     return inputs
+
+
+def _check_task_columns(config: Config, files: list[InputFile]) -> None:
+    """An outcome may be newer than some files, but not than all."""
+    files = [file for file in files if file.layout.format != "empty"]
+    for name, task in config.data.tasks.items():
+        lacking = [file for file in files if file.layout.constants.get(task.column) == ""]
+        if lacking and len(lacking) == len(files):
+            raise UserError(
+                f"{lacking[0].source} has no column {task.column}, nor has any other file."
+                f"{nearest(task.column, lacking[0].layout.header)} Check data.tasks.{name}."
+            )
+        if lacking:
+            progress.warn(
+                f"{len(lacking):,} file(s), such as {lacking[0].source}, have no column "
+                f"{task.column}, so task {name} is not known for their rows."
+            )

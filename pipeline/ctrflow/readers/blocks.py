@@ -20,7 +20,7 @@ class BadRow:
 class Block:
     rows: pa.RecordBatch
     bad_rows: list[BadRow]
-    non_clicks: set[str]
+    non_clicks: set[tuple[str, str]]
     warnings: set[str]
     offset: int = 0  # where a block of text begins, in bytes of UTF-8
 

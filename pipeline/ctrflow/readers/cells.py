@@ -8,14 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrflow.arrays import map_in_python, spread, to_numpy, whole, with_dictionary
-from ctrflow.config.data import Label
+from ctrflow.arrays import from_values, map_in_python, spread, to_numpy, whole, with_dictionary
+from ctrflow.config.outcomes import MAIN, Label, TaskConfig
 from ctrflow.errors import listed, quoted
 from ctrflow.readers import typed_values
 from ctrflow.readers.layout import MAX_LINE_BYTES, ReadSpec
 from ctrflow.readers.streams import decode_legacy
 from ctrflow.readers.times import parse_times
-from ctrflow.schema.features import WEIGHT
+from ctrflow.readers.vectors import Floats, holds_numbers
+from ctrflow.schema.features import POSITION, WEIGHT, task_column
+from ctrflow.schema.positions import slots_of
+from ctrflow.transform.kinds.vector import partly_finite
 from ctrflow.transform.request import numbers_among
 from ctrflow.transform.spec import LONGEST_TEXT_BYTES
 from ctrflow.transform.texts import Array
@@ -37,7 +40,7 @@ class Cells:
 
     columns: dict[str, pa.Array] = field(default_factory=dict)
     problems: dict[int, str] = field(default_factory=dict)
-    non_clicks: set[str] = field(default_factory=set)  # spellings that the config did not name
+    non_clicks: set[tuple[str, str]] = field(default_factory=set)  # unnamed spellings, by task
     warnings: set[str] = field(default_factory=set)
 
     def good_rows(self) -> pa.RecordBatch:
@@ -64,7 +67,8 @@ def convert(
 class _Converter:
     def __init__(self, spec: ReadSpec, decimal: str) -> None:
         self.spec, self.decimal, self.cells = spec, decimal, Cells()
-        self.section = spec.section
+        self.section, self.separators = spec.section, spec.lists
+        self._markers = numbers_among(spec.options.missing)
 
     def convert(self, raw: dict[str, Raw]) -> Cells:
         spec, columns = self.spec, self.cells.columns
@@ -79,9 +83,15 @@ class _Converter:
         for name, kind in spec.columns.items():
             if kind == "number":
                 columns[name] = pa.array(self._dense(name, raw[name]))
+            elif kind == "vector":
+                columns[name] = self._vectors(name, raw[name])
             else:
                 text = self._text(name, raw[name])
                 columns[name] = self._integers(name, text) if kind == "integer" else text
+        for name, task in spec.tasks.items():
+            self._task(name, task, raw[task.column])
+        if spec.position:
+            self._position(spec.position, raw[spec.position])
         if spec.time:
             self._time(*spec.time)
         return self.cells
@@ -109,7 +119,7 @@ class _Converter:
             written = written.cast(pa.binary())
         with suppress(pa.ArrowInvalid):
             return typed_values.as_text(written)
-        between = self.spec.separators.get(name, "").encode()
+        between = self.separators.get(name, "").encode()
 
         def decoded(cell: bytes) -> str:
             return between.decode().join(
@@ -132,7 +142,7 @@ class _Converter:
     def _without_unfit(self, name: str, column: pa.DictionaryArray, values: pa.Array) -> pa.Array:
         """Rejects oversized or unstorable values, and blanks them so later passes skip them."""
         suspect = pc.starts_with(values, typed_values.UNFIT)
-        if name in self.spec.limited:
+        if name in self.spec.limited and self.spec.columns.get(name) != "vector":
             suspect = pc.or_(suspect, pc.greater(pc.binary_length(values), LONGEST_TEXT_BYTES))
         if not suspect.true_count:
             return values
@@ -150,7 +160,7 @@ class _Converter:
     def _unfit(self, name: str, text: str) -> str | None:
         if text.startswith(typed_values.UNFIT):
             return text.removeprefix(typed_values.UNFIT)
-        cell, separator = text.encode(), self.spec.separators.get(name)
+        cell, separator = text.encode(), self.separators.get(name)
         what, limit = "a value", LONGEST_TEXT_BYTES
         if separator and len(cell) > MAX_LINE_BYTES:
             what, limit = "a list", MAX_LINE_BYTES
@@ -165,9 +175,9 @@ class _Converter:
 
     def _joined(self, name: str, lists: pa.Array) -> pa.Array:
         """Lists as delimited text, which is how a request brings them."""
-        separator = self.spec.separators.get(name)
+        separator = self.separators.get(name)
         if separator is None:
-            why = "is a list (name the column under data.multi_valued)"
+            why = "is a list (name the column under data.multi_valued, sequences or vectors)"
             self._reject(np.ones(len(lists), bool), name, lists, why)
             return pa.nulls(len(lists), pa.string())
         items = typed_values.as_text(lists.flatten()).fill_null("")
@@ -175,7 +185,7 @@ class _Converter:
         clashing = np.zeros(len(lists), bool)
         owners = np.repeat(np.arange(len(lists)), lengths)
         clashing[owners[to_numpy(pc.match_substring(items, separator))]] = True
-        why = f"has an item with {quoted(separator)} in it (pick another in data.multi_valued)"
+        why = f"has an item with {quoted(separator)} in it (pick another separator)"
         self._reject(clashing, name, lists, why)
         offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
         return pc.binary_join(pa.ListArray.from_arrays(offsets, items), separator)
@@ -224,44 +234,87 @@ class _Converter:
         if _has_encoded_numbers(raw):
             return spread(self._dense(name, raw.dictionary), raw)
         values = _single(self._numbers(name, raw))
-        for marker in numbers_among(self.spec.options.missing):
+        for marker in self._markers:
             values[values == np.float32(marker)] = np.nan
         values[~np.isfinite(values)] = np.nan
         return values
 
+    def _vectors(self, name: str, raw: Raw) -> pa.Array:
+        if typed_values.is_list(raw.type) and holds_numbers(raw.type):
+            floats = Floats.of_lists(whole(raw))
+        else:
+            floats = Floats.of_texts(self._text(name, raw))
+        self._reject(floats.is_unreadable, name, raw, "is not a list of numbers")
+        if (length := self.spec.lengths.get(name)) is None:
+            return floats.as_lists()
+        for row in np.flatnonzero((floats.lengths != length) & (floats.lengths > 0)).tolist():
+            problem = f"column {name} holds {floats.lengths[row]:,} number(s), and not {length:,}"
+            self.cells.problems.setdefault(row, problem)
+        matrix = floats.as_matrix(length)
+        self._reject(partly_finite(matrix), name, raw, "has a missing or an infinite number")
+        return from_values(matrix)
+
+    def _position(self, name: str, raw: Raw) -> None:
+        numbers = self._numbers(name, raw)
+        numbers = np.where(np.isin(numbers, self._markers), np.nan, numbers)
+        is_whole = (numbers >= 0) & (numbers == np.floor(numbers)) & np.isfinite(numbers)
+        why = "is not a whole number of 0 or more (if it means missing, list it in data.missing)"
+        self._reject(~is_whole & ~np.isnan(numbers), name, raw, why)
+        self.cells.columns[POSITION] = pa.array(slots_of(numbers))
+
     def _label(self, label: Label, raw: Raw) -> None:
-        name, columns = label.column, self.cells.columns
+        shown, target = self._outcome(MAIN, label, raw)
+        self._reject(np.isnan(target), label.column, raw, "is not a label")
+        self.cells.columns |= {label.column: shown, TARGET: pa.array(target)}
+
+    def _task(self, name: str, task: TaskConfig, raw: Raw) -> None:
+        _, target = self._outcome(name, task, raw)
+        if task.given:
+            columns, is_of_a_task = self.cells.columns, task.given in self.spec.tasks
+            cannot = to_numpy(columns[task_column(task.given) if is_of_a_task else TARGET]) == 0
+            why = f"cannot be where {task.given} is not (see data.tasks.{name}.given)"
+            self._reject(cannot & (np.abs(target) > 0), task.column, raw, why)
+            target = np.where(cannot, np.float32(0), target)
+        self.cells.columns[task_column(name)] = pa.array(target)
+
+    def _outcome(self, task: str, label: Label, raw: Raw) -> tuple[pa.Array, Array]:
+        """The column as it is kept, and its float32 targets, which are NaN where it is empty."""
+        name, key = label.column, "data.label" if task == MAIN else f"data.tasks.{task}"
         if label.is_number:
             numbers = self._numbers(name, raw)
-            self._reject(~np.isfinite(_single(numbers)), name, raw, "is not a label")
+            if task != MAIN:
+                numbers = np.where(np.isin(numbers, self._markers), np.nan, numbers)
+            self._reject(np.isinf(_single(numbers)), name, raw, "is not a label")
             target = numbers if label.above is None else numbers > label.above
-            columns[name], columns[TARGET] = pa.array(numbers), pa.array(_single(target))
-            return
+            return pa.array(numbers), _single(np.where(np.isnan(numbers), np.nan, target))
         column = self._text(name, raw)
-        clicks = np.array([self._click(label, text) for text in column.dictionary.to_pylist()])
+        texts = column.dictionary.to_pylist()
+        clicks = np.array([self._click(task, label, text) for text in texts], np.float32)
         why = (
-            f"is not one of {listed(label.positive + label.negative)} (see data.label)"
+            f"is not one of {listed(label.positive + label.negative)} (see {key})"
             if label.positive
-            else "is not 0, 1, -1, true or false (for other labels, set data.label.above, "
-            "data.label.positive or data.label.task)"
+            else f"is not 0, 1, -1, true or false (for other labels, set {key}.above, "
+            f"{key}.positive or {key}.task)"
         )
-        self._reject_values(np.isnan(clicks), name, column, why)
-        target = spread(clicks.astype(np.float32), column)
-        columns[name] = column if label.positive else pa.array((target > 0).astype(np.int8))
-        columns[TARGET] = pa.array(target)
+        is_given = np.array(
+            [task == MAIN or text.lower() not in ("", "nan") for text in texts], bool
+        )
+        self._reject_values(np.isnan(clicks) & is_given, name, column, why)
+        target = spread(clicks, column)
+        return column if label.positive else pa.array((target > 0).astype(np.int8)), target
 
-    def _click(self, label: Label, text: str) -> float:
+    def _click(self, task: str, label: Label, text: str) -> float:
         if not label.positive:
             text = canonical_integer(text.replace(self.decimal, ".")) or text.casefold()
             if text in ("0", "-1"):
-                self.cells.non_clicks.add(text)
+                self.cells.non_clicks.add((task, text))
             return CLICK_SPELLINGS.get(text, np.nan)
         if text in label.positive or text in label.negative:
             return float(text in label.positive)
         if label.negative or not text:
             return np.nan
-        if len(self.cells.non_clicks) < _MAX_SPELLINGS:
-            self.cells.non_clicks.add(text)
+        if sum(own == task for own, _ in self.cells.non_clicks) < _MAX_SPELLINGS:
+            self.cells.non_clicks.add((task, text))
         return 0.0
 
     def _time(self, name: str, pattern: str) -> None:

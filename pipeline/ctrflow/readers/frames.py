@@ -33,7 +33,7 @@ def read_frame(
     spec = spec.with_those_of([name for name, _ in columns], optional or {})
     positions, _ = match_columns([name for name, _ in columns], spec, "The frame")
     raw = {
-        name: _as_arrow(name, columns[at][1], spec.separators.get(name))
+        name: _as_arrow(name, columns[at][1], spec.lists.get(name))
         for name, at in positions.items()
     }
     for name in (name for name, column in raw.items() if not is_flat(column.type)):
@@ -50,7 +50,7 @@ def as_parquet(frame: Any, spec: ReadSpec, setting: str) -> pa.Buffer:
     """Equal frames give equal bytes. Unused columns are kept, since the champion may read them."""
     columns = _columns_of(frame)
     positions, _ = match_columns([name for name, _ in columns], spec, f"The frame in {setting}")
-    separators = {folded(name): separator for name, separator in spec.separators.items()}
+    separators = {folded(name): separator for name, separator in spec.lists.items()}
     names, arrays = [], []
     for at, (name, values) in enumerate(columns):
         array = _as_arrow(name, values, separators.get(folded(name)))

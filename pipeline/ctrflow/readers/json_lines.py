@@ -28,6 +28,8 @@ def detect_json_lines(
     if not rows:
         raise UserError(f"{source} is not JSON Lines. Write one JSON object on each line.")
     header = list(dict.fromkeys(key for row in rows for key in row))
+    _, lacking = match_columns(header, spec, source)
+    header += [name for name, value in lacking.items() if not value]  # a later row may have them
     positions, constants = match_columns(header, spec, source)
     types = {
         name: _type_of([row.get(header[at]) for row in rows]) for name, at in positions.items()
@@ -39,7 +41,7 @@ def detect_json_lines(
 
 class JsonLinesParser:
     def __init__(self, layout: FileLayout, spec: ReadSpec) -> None:
-        self.layout, self.spec = layout, spec
+        self.layout, self.spec, self._lists = layout, spec, spec.lists
         self.keys = {name: layout.header[at] for name, at in layout.positions.items()}
         self.options = arrow_json.ParseOptions(
             explicit_schema=pa.schema(
@@ -83,7 +85,7 @@ class JsonLinesParser:
         if (row := parse_row(line)) is None:
             raise ValueError("the line is not a JSON object")
         return [
-            python_bytes(name, row.get(key), self.spec.separators.get(name))
+            python_bytes(name, row.get(key), self._lists.get(name))
             for name, key in self.keys.items()
         ]
 

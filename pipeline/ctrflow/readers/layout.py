@@ -2,18 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ctrflow.config.data import DataConfig, Label
 from ctrflow.config.files import FileOptions
+from ctrflow.config.outcomes import TaskConfig
 from ctrflow.errors import UserError, listed, nearest, quoted
 from ctrflow.readers.sources import Source
+from ctrflow.schema.features import Outcome
+from ctrflow.transform.kinds.sequence import Listing
 from ctrflow.transform.spec import ColumnType
 
 MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 20_000
+_USUAL_VECTOR = 512  # numbers
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class ReadSpec:
     unneeded: tuple[str, ...] = ()  # listed in `options.columns`, but a file may lack them
     section: str = "data"  # where the config sets `options`
     limited: frozenset[str] = frozenset()  # the columns in which too long a text is a bad row
+    tasks: dict[str, TaskConfig] = field(default_factory=dict)  # a file may lack their columns
+    position: str | None = None
+    # Of the vectors, and the most of the sequences. A vector without one may have any length.
+    lengths: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def for_training(cls, data: DataConfig, kept: Sequence[str] = ()) -> "ReadSpec":
@@ -45,7 +53,10 @@ class ReadSpec:
             options=data.file_options(),
             label=data.label,
             weight=data.weight,
-            separators=data.multi_valued,
+            tasks=data.ordered_tasks,
+            position=data.position,
+            separators=data.separators,
+            lengths={name: own.length for name, own in data.sequences.items()},
             time=(data.time.column, data.time.format) if data.time else None,
             needs_time=bool(data.split.by == "time" or data.past or is_joined_by_time),
         )
@@ -57,7 +68,7 @@ class ReadSpec:
             columns=column_types(data, [*join.keys, *join.take]),
             limited=frozenset([*join.keys, *join.take]),
             options=join.file_options(),
-            separators=data.multi_valued,
+            separators=data.separators,
             section=f"data.joins.{index}",
         )
 
@@ -71,22 +82,71 @@ class ReadSpec:
         }
         return replace(self, columns=self.columns | more, limited=self.limited | more.keys())
 
+    def with_lengths(self, of_vectors: Mapping[str, int]) -> "ReadSpec":
+        return replace(self, lengths={**self.lengths, **of_vectors})
+
     @property
-    def names(self) -> list[str]:
+    def kept(self) -> list[str]:
+        """The columns that a block has under their own names."""
         label = self.label.column if self.label else None
         return [*filter(None, [label, self.weight]), *self.columns]
+
+    @property
+    def names(self) -> list[str]:
+        """All that are read."""
+        more = [*filter(None, [self.position]), *(own.column for own in self.tasks.values())]
+        return list(dict.fromkeys([*self.kept, *more]))
+
+    @property
+    def optional(self) -> set[str]:
+        """An outcome may have been logged only from some day on."""
+        return {own.column for own in self.tasks.values()} - set(self.kept)
 
     @property
     def numbers(self) -> list[str]:
         label = self.label.column if self.label and self.label.is_number else None
         dense = [name for name, kind in self.columns.items() if kind == "number"]
-        return [*filter(None, [label, self.weight]), *dense]
+        texts = {*self.kept, *(own.column for own in self.tasks.values() if not own.is_number)}
+        more = [name for name in self.names if name not in texts]
+        return [*filter(None, [label, self.weight]), *dense, *more]
+
+    @property
+    def lists(self) -> dict[str, str]:
+        """The columns that may hold lists, each with the separator of its form as text."""
+        vectors = (name for name, kind in self.columns.items() if kind == "vector")
+        return self.separators | dict.fromkeys(vectors, "|")
+
+    @property
+    def cells_per_row(self) -> int:
+        usual = {name: _USUAL_VECTOR for name, kind in self.columns.items() if kind == "vector"}
+        return sum(self.lengths.get(name, usual.get(name, 1)) for name in self.names)
 
 
 def column_types(data: DataConfig, names: list[str]) -> dict[str, ColumnType]:
+    roles: dict[ColumnType, Iterable[str]] = {
+        "number": data.dense,
+        "integer": data.integer,
+        "vector": data.vectors,
+    }
+    types = {name: kind for kind, own in roles.items() for name in own}
+    return {name: types.get(name, "text") for name in names}
+
+
+def outcomes_of(data: DataConfig) -> list[Outcome]:
+    return [
+        Outcome(
+            name=name,
+            definition=own.model_dump(include={"column", "above", "positive"}),
+            **own.model_dump(include={"task", "weight", "given"}),
+        )
+        for name, own in data.ordered_tasks.items()
+    ]
+
+
+def listings(data: DataConfig) -> dict[str, Listing]:
     return {
-        name: "number" if name in data.dense else "integer" if name in data.integer else "text"
-        for name in names
+        name: Listing(own.of, own.length, own.of in data.integer)
+        for name, own in data.sequences.items()
     }
 
 
@@ -97,7 +157,7 @@ class FileLayout:
     format: Literal["text", "jsonl", "parquet", "split_binary", "empty", "other"]
     header: list[str] = field(default_factory=list)
     positions: dict[str, int] = field(default_factory=dict)  # in `header`, of the spec's columns
-    constants: dict[str, str] = field(default_factory=dict)  # columns that the path gives
+    constants: dict[str, str] = field(default_factory=dict)  # from the path; "" for an absent one
     encoding: str = "utf-8"
     carriage_returns: bool = False  # lines end with CR alone
     separator: str = ""
@@ -145,6 +205,8 @@ def match_columns(
             positions[name] = found[0]
         elif name in from_path:
             constants[name] = from_path[name]
+        elif name in spec.optional:
+            constants[name] = ""
         else:
             absent.append(name)
     if absent:

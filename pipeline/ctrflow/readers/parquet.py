@@ -35,8 +35,11 @@ def detect_parquet(source: Source, spec: ReadSpec) -> FileLayout:
     positions, constants = match_columns(schema.names, spec, source)
     for name, at in positions.items():
         kind = schema.types[at]
-        if is_list(kind) and name not in spec.separators:
-            raise UserError(f"{source}: column {name} holds lists. Name it in data.multi_valued.")
+        if is_list(kind) and name not in spec.lists:
+            raise UserError(
+                f"{source}: column {name} holds lists. Name it in data.multi_valued, "
+                "data.sequences or data.vectors."
+            )
         if not is_flat(kind):
             raise UserError(f"{source}: column {name} is nested ({kind}). Flatten it first.")
     return FileLayout("parquet", schema.names, positions, constants)
@@ -90,4 +93,4 @@ def _rows_before(parquet: pq.ParquetFile, group: int) -> int:
 
 
 def _block_rows(spec: ReadSpec, size: int) -> int:
-    return max(size // (_BYTES_PER_CELL * len(spec.names)), 1)
+    return max(size // (_BYTES_PER_CELL * spec.cells_per_row), 1)

@@ -47,6 +47,10 @@ def known_of(run: Run, champion: Predictor, rows: pa.RecordBatch) -> Columns:
     spec = champion.transform.spec
     known = {name: rows[name] for name in spec.past_features}
     for name in spec.joined.keys() & set(run.config.data.joined_by_day):
+        if name in spec.vectors or name in run.config.data.vectors:
+            is_alike = getattr(rows[name].type, "list_size", 0) == spec.vector_lengths.get(name)
+            known |= {name: rows[name]} if is_alike else {}
+            continue
         if (spec.joined[name] == "number") != (name in run.config.data.dense):
             continue
         is_number = spec.joined[name] == "number"

@@ -23,14 +23,16 @@ from ctrflow.evaluation.breakdown import group_hashes
 from ctrflow.evaluation.comparison import Compared, Comparison
 from ctrflow.evaluation.gate_rules import Check
 from ctrflow.evaluation.held_out import HeldOut, text_of
+from ctrflow.evaluation.outcomes import placed
 from ctrflow.readers.batch_stream import BatchStream
 from ctrflow.readers.layout import Inputs, ReadSpec
 from ctrflow.readers.provenance import trained_on, with_content
 from ctrflow.readers.reader import FileRange, inspect_source, read_range
 from ctrflow.runs.checks import leak_checks
 from ctrflow.runs.run import Run
-from ctrflow.schema.features import ROW_ID
+from ctrflow.schema.features import POSITION, ROW_ID
 from ctrflow.schema.lineage import Lineage
+from ctrflow.schema.positions import Effects, at_positions
 from ctrflow.tracking.registry import CHAMPION, Registry, Version
 
 if TYPE_CHECKING:
@@ -65,6 +67,8 @@ def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) 
     rules, dataset = run.config.promotion, Dataset.load(run.folder / "etl")
     metrics = run.evaluated(name).facts["metrics"]["valid"]
     checks = [*leak_checks(run), *gate_rules.on_its_own(metrics, rules)]
+    for task in run.config.guarded_tasks:
+        checks += gate_rules.task_on_its_own(task, metrics["tasks"][task], rules)
     if champion and run.plan.days and champion.tags.get("day", "") > run.plan.days.newest:
         detail = (
             f"Its data ends on {run.plan.days.newest}, and that of the champion, version "
@@ -130,19 +134,37 @@ def _compare(
     who = f"The champion, version {number},"
     if checks := _check_lineage(who, spec.lineage, dataset, run.plan.inputs):
         return GateResult(checks)
-    held_out, comparison = run.held_out(name, "valid"), Comparison(spec.tasks[0])
+    ours, held_out = StoredModel(run.folder / f"train/{name}/model"), run.held_out(name, "valid")
+    tasks, effects = ours.spec.tasks, _position_effects(ours)
+    measured = run.evaluated(name).facts["metrics"]["valid"].get("tasks", {})
+    shared = set(dataset.features.shared_outcomes(spec.features)) & set(run.config.guarded_tasks)
+    theirs = {tasks[0].name: spec.features.label} | {n: n for n in shared if measured[n]["rows"]}
+    comparisons = {task: Comparison(task) for task in tasks if task.name in theirs}
     raw = with_own_time(run, champion, version, partial(_rows_for, champion, run, held_out))
     with progress.track(f"promote: version {number}", dataset.splits["valid"].rows) as advance:
-        for scored, rows in held_out.beside(raw):
+        for scored, rows in held_out.tasks_beside(tasks, raw):
             groups = group_hashes(text_of(rows[group_by])) if group_by else None
             scores = champion.score_frame(rows, ColumnStats(), known_of(run, champion, rows))
-            comparison.add(scored, scores, groups)
+            if effects:
+                scored = placed(tasks, scored, effects, slots := to_numpy(rows[POSITION]))
+                if spec.features.position == dataset.features.position:
+                    scores = at_positions(spec.tasks, scores, champion.info.position_effects, slots)
+            for task, comparison in comparisons.items():
+                comparison.add(scored[task.name], scores[theirs[task.name]], groups)
             advance(len(rows))
-    compared = comparison.finish()
-    checks = list(
-        gate_rules.against_champion(spec.tasks[0], compared, number, run.config.promotion)
-    )
-    return GateResult(checks, compared)
+    compared = {task: comparison.finish() for task, comparison in comparisons.items()}
+    for task, own in compared.items():
+        for check in gate_rules.against_champion(task, own, number, run.config.promotion):
+            checks.append(check if task is tasks[0] else gate_rules.of_task(task.name, check))
+    return GateResult(checks, compared[tasks[0]])
+
+
+def _position_effects(model: StoredModel) -> Effects:
+    if not model.spec.features.position:
+        return {}
+    from ctrflow.models.position_bias import against_reference
+
+    return against_reference(model.spec.signature, model.dense_weights())
 
 
 def _check_lineage(who: str, lineage: Lineage, dataset: Dataset, inputs: Inputs) -> list[Check]:
@@ -168,6 +190,7 @@ def _rows_for(champion: "Predictor", run: Run, held_out: HeldOut) -> Iterator[pa
         yield from held_out.raw()
         return
     spec = ReadSpec.for_training(run.config.data, run.config.kept_columns)
+    spec = spec.with_lengths(Dataset.load(run.folder / "etl").features.vectors)
     more = BatchStream(_read_again(run.plan.inputs, spec, champion, lacking, held_out))
     for rows in held_out.raw():
         added = more.take(len(rows))
@@ -185,7 +208,7 @@ def _read_again(
     spec = replace(
         ours,
         columns=ours.columns | dict.fromkeys(names, "text"),
-        separators=theirs.separators | ours.separators,
+        separators=theirs.lists | ours.separators,
     )
     chosen = (to_numpy(rows[ROW_ID]) for rows in held_out.raw([]))
     places, first = np.empty(0, np.int64), 0

@@ -18,6 +18,7 @@ from ctrflow import progress, storage
 from ctrflow.artifacts.damage import RESTORE, DamagedError, reporting
 from ctrflow.errors import StageError, UserError
 from ctrflow.serving.repository import Export, ExportInfo
+from ctrflow.serving.signature import SCORE
 from ctrflow.serving.triton_config import CONFIG, PLACEHOLDER_CONFIG, Ensemble, served_version
 from ctrflow.serving.triton_server import TritonServer
 from ctrflow.serving.verification import INFO, ROLES, SAMPLE_REQUEST
@@ -197,7 +198,8 @@ class LiveRepository:
             if at:  # the transform's outputs are the model's inputs, under reserved names
                 tensors = [tensor | {"name": tensor["name"][2:-2]} for tensor in tensors]
             tensors = self._server.infer(model, version, tensors)
-        scores, expected = tensors[0]["data"], info.sample_scores
+        scores = next(tensor["data"] for tensor in tensors if tensor["name"] == SCORE.name)
+        expected = info.sample_scores
         if not np.allclose(scores, expected, rtol=0, atol=info.sample_tolerance):
             raise StageError(
                 f"Triton scores the sample request with version {version} of {models[-1]} as "

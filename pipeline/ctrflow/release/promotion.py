@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 
 from ctrflow.artifacts.run_folder import Manifest
+from ctrflow.evaluation.outcomes import deciding
 from ctrflow.release.aliases import Releases, now
 from ctrflow.release.gate import GateResult
 from ctrflow.runs.run import Run
@@ -97,7 +98,7 @@ def _tag_next_warm_start(
     if is_of_champion:
         return ""
     metrics = run.evaluated(version.tags["model"]).facts["metrics"]["valid"]
-    if not run.config.data.label.spec.beats_the_mean(metrics):  # so new weights start as well
+    if not run.config.data.label.spec.beats_the_mean(deciding(metrics)):  # new weights do as well
         return ""
     registry.tag(champion.number, contender=version.number)
     return " If the next run cannot warm-start from the champion, it uses this version."

@@ -1,6 +1,7 @@
 """Drift and label leaks in a run's encoded rows, for the console, the report and the gate."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 from ctrflow import storage
@@ -27,7 +28,9 @@ def drift_findings(run: Run) -> list[Finding]:
 def leak_checks(run: Run) -> list[Check]:
     """One for each leak. What is derived from a leaking or accepted column counts as that."""
     config = run.config
-    leaks = _leaks(str(run.folder / "etl"), run.encoded().digests["training"])
+    leaks = _leaks(
+        str(run.folder / "etl"), run.encoded().digests["training"], *config.guarded_tasks
+    )
     if leaks is None:
         return [Check(LEAK, True, "Label leaks were not looked for: too few rows of a label.")]
     sources = {name: [column] for name, column in config.binned.items()} | config.data.crosses
@@ -47,7 +50,7 @@ def leak_checks(run: Run) -> list[Check]:
 
 
 @lru_cache(maxsize=1)
-def _leaks(location: str, _digest: str) -> list[Leak] | None:
+def _leaks(location: str, _digest: str, *tasks: str) -> list[Leak] | None:
     dataset = Dataset.load(folder := storage.locate(location))
     if "valid" not in dataset.splits:
         return None
@@ -55,4 +58,12 @@ def _leaks(location: str, _digest: str) -> list[Leak] | None:
         Batch.concatenate(list(spread_chunks(dataset.open(folder, split), _CHUNKS)))
         for split in ("train", "valid")
     )
-    return find_leaks(dataset.features, training, valid, math.exp(dataset.logit_offset))
+    rows = dataset.features, training, valid, math.exp(dataset.logit_offset)
+    leaks = find_leaks(*rows)
+    for task in (task for task in dataset.features.tasks[1:] if task.name in tasks):
+        for leak in find_leaks(*rows, task) or ():
+            leaks = [
+                *(leaks or ()),
+                replace(leak, evidence=f"{leak.evidence} for task {task.name}"),
+            ]
+    return leaks

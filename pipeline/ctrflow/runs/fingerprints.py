@@ -52,6 +52,7 @@ def of_daily_lineage(config: Config, name: str, architectures: dict[str, str]) -
     """What gives a model's weights and its optimizer's state their meaning."""
     settings, data = config.models[name], config.data
     roles = {"label", "dense", "categorical", "multi_valued", "integer", "time", "crosses", "past"}
+    roles |= {"sequences", "vectors", "position"}  # a task may be added; see `daily.warm_start`
     features = data.model_dump(include={*roles, "missing", "model_size"}), data.logit_offset
     joins = [(join.key, join.take) for join in data.joins]
     shape = settings.architecture_keys - {"dropout"}
@@ -64,7 +65,7 @@ def of_daily_lineage(config: Config, name: str, architectures: dict[str, str]) -
 def of_days(config: Config, architectures: dict[str, str]) -> str:
     series = {name: of_daily_lineage(config, name, architectures) for name in config.models}
     return fingerprint(
-        _daily_settings(config), config.data.model_dump(include={"train", "valid"}), series
+        _daily_settings(config), config.data.model_dump(include={"train", "valid", "tasks"}), series
     )
 
 

@@ -8,7 +8,9 @@ import numpy as np
 
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.features import Values
+from ctrflow.transform.indexed_rows import IndexedRows
 from ctrflow.transform.inputs import Inputs, Places, take, unpack
+from ctrflow.transform.kinds.vector import INPUT_PREFIX
 from ctrflow.transform.texts import Array
 
 
@@ -21,6 +23,7 @@ class Batch:
     labels: dict[str, Array]  # float32 [rows], and NaN where not known
     weights: Array | None = None  # float32 [rows]
     row_ids: Array | None = None  # int64 [rows], for held-out rows
+    positions: Array | None = None  # int32 [rows]: the slot of each; see `schema.positions`
 
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))
@@ -30,6 +33,12 @@ class Batch:
 
     @property
     def dense(self) -> Array:
+        """float32 [rows, columns]: the components of `data.vectors`, and then `scalars`."""
+        vectors = [own for name, own in self.inputs.items() if name.startswith(INPUT_PREFIX)]
+        return np.hstack([*map(np.asarray, vectors), self.scalars]) if vectors else self.scalars
+
+    @property
+    def scalars(self) -> Array:
         """float32 [rows, dense features]"""
         return self._matrix("dense", np.float32)
 
@@ -49,10 +58,11 @@ class Batch:
             {task: values[rows] for task, values in self.labels.items()},
             None if self.weights is None else self.weights[rows],
             None if self.row_ids is None else self.row_ids[rows],
+            None if self.positions is None else self.positions[rows],
         )
 
-    def without_bags(self) -> "Batch":
-        kept: Inputs = {name: own for name, own in self.inputs.items() if not isinstance(own, Bags)}
+    def without_lists(self) -> "Batch":
+        kept = {name: own for name, own in self.inputs.items() if name in ("dense", "ids")}
         return replace(self, inputs=kept)
 
     def padded(self, rows: int) -> "Batch":
@@ -76,6 +86,7 @@ class Batch:
             {name: _joined([part.labels[name] for part in parts]) for name in parts[0].labels},
             _joined([part.weights for part in parts]),
             _joined([part.row_ids for part in parts]),
+            _joined([part.positions for part in parts]),
         )
 
     def _matrix(self, name: str, empty_type: type) -> Array:
@@ -86,4 +97,6 @@ class Batch:
 def _joined(parts: list[Any]) -> Any:
     if parts[0] is None:
         return None
-    return Bags.concatenate(parts) if isinstance(parts[0], Bags) else np.concatenate(parts)
+    if isinstance(parts[0], Bags | IndexedRows):
+        return parts[0].concatenate(parts)
+    return np.concatenate(parts)

@@ -20,7 +20,7 @@ def read_carried(
     """In a pass of their own, since the model's reading changes numbers and missing markers."""
     options = spec.options.model_copy(update={"missing": []})
     columns: dict[str, ColumnType] = dict.fromkeys(names, "text")
-    as_text = ReadSpec(columns, options, separators=spec.separators, unneeded=spec.unneeded)
+    as_text = ReadSpec(columns, options, separators=spec.lists, unneeded=spec.unneeded)
     filled = [file for file in files if file.layout.format != "empty"]
     if schema := _shared_types(filled, as_text):
         return schema, _typed(filled, as_text, schema)

@@ -7,7 +7,7 @@ is held to the ETL's rows by itself, and only the model is allowed its rounding.
 import importlib
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
@@ -17,19 +17,21 @@ import pyarrow as pa
 import torch
 
 from ctrflow import storage
-from ctrflow.arrays import to_numpy, to_values
+from ctrflow.arrays import to_matrix, to_numpy, to_values
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.features import features_of
+from ctrflow.embeddings.interface import LookedUp
 from ctrflow.embeddings.stored import stored_tables
 from ctrflow.errors import StageError
 from ctrflow.models.building import saved_network
-from ctrflow.models.network import Features
 from ctrflow.resources import usable_cores
 from ctrflow.schema.batch import Batch
 from ctrflow.schema.features import ROW_ID
 from ctrflow.serving import sample
 from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo
 from ctrflow.serving.session import Session
+from ctrflow.serving.signature import SCORE, output_names
 from ctrflow.serving.verification import SAMPLE_REQUEST, TOLERANCE, tolerance_for
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.spec import TransformSpec
@@ -47,12 +49,12 @@ def check_export(
     saved: StoredModel,
     raw: pa.RecordBatch,
     encoded: Batch,
-    expected: Array,
+    expected: Mapping[str, Array],
     engine: str,
 ) -> float:
     """Score raw rows with the export's own code and files, and then complete it with a sample.
 
-    Returns the largest difference.
+    `expected` is by task. Returns the largest difference.
     """
     session, parts = Session(export.onnx, usable_cores()), []
     spans = [slice(at, at + _ROWS_PER_REQUEST) for at in range(0, len(raw), _ROWS_PER_REQUEST)]
@@ -66,21 +68,25 @@ def check_export(
             parts.append(session.run(transform(request, known)))
         first = _as_request(raw[spans[0]], transform.spec)
         request = sample.as_sample(first, info.options.max_batch_size)
-        sample_scores = session.run(transform(request)).tolist()
-    served, scale = np.concatenate(parts), max(float(np.abs(expected).max()), 1)
-    tolerance = _tolerance(saved, [encoded.take(span) for span in spans], scale)
-    differences = np.abs(served - expected) / scale
-    if not (differences <= tolerance).all():
-        worst = int(differences.argmax())
-        raise StageError(
-            f"The export scores validation row {raw[ROW_ID][worst]} as {served[worst]:.7f}, but "
-            f"evaluation scored it {expected[worst]:.7f}. Rounding explains "
-            f"{tolerance * scale:.0e}, {_REMEDY}"
-        )
+        sample_scores = session.run(transform(request))[:, 0].tolist()
+    served, largest = dict(zip(session.outputs, np.concatenate(parts).T, strict=True)), 0.0
+    scales = {task: max(float(np.abs(due).max()), 1) for task, due in expected.items()}
+    tolerances = _tolerances(saved, [encoded.take(span) for span in spans], scales)
+    for task, output in output_names(saved.spec.features, has_blend=False).items():
+        differences = np.abs(served[output] - expected[task]) / scales[task]
+        if not (differences <= tolerances[task]).all():
+            worst, which = int(differences.argmax()), f" for task {task}" * (output != SCORE.name)
+            raise StageError(
+                f"The export scores validation row {raw[ROW_ID][worst]}{which} as "
+                f"{served[output][worst]:.7f}, but evaluation scored it "
+                f"{expected[task][worst]:.7f}. Rounding explains "
+                f"{tolerances[task] * scales[task]:.0e}, {_REMEDY}"
+            )
+        largest = max(largest, float(differences.max()))
     storage.write_json(export.folder() / SAMPLE_REQUEST, sample.to_json(request))
-    measured = {"sample_scores": sample_scores, "tolerance": tolerance}
+    measured = {"sample_scores": sample_scores, "tolerance": tolerances[saved.spec.features.label]}
     export.write_info(info.model_copy(update=measured))
-    return float(differences.max())
+    return largest
 
 
 def _compare_inputs(served: dict[str, Any], due: Batch, dense_tolerance: float) -> None:
@@ -100,34 +106,52 @@ def _compare_inputs(served: dict[str, Any], due: Batch, dense_tolerance: float) 
             refuse(f"{name}'s length", ours.lengths, theirs.lengths, due.row_ids)
             refuse(name, ours.ids, theirs.ids, due.row_ids.repeat(theirs.lengths))
         else:
-            refuse(name, ours, theirs, due.row_ids, dense_tolerance * (theirs.dtype.kind == "f"))
+            theirs, rows = np.asarray(theirs).ravel(), due.row_ids.repeat(ours.size // len(ours))
+            refuse(name, ours.ravel(), theirs, rows, dense_tolerance * (theirs.dtype.kind == "f"))
 
 
 @torch.no_grad()
-def _tolerance(saved: StoredModel, batches: list[Batch], scale: float) -> float:
+def _tolerances(
+    saved: StoredModel, batches: list[Batch], scales: Mapping[str, float]
+) -> dict[str, float]:
     """From how far float32 takes this model from float64, on these rows. The export has no say."""
     spec, tables = saved.spec, stored_tables(saved, Device(torch.device("cpu")))
-    columns, task, weights = len(spec.features.specs), spec.tasks[0], saved.dense_weights()
+    columns, weights = len(spec.features.specs), saved.dense_weights()
     single, double = saved_network(spec, weights), saved_network(spec, weights).double()
-    pairs = []
+
+    def in_double(values: Array) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.float64 if values.dtype.kind == "f" else None)
+
+    pairs, tolerances = [], dict[str, float]()
     try:
-        for dense, vectors in ((torch.tensor(own.dense), tables.lookup(own)) for own in batches):
-            rough = single.outputs(Features(single.signature, dense, vectors))
-            fine = double.outputs(Features(double.signature, dense.double(), vectors.double()))
-            pairs.append((rough[task.name].double(), fine[task.name]))
+        for batch in batches:
+            vectors, items = found = tables.lookup(batch)
+            doubled = LookedUp(
+                vectors.double(), {name: own.double() for name, own in items.items()}
+            )
+            rough = single.outputs(features_of(single.signature, batch, found, torch.tensor))
+            fine = double.outputs(features_of(double.signature, batch, doubled, in_double))
+            pairs.append((rough, fine))
     except RuntimeError:  # a plug-in that insists on float32
-        return tolerance_for(columns)
-    rounded, exact = (task.offset + task.scale * torch.cat(own) for own in zip(*pairs, strict=True))
-    largest = (task.link(rounded, torch) - task.link(exact, torch)).abs().max()
-    # The few scores where a sigmoid is steep may have rounded well by chance.
-    usual = (rounded - exact).abs().median()
-    rounding = max(largest, task.link(usual, torch) - task.link(0 * usual, torch))
-    # torch adds pairwise and ONNX Runtime in a row, whose error grows with the root of the terms.
-    return max(TOLERANCE, (8 + math.sqrt(columns)) * float(rounding) / scale)
+        return dict.fromkeys(scales, tolerance_for(columns))
+    for task in spec.tasks:
+        rounded, exact = (
+            task.offset + task.scale * torch.cat([own[task.name].double() for own in outputs])
+            for outputs in zip(*pairs, strict=True)
+        )
+        largest = (task.link(rounded, torch) - task.link(exact, torch)).abs().max()
+        # The few scores where a sigmoid is steep may have rounded well by chance.
+        usual = (rounded - exact).abs().median()
+        rounding = max(largest, task.link(usual, torch) - task.link(0 * usual, torch))
+        # torch adds pairwise and ONNX Runtime in a row, whose error grows with the terms' root.
+        own = max(TOLERANCE, (8 + math.sqrt(columns)) * float(rounding) / scales[task.name])
+        tolerances[task.name] = own + (tolerances[task.given] if task.given else 0)
+    return tolerances
 
 
 def _as_request(rows: pa.RecordBatch, spec: TransformSpec) -> dict[str, Array]:
-    return {name: _cells(rows[name], kind)[:, None] for name, kind in spec.inputs.items()}
+    cells = {name: _cells(rows[name], kind) for name, kind in spec.inputs.items()}
+    return {name: own.reshape(len(rows), -1) for name, own in cells.items()}
 
 
 def _as_of_then(rows: pa.RecordBatch, spec: TransformSpec) -> dict[str, Any]:
@@ -138,6 +162,8 @@ def _as_of_then(rows: pa.RecordBatch, spec: TransformSpec) -> dict[str, Any]:
 
 
 def _cells(column: pa.Array, kind: str) -> Array:
+    if kind == "vector":
+        return to_matrix(column)
     if kind == "number":
         return to_numpy(column.cast(pa.float32()))
     return to_numpy(column.fill_null("").cast(pa.binary()))

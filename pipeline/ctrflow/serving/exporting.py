@@ -35,7 +35,7 @@ def write_export(
         shutil.copyfile(source, target)
 
     export.folder("_model").mkdir(parents=True)
-    write_onnx(saved, export.onnx)
+    write_onnx(saved, export.onnx, info.options.blend)
     if info.options.backend == "python":
         shutil.copyfile(steps / "model_step.py", export.folder("_model") / "model.py")
 

@@ -25,7 +25,7 @@ _BLOCK_BYTES = 8 << 20
 def score_files(
     predictor: Predictor, data: str, output: UPath, options: FileOptions, keep: list[str]
 ) -> int:
-    """Write one score a row, in input order, and return the count. On an error, write nothing."""
+    """Write each row's scores, in input order, and return the count. On an error, write nothing."""
     if output.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"-o {output}: end the name with .csv or .parquet.")
     if storage.is_local(output) and (
@@ -44,7 +44,8 @@ def score_files(
                     f"--keep {field.name}: CSV cannot hold {field.type}. Use -o FILE.parquet."
                 )
         carried = BatchStream(kept)
-    schema = schema.append(pa.field("__score__" if "score" in keep else "score", pa.float32()))
+    for name in predictor.outputs.values():
+        schema = schema.append(pa.field(f"__{name}__" if name in keep else name, pa.float32()))
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal rows
@@ -60,7 +61,8 @@ def score_files(
                     rows += len(block.rows)
                     if len(block.rows):
                         columns = carried.take(len(block.rows)).columns if carried else []
-                        yield pa.record_batch([*columns, predictor.score(block.rows, seen)], schema)
+                        scores = predictor.score(block.rows, seen).values()
+                        yield pa.record_batch([*columns, *scores], schema)
                     advance(0, f"{rows:,} rows")
                 advance()
 
@@ -97,7 +99,8 @@ def _write(
         stream.write(",".join(map(_csv_name, schema.names)).encode() + b"\n")
         writer = csv.CSVWriter(stream, schema, write_options=csv.WriteOptions(include_header=False))
     else:
-        writer = pq.ParquetWriter(stream, schema, use_dictionary=schema.names[:-1])
+        repeating = [field.name for field in schema if field.type != pa.float32()]
+        writer = pq.ParquetWriter(stream, schema, use_dictionary=repeating)
     with writer:
         for batch in batches:
             writer.write_batch(batch)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..transform.checksums import DamagedFileError
+from ..transform.kinds.vector import parse_vector
 from ..transform.request import RequestTransform
 from ..transform.values import scalar_text
 from .session import Session
@@ -53,18 +54,39 @@ class FrameScorer:
         self.inputs, self.optional_inputs = self._transform.spec.inputs, self._transform.spec.joined
 
     def predict(self, frame: Any, params: object = None) -> Any:
-        """One score for each raw row of a pandas frame."""
-        scores = np.empty(len(frame), np.float32)
+        """For each raw row of a pandas frame: its score, or else a frame of all its scores."""
+        outputs = self._session.outputs
+        scores = np.empty((len(frame), len(outputs)), np.float32)
+        readers = {"number": self._numbers, "vector": self._vectors}
         brought = {name: kind for name, kind in self.optional_inputs.items() if name in frame}
         for start in range(0, len(frame), _BATCH_ROWS):
             rows = frame.iloc[start : start + _BATCH_ROWS]
             request = {
-                name: (self._numbers if kind == "number" else self._texts)(name, rows[name])
+                name: readers.get(kind, self._texts)(name, rows[name])
                 for name, kind in (self.inputs | brought).items()
             }
             encoded = self._transform.encode(request)
             scores[start : start + _BATCH_ROWS] = self._session.score(encoded)
-        return scores
+        return scores[:, 0] if len(outputs) == 1 else pd.DataFrame(scores, frame.index, outputs)
+
+    def _vectors(self, name: str, column: Any) -> Any:
+        spec = self._transform.spec
+        vectors = np.full((len(column), spec.vector_lengths[name]), np.nan, np.float32)
+        for row, cell in enumerate(column.tolist()):
+            try:
+                if isinstance(cell, list | tuple | np.ndarray):
+                    own = np.asarray(cell, np.float32)
+                else:
+                    text = "" if pd.isna(cell) else self._text(name, cell).strip()
+                    own = parse_vector("" if text in spec.missing else text)
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"column {name} takes lists of numbers, not {cell!r:.60}."
+                ) from None
+            if own.size and own.shape != vectors.shape[1:]:
+                raise ValueError(f"column {name} takes {vectors.shape[1]} numbers, not {own.size}.")
+            vectors[row, : own.size] = own
+        return vectors
 
     def _numbers(self, name: str, column: Any) -> Any:
         if column.dtype.kind not in "biuf":

@@ -5,7 +5,7 @@ So the tables go from the model's files to the export chunk by chunk, and never 
 
 import logging
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,17 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.config.outcomes import BLEND, MAIN
 from ctrflow.embeddings.groups import TableGroup, groups_of
 from ctrflow.models.building import Scores, saved_network
+from ctrflow.models.items import Items
+from ctrflow.models.layers import side_by_side
+from ctrflow.models.network import Features
 from ctrflow.models.plugins import naming_mistakes
 from ctrflow.models.spec import ModelSpec
-from ctrflow.serving.signature import SCORE, TensorSpec, model_inputs
+from ctrflow.serving.signature import TensorSpec, model_inputs, model_outputs, output_names
 from ctrflow.transform.features import ANY_LENGTH, FeatureSpec
+from ctrflow.transform.kinds.sequence import OnnxItems, onnx_items
 from ctrflow.transform.texts import Array
 
 # ONNX Runtime has loaded these since 1.14, which is Triton 23.03.
@@ -32,11 +37,11 @@ LARGEST_INLINE_BYTES = 256 << 20
 _TYPES = {"FP32": TensorProto.FLOAT, "INT64": TensorProto.INT64}
 
 
-def write_onnx(saved: StoredModel, path: Path) -> None:
+def write_onnx(saved: StoredModel, path: Path, blend: Mapping[str, float]) -> None:
     """Write the file `path`; or a folder of that name, which holds the model and its tables."""
     schema, groups = saved.spec.features, groups_of(saved.spec)
     with naming_mistakes(saved.spec.architecture.name, saved.spec.signature, "cannot be exported"):
-        model = _trace(saved)
+        model = _trace(saved, blend)
     graph = model.graph
     is_inline = sum(4 * group.rows * group.width for group in groups) <= LARGEST_INLINE_BYTES
     if not is_inline:
@@ -56,7 +61,7 @@ def write_onnx(saved: StoredModel, path: Path) -> None:
     for part in (graph.input, graph.output, graph.value_info, graph.metadata_props):
         del part[:]
     graph.input.extend(map(_value_info, model_inputs(schema)))
-    graph.output.append(_value_info(SCORE))
+    graph.output.extend(map(_value_info, model_outputs(schema, has_blend=bool(blend))))
     for entry in (*graph.node, *graph.initializer):
         entry.ClearField("metadata_props")  # stack traces, in a field that needs IR version 10
     model.ir_version = IR_VERSION
@@ -65,35 +70,65 @@ def write_onnx(saved: StoredModel, path: Path) -> None:
 
 
 class _Traced(nn.Module):
-    """Stands in for the input that has no columns: Triton takes no empty tensor."""
+    """Takes its inputs by position, and leaves out those without columns, as Triton must."""
 
-    def __init__(self, scores: Scores, names: list[str]) -> None:
+    def __init__(
+        self, spec: ModelSpec, scores: Scores, names: list[str], blend: Mapping[str, float]
+    ) -> None:
         super().__init__()
-        self.scores, self.names = scores, names
+        self.scores, self.names, self.schema = scores, names, spec.features
+        self.blend = [(spec.features.label if k == MAIN else k, v) for k, v in blend.items()]
+        self.outputs = list(output_names(spec.features, has_blend=bool(blend)))
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given, empty = dict(zip(self.names, inputs, strict=True)), inputs[0][:, :0]
-        scores: Tensor = self.scores(
-            given.get("dense", empty), given.get("vectors", empty), given.get("ids")
-        )
-        return scores
+        signature, places = self.scores.network.signature, self.schema.places
+        parts = [given[places[name].input] for name in signature.content_vectors]
+        parts += [given["dense"]] if "dense" in given else []
+        sequences = {
+            name: Items.of(
+                *(given[f"{places[name].input}_{part}"] for part in OnnxItems._fields),
+                given["ids"][:, places[shape.of].column],
+            )
+            for name, shape in signature.sequences.items()
+        }
+        dense = side_by_side(*parts) if parts else empty
+        features = Features(signature, dense, given.get("vectors", empty), sequences)
+        scores = self.scores(features, given.get("ids"))
+        if self.blend:
+            scores[BLEND] = sum(factor * scores[name] for name, factor in self.blend)
+        return tuple(scores[name] for name in self.outputs)
 
 
-def _trace(saved: StoredModel) -> onnx.ModelProto:
-    widths = {"dense": len(saved.spec.features.dense), "vectors": sum(saved.spec.vector_widths)}
+def _examples(spec: ModelSpec, *, needs_ids: bool) -> dict[str, Tensor]:
+    """Of 3 rows. Each first dimension is traced as free, so none has the size 1."""
+    schema = spec.features
+    widths = {"dense": len(schema.dense), "vectors": sum(spec.vector_widths)}
+    widths |= {schema.places[name].input: length for name, length in schema.vectors.items()}
     examples = {name: torch.zeros(3, width) for name, width in widths.items() if width}
+    if needs_ids or spec.architecture.unpooled:
+        examples["ids"] = torch.zeros(3, len(schema.single_valued), dtype=torch.int64)
+    for name, shape in spec.signature.sequences.items():
+        owners = torch.tensor([0, 0, 1, 1, 2])
+        items = torch.zeros(5, shape.width), torch.ones_like(owners), owners, torch.arange(2)
+        names = (f"{schema.places[name].input}_{part}" for part in OnnxItems._fields)
+        examples |= zip(names, items, strict=True)
+    return examples
+
+
+def _trace(saved: StoredModel, blend: Mapping[str, float]) -> onnx.ModelProto:
     scores = Scores(saved_network(saved.spec, saved.dense_weights()), saved.statistics())
-    if scores.statistics:
-        examples["ids"] = torch.zeros(3, len(saved.spec.features.single_valued), dtype=torch.int64)
+    examples = _examples(saved.spec, needs_ids=scores.statistics is not None)
+    outputs = output_names(saved.spec.features, has_blend=bool(blend))
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about torch's own internals
         program = torch.onnx.export(
-            _Traced(scores, list(examples)).eval(),
+            _Traced(saved.spec, scores, list(examples), blend).eval(),
             tuple(examples.values()),
             input_names=list(examples),
-            output_names=[SCORE.name],
+            output_names=list(outputs.values()),
             dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in examples),),
             opset_version=OPSET,
             dynamo=True,
@@ -107,12 +142,17 @@ def _trace(saved: StoredModel) -> onnx.ModelProto:
 def _lookups(
     graph: onnx.GraphProto, spec: ModelSpec, groups: list[TableGroup]
 ) -> list[onnx.NodeProto]:
-    """The nodes from the model's inputs to `vectors`."""
+    """The nodes from the model's inputs to `vectors`, and to the unpooled sequences' tensors."""
     nodes: list[onnx.NodeProto] = []
     order: list[int] = []
-    looked_up, parts = [own for own in spec.features.specs if own.table], []
+    with_tables, parts = [own for own in spec.features.specs if own.table], []
+    looked_up, unpooled = with_tables[: len(spec.pooled)], with_tables[len(spec.pooled) :]
     for group in groups:
         lookups = _Lookups(graph, nodes, spec, group)
+        for own in (own for own in unpooled if own.table in group.tables):
+            for part, tensor in onnx_items(lookups, own)._asdict().items():
+                name = f"{lookups.places[own.name].input}_{part}"
+                nodes.append(helper.make_node("Identity", [tensor], [name]))
         held = (own for own in looked_up if own.table in group.tables)
         for features in (list(alike) for _, alike in groupby(held, type)):
             parts += features[0].onnx_vectors(lookups, features)

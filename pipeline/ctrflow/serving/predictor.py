@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from ctrflow.config.files import FileOptions
-from ctrflow.errors import listed
+from ctrflow.config.outcomes import MAIN
+from ctrflow.errors import UserError, listed, nearest
 from ctrflow.etl.bulk import BulkColumns, BulkTransform, Columns
 from ctrflow.etl.profile import ColumnStats
 from ctrflow.progress import warn
@@ -16,8 +17,10 @@ from ctrflow.readers.layout import ReadSpec
 from ctrflow.resources import usable_cores
 from ctrflow.serving.repository import Export
 from ctrflow.serving.session import Session
+from ctrflow.serving.signature import output_names
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.inputs import pack
+from ctrflow.transform.kinds.vector import first_components
 from ctrflow.transform.texts import Array
 
 _BATCH_ROWS = 4096
@@ -31,6 +34,9 @@ class Predictor:
         self.info = export.read_info()
         self.transform = BulkTransform(export.transform)
         self._session = Session(export.onnx, usable_cores())
+        self.outputs = output_names(
+            self.info.model.features, has_blend=bool(self.info.options.blend)
+        )
         self._keep_alive, self.features = keep_alive, self.transform.spec.features
 
     def read_spec(self, options: FileOptions) -> ReadSpec:
@@ -39,26 +45,37 @@ class Predictor:
             columns=spec.inputs,
             options=options,
             separators=spec.separators,
+            lengths=spec.vector_lengths
+            | {name: own.length for name, own in spec.sequences.items()},
             time=(spec.time.column, spec.time.format) if spec.time else None,
             limited=frozenset(spec.inputs),
             unneeded=tuple(self.info.training_only_columns),
         )
 
-    def predict(self, frame: Any) -> Array:
+    def predict(self, frame: Any, task: str | None = None) -> Array:
+        main, *others = self.outputs
+        if task not in (None, MAIN, *self.outputs):
+            hint = nearest(str(task), others) or f" It has {listed([MAIN, *others])}."
+            raise UserError(f"The model has no task {task}.{hint}")
         seen = ColumnStats()
         scores = self.score_frame(frame, seen)
         self.warn_of_surprises(seen)
-        return scores
+        return scores.get(task or main, scores[main])
 
-    def score_frame(self, frame: Any, seen: ColumnStats, known: Columns | None = None) -> Array:
+    def score_frame(
+        self, frame: Any, seen: ColumnStats, known: Columns | None = None
+    ) -> dict[str, Array]:
         """`known` has joined columns, counters and histories as of the rows' own time."""
         return self.score(self.read_frame(frame), seen, known)
 
     def read_frame(self, frame: Any) -> pa.RecordBatch:
         return read_frame(frame, self.read_spec(self.info.file_options), self.transform.spec.joined)
 
-    def score(self, rows: pa.RecordBatch, seen: ColumnStats, known: Columns | None = None) -> Array:
-        transform, scores = self.transform, np.empty(len(rows), np.float32)
+    def score(
+        self, rows: pa.RecordBatch, seen: ColumnStats, known: Columns | None = None
+    ) -> dict[str, Array]:
+        """By the keys of `outputs`."""
+        transform, scores = self.transform, np.empty((len(self.outputs), len(rows)), np.float32)
         columns = transform.derive(rows, seen.unmatched, known)
         raw = BulkColumns(transform, columns | (known or transform.look_back(columns)))
         values = transform.values(raw)
@@ -66,14 +83,16 @@ class Predictor:
         for feature in (own for own in transform.spec.features if own.name not in past):
             if feature.table:
                 ids = own.ids if isinstance(own := values[feature.name], Bags) else own
-                seen.count_ids(feature.name, transform.tables[feature.table], ids)
+                seen.count_ids(feature.name, transform.tables[feature.table], np.asarray(ids))
+            elif feature.kind == "vector":
+                seen.count_numbers(feature.name, first_components(raw.vectors(feature.name)))
             else:
                 seen.count_numbers(feature.name, raw.numbers(feature.name))
         for start in range(0, len(rows), _BATCH_ROWS):
             span = slice(start, start + _BATCH_ROWS)
             part = {name: own[span] for name, own in values.items()}
-            scores[span] = self._session.score(pack(transform.places, part))
-        return scores
+            scores[:, span] = self._session.score(pack(transform.places, part)).T
+        return dict(zip(self.outputs, scores, strict=True))
 
     def warn_of_surprises(self, seen: ColumnStats) -> None:
         for text in seen.surprises(self.info.missing_rates, self.info.unknown_rates, "validation"):

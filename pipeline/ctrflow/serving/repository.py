@@ -25,6 +25,7 @@ from ctrflow.serving.verification import (
     tolerance_for,
     verify_export,
 )
+from ctrflow.settings import added_field
 from ctrflow.transform.checksums import blaming, checksums_of, sealed, sha256_of, verify_files
 from ctrflow.transform.spec import ColumnType
 from ctrflow.transform.verification import CHECKSUMS, checksums_file
@@ -50,6 +51,7 @@ class ExportInfo(BaseModel):
     checksums: dict[str, dict[str, str]] = {}  # of the files of each role's version folder
     config_checksums: dict[str, str] = {}  # by path, as exported
     optional_inputs: dict[str, ColumnType] = {}  # the joined columns, which a request may bring
+    position_effects: dict[str, list[float]] = added_field({})  # for the gate; no score uses them
 
     @classmethod
     def read(cls, path: UPath | Path) -> "ExportInfo":

@@ -20,12 +20,15 @@ def as_sample(request: Mapping[str, Array], most_rows: int) -> dict[str, Array]:
 def to_json(request: Mapping[str, Array]) -> Json:
     def tensor(name: str, values: Array) -> Json:
         is_text = values.dtype == object
-        data = [cell.decode() if is_text else float(str(cell)) for cell in values[:, 0]]
+        data = [cell.decode() if is_text else float(str(cell)) for cell in values.reshape(-1)]
         kind = "BYTES" if is_text else "FP32"
         return {"name": name, "datatype": kind, "shape": list(values.shape), "data": data}
 
     return {"inputs": [tensor(name, values) for name, values in request.items()]}
 
 
-def columns_of(sample: Json) -> dict[str, list[str | float]]:
-    return {tensor["name"]: tensor["data"] for tensor in sample["inputs"]}
+def columns_of(sample: Json, vectors: Mapping[str, int]) -> dict[str, list[object]]:
+    return {
+        name: np.reshape(own["data"], own["shape"]).tolist() if name in vectors else own["data"]
+        for name, own in ((tensor["name"], tensor) for tensor in sample["inputs"])
+    }

@@ -26,10 +26,11 @@ class Session:
         self._session: Any = onnxruntime.InferenceSession(
             onnx / onnx.name if onnx.is_dir() else onnx, options, providers=["CPUExecutionProvider"]
         )
+        self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
 
     def run(self, tensors: dict[str, Array]) -> Array:
-        scores: Array = self._session.run(None, tensors)[0][:, 0]
-        return scores
+        """[rows, outputs]. The first is `score`."""
+        return np.hstack(self._session.run(None, tensors))
 
     def score(self, inputs: Inputs) -> Array:
         """Rows with lists of like length go together, padded, which every release's model takes."""
@@ -37,7 +38,7 @@ class Session:
         if all(bags.is_cheap_to_pad and len(bags.ids) <= _MOST_CELLS for bags in lists):
             return self.run(as_tensors(inputs, Bags.padded))
         longest = np.max([bags.lengths for bags in lists], axis=0)
-        scores = np.empty(len(longest), np.float32)
+        scores = np.empty((len(longest), len(self.outputs)), np.float32)
         for group in _groups(longest):
             scores[group] = self.run(as_tensors(take(inputs, group), Bags.padded))
         return scores

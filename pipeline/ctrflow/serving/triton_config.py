@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ctrflow import storage
 from ctrflow.config.export import ExportConfig
-from ctrflow.serving.signature import SCORE, TensorSpec, model_inputs, raw_inputs
+from ctrflow.serving.signature import SCORE, TensorSpec, model_inputs, model_outputs, raw_inputs
 
 if TYPE_CHECKING:
     from ctrflow.serving.repository import ExportInfo
@@ -32,15 +32,15 @@ class Ensemble:
     options: ExportConfig
     raw: list[TensorSpec]
     encoded: list[TensorSpec]
+    scores: list[TensorSpec]
     variant: str = ""  # ends the members' names
 
     @classmethod
     def of(cls, name: str, version: int, info: "ExportInfo", variant: str = "") -> "Ensemble":
-        raw, encoded = (
-            raw_inputs(info.inputs, info.optional_inputs),
-            model_inputs(info.model.features),
-        )
-        return cls(name, version, info.options, raw, encoded, variant)
+        schema = info.model.features
+        raw = raw_inputs(info.inputs, info.optional_inputs, schema.vectors)
+        scores = model_outputs(schema, has_blend=bool(info.options.blend))
+        return cls(name, version, info.options, raw, model_inputs(schema), scores, variant)
 
     @staticmethod
     def members(name: str, variant: str) -> list[str]:
@@ -52,6 +52,7 @@ class Ensemble:
         tensors = [
             [astuple(t)[: 3 + t.is_optional] for t in own] for own in (self.raw, self.encoded)
         ]
+        tensors += [[astuple(t) for t in self.scores]] if self.scores != [SCORE] else []
         return storage.fingerprint(self.options.backend, self.options.max_batch_size, tensors)
 
     def configs(self, also_loaded: Collection[int] = ()) -> dict[str, str]:
@@ -59,11 +60,11 @@ class Ensemble:
         transform, model = self.members(self.name, self.variant)
         # Raw columns may have any name but a reserved one, so the tensors between steps take those.
         between = [replace(tensor, name=f"__{tensor.name}__") for tensor in self.encoded]
-        is_taken = any(tensor.name == SCORE.name for tensor in self.raw)
-        score = replace(SCORE, name="__score__") if is_taken else SCORE
+        taken = {tensor.name for tensor in self.raw}
+        scores = [replace(t, name=f"__{t.name}__") if t.name in taken else t for t in self.scores]
         steps = [
             self._step(transform, _pairs(self.raw, self.raw), _pairs(between, between)),
-            self._step(model, _pairs(self.encoded, between), _pairs([SCORE], [score])),
+            self._step(model, _pairs(self.encoded, between), _pairs(self.scores, scores)),
         ]
         member = ["dynamic_batching {}", _version_policy({self.version, *also_loaded})]
         # Without one, Triton copies the tables to every GPU, whose scores nothing has checked.
@@ -71,12 +72,12 @@ class Ensemble:
         engine = f'backend: "{self.options.backend}"'
         return {
             transform: self._model(transform, 'backend: "python"', self.raw, between, member),
-            model: self._model(model, engine, self.encoded, [SCORE], member),
+            model: self._model(model, engine, self.encoded, self.scores, member),
             self.name: self._model(
                 self.name,
                 'platform: "ensemble"',
                 self.raw,
-                [score],
+                scores,
                 [_version_policy({self.version}), _block("ensemble_scheduling", steps)],
             ),
         }

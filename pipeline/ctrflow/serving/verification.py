@@ -15,7 +15,7 @@ from ..transform.verification import verify_transform
 from .session import Session
 
 INFO, SAMPLE_REQUEST = "ctrflow.json", "sample_request.json"
-INFO_FORMAT, INFO_VERSION = "export", 2
+INFO_FORMAT, INFO_VERSION = "export", 3
 TOLERANCE = 1e-5  # between served and offline scores, unless the model's own rounding needs more
 ROLES = ("_transform", "_model", "")  # what follows the ensemble's name in each model's
 
@@ -74,7 +74,7 @@ def _verify_without_checksums(folders: dict[str, Path], info: dict[str, Any]) ->
     if not onnx.exists():
         raise DamagedFileError(onnx, "is missing")
     try:
-        scores = Session(onnx).score(rows)
+        scores = Session(onnx).score(rows)[:, 0]
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # ONNX Runtime's errors share no other base

@@ -2,16 +2,20 @@
 
 from dataclasses import replace
 
+import numpy as np
 from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.run_folder import REPORT, Manifest, StepResult
-from ctrflow.dataset.encoded import Dataset
+from ctrflow.dataset.encoded import Dataset, Split
+from ctrflow.dataset.loader import spread_chunks
 from ctrflow.evaluation.cold_start import ColdStart
+from ctrflow.evaluation.outcomes import OutcomeMetrics
 from ctrflow.evaluation.scoring import measure, saving, scored_blocks
 from ctrflow.runs import fingerprints, reports
 from ctrflow.runs.run import Run
+from ctrflow.schema.positions import EXACT_SLOTS
 from ctrflow.schema.tasks.spec import Metrics
 from ctrflow.transform.spec import TransformSpec
 
@@ -23,6 +27,7 @@ def evaluate(run: Run, name: str) -> Manifest:
     step, tracked = f"evaluate/{name}", run.tracked.child(name)
 
     def make(work: UPath) -> StepResult:
+        from ctrflow.models.position_bias import against_reference
         from ctrflow.training.pytorch.model import TorchModel, choose_device
         from ctrflow.training.pytorch.threads import sharing_cores
 
@@ -31,24 +36,37 @@ def evaluate(run: Run, name: str) -> Manifest:
         is_tensorflow_gpu = config.backend == "tensorflow" and config.device == "cuda"
         device = choose_device("auto" if is_tensorflow_gpu else config.device)
         with run.model(name) as folder:
-            model = TorchModel.load(StoredModel(folder), device)  # its mappings outlive a download
+            saved = StoredModel(folder)
+            model = TorchModel.load(saved, device)  # its mappings outlive a download
+            effects = against_reference(saved.spec.signature, saved.dense_weights())
             transform = TransformSpec.load(folder / "transform")
         for split in (split for split in dataset.splits if split != "train"):
             rows, scores = dataset.open(run.folder / "etl", split), work / f"{split}_scores.parquet"
             with sharing_cores(), progress.track(f"evaluate {name}: {split}", rows.rows) as advance:
-                blocks = saving(task, scored_blocks(model.score, rows, advance), scores)
+                tasks, outcomes = saved.spec.tasks, OutcomeMetrics(saved.spec.tasks, effects)
+                blocks = outcomes.passing(
+                    saving(tasks, scored_blocks(model.served, rows, advance), scores)
+                )
                 cold = ColdStart(task, transform)
                 is_timed = run.config.data.time or run.config.data.is_dated
                 metrics[split], curves[split] = measure(
                     task, cold.passing(blocks) if is_timed else blocks
                 )
             metrics[split] |= {"new": new} if (new := cold.finish()) else {}
+            more, task_curves = outcomes.finish()
+            metrics[split] |= more
+            curves |= {f"{split}/{name}": own for name, own in task_curves.items()}
             held_out = replace(run.held_out(name, split), scores_file=scores)
             metrics[split] |= held_out.break_down(
                 task, run.config.evaluation.group_by, run.config.slices
             )
             _warn_of_few_clicks(split, metrics[split])
         storage.write_json(work / "metrics.json", metrics)
+        if effects:
+            shown = _shown_slots(dataset.open(run.folder / "etl", "valid"))
+            curves["position"] = {
+                "effects": [[slot - 1, effects[task.name][slot]] for slot in shown]
+            }
         storage.write_json(work / "curves.json", curves)
         reports.write_first(run, name, work)
         summary = "; ".join(f"{split} {task.headline(own)}" for split, own in metrics.items())
@@ -60,6 +78,13 @@ def evaluate(run: Run, name: str) -> Manifest:
         tracked.log_file(run.folder / step / REPORT)
 
     return run.step(step, fingerprint, make, record, tracked)
+
+
+def _shown_slots(valid: Split) -> list[int]:
+    """Those of the first positions that are frequent enough to plot."""
+    slots = np.concatenate([np.asarray(own.positions) for own in spread_chunks(valid, 2)])
+    counts = np.bincount(slots)[: EXACT_SLOTS + 1]
+    return [slot for slot in np.flatnonzero(counts >= _FEW_CLICKS).tolist() if slot]
 
 
 def _warn_of_few_clicks(split: str, metrics: Metrics) -> None:

@@ -35,9 +35,13 @@ def export(run: Run) -> Manifest:
         from ctrflow.serving.exporting import write_export
 
         held_out = run.held_out(name, "valid")
-        evaluated, raw = next(held_out.beside(held_out.raw()))
-        raw, scores = raw[:_CHECKED_ROWS], evaluated.scores[:_CHECKED_ROWS]
-        valid = Dataset.load(run.folder / "etl").open(run.folder / "etl", "valid")
+        dataset = Dataset.load(run.folder / "etl")
+        evaluated, raw = next(held_out.tasks_beside(dataset.features.tasks, held_out.raw()))
+        raw, scores = (
+            raw[:_CHECKED_ROWS],
+            {n: own.scores[:_CHECKED_ROWS] for n, own in evaluated.items()},
+        )
+        valid = dataset.open(run.folder / "etl", "valid")
         encoded = next(iter(in_order(valid, BLOCK_ROWS))).take(slice(len(raw)))
         with run.model(name) as model_folder, storage.local_draft(work / REPOSITORY) as repository:
             saved, written = StoredModel(model_folder), Export(repository, run.config.name)
@@ -68,6 +72,8 @@ def _snapshot(run: Run) -> Iterator[Path | None]:
 
 
 def _info(saved: StoredModel, data: DataConfig, options: ExportConfig, etl: UPath) -> ExportInfo:
+    from ctrflow.models.position_bias import against_reference
+
     columns = PROFILE.read(etl / "profile.json")["splits"]["valid"]["columns"]
     # Not for all, since a client of release 1 may send every input that the model lists.
     takes_joined = bool(data.past) if options.joined_inputs is None else options.joined_inputs
@@ -77,6 +83,7 @@ def _info(saved: StoredModel, data: DataConfig, options: ExportConfig, etl: UPat
         inputs=column_types(data, data.inputs),
         optional_inputs=column_types(data, data.joined if takes_joined else []),
         options=options,
+        position_effects=against_reference(saved.spec.signature, saved.dense_weights()),
         file_options=data.file_options(),
         training_only_columns=[
             name for name in ReadSpec.for_training(data).names if name not in data.inputs

@@ -5,6 +5,7 @@ from upath import UPath
 from ctrflow import progress, storage
 from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.errors import listed
+from ctrflow.evaluation.outcomes import deciding
 from ctrflow.runs import fingerprints, reports
 from ctrflow.runs.run import Run
 
@@ -16,7 +17,9 @@ def select(run: Run) -> Manifest:
 
     def make(work: UPath) -> StepResult:
         valid = {name: manifest.facts["metrics"]["valid"] for name, manifest in evaluated.items()}
-        best = max(valid, key=lambda name: run.config.data.label.spec.rank_key(valid[name]))
+        best = max(
+            valid, key=lambda name: run.config.data.label.spec.rank_key(deciding(valid[name]))
+        )
         brief = {n: {k: v for k, v in own.items() if k != "slices"} for n, own in valid.items()}
         storage.write_json(work / "selection.json", {"model": best, "candidates": brief})
         reports.revise(run, selected=best)

@@ -84,7 +84,8 @@ def train(run: Run, name: str) -> Manifest:
         ):
             later(partial(tracked.log_parameters, parameters))
             summary = _start(job, emit, stop)
-        if _is_on(run, name, "target_statistics", by_default=not spec.features.counters):
+        suits_statistics = not (spec.features.counters or spec.features.position)
+        if _is_on(run, name, "target_statistics", by_default=suits_statistics):
             summary |= _add_statistics(job)
         storage.copy_tree(encoded / "transform", work / "model" / "transform")
         storage.write_json(work / "history.json", {"points": summary.pop("history")})
@@ -155,8 +156,9 @@ def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
         lineage = lineage.model_copy(update={"series": series})
     config = run.config.models[name]
     if parent := run.plan.parent_of(name):
-        return warm_start_spec(config, dataset.features, lineage, parent.spec, parent.digest)
-    return new_spec(config, dataset, lineage)
+        return warm_start_spec(config, dataset, lineage, parent.spec, parent.digest)
+    is_able = config.network_class.is_multi_task and run.plan.defaults_version >= 3
+    return new_spec(config, dataset, lineage, may_use_log_link=is_able)
 
 
 def _parameters(run: Run, name: str, spec: ModelSpec) -> Json:

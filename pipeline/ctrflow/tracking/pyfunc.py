@@ -3,6 +3,7 @@
 import importlib.metadata
 import tempfile
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlparse
 
 from upath import UPath
@@ -11,9 +12,9 @@ from ctrflow import progress, serving, storage
 from ctrflow.artifacts.damage import DamagedError, reporting
 from ctrflow.serving.repository import Export, ExportInfo
 from ctrflow.serving.sample import columns_of
+from ctrflow.serving.signature import output_names
 from ctrflow.serving.verification import INFO, SAMPLE_REQUEST
 from ctrflow.tracking.runs import TrackedRun
-from ctrflow.transform.spec import ColumnType
 
 _REQUIREMENTS = ("numpy", "onnxruntime", "pandas")
 _LOADER = (
@@ -22,7 +23,6 @@ _LOADER = (
     "serving/session.py",
     "serving/verification.py",
 )
-_TYPES = {"FP32": "double", "BYTES": "string"}
 
 
 def upload(run: TrackedRun, repository: UPath, name: str, export_fingerprint: str) -> str:
@@ -40,8 +40,8 @@ def upload(run: TrackedRun, repository: UPath, name: str, export_fingerprint: st
     run.log_folder(repository, f"{path}/{repository.name}")
     with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
         sample = storage.read_json(repository / name / "1" / SAMPLE_REQUEST)
-        optional = ExportInfo.read(repository / name / "1" / INFO).optional_inputs
-        run.log_folder(UPath(_describe(Path(scratch), sample, optional)), path)
+        info = ExportInfo.read(repository / name / "1" / INFO)
+        run.log_folder(UPath(_describe(Path(scratch), sample, info)), path)
     run.set_tag(tag, path)
     return path
 
@@ -66,25 +66,28 @@ def _is_whole(run: TrackedRun, artifact: str, name: str) -> bool:
     return True
 
 
-def _describe(scratch: Path, sample: storage.Json, optional: dict[str, ColumnType]) -> Path:
+def _describe(scratch: Path, sample: storage.Json, info: ExportInfo) -> Path:
     """All of the model's folder but the export."""
     import pandas as pd
     from mlflow import pyfunc
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import ColSpec, Schema
+    from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-    package, example = _write_loader(scratch), pd.DataFrame(columns_of(sample))
-    needed = [ColSpec(_TYPES[own["datatype"]], own["name"]) for own in sample["inputs"]]
-    types = {
-        name: _TYPES["FP32" if kind == "number" else "BYTES"] for name, kind in optional.items()
-    }
-    inputs = Schema([*needed, *(ColSpec(kind, name, False) for name, kind in types.items())])
+    schema, package = info.model.features, _write_loader(scratch)
+    types: dict[str, Any] = {"number": DataType.double, "vector": Array(DataType.double)}
+    inputs: list[Any] = [
+        ColSpec(types.get(kind, DataType.string), name, name in info.inputs)
+        for name, kind in (info.inputs | info.optional_inputs).items()
+    ]
+    outputs = output_names(schema, has_blend=bool(info.options.blend)).values()
     pyfunc.save_model(
         str(scratch / "model"),
         loader_module=f"{package.name}.tracking.pyfunc_loader",
         code_paths=[str(package)],
-        signature=ModelSignature(inputs, Schema([ColSpec("float", "score")])),
-        input_example=example,
+        signature=ModelSignature(
+            Schema(inputs), Schema([ColSpec("float", own) for own in outputs])
+        ),
+        input_example=pd.DataFrame(columns_of(sample, schema.vectors)),
         pip_requirements=list(map(_pinned, _REQUIREMENTS)),
     )
     return scratch / "model"

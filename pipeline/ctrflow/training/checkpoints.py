@@ -163,9 +163,12 @@ class Checkpoints:
     def _read_into_learner(self, folder: UPath) -> Position:
         model, manifest = StoredModel(folder), _read_manifest(folder)
         weights, state = model.dense_weights(), chunks.read_tensors(folder / OPTIMIZER)
-        if model.spec.architecture != self._job.spec.architecture:  # in its dropout
+        if model.spec.architecture != self._job.spec.architecture:  # in its dropout, or its tasks
             rename = renumbering(weights, self._learner.dense_weights())
             weights, state = ({rename(k): v for k, v in own.items()} for own in (weights, state))
+        if model.spec.fits.keys() != self._job.spec.fits.keys():  # a new task's start as they are
+            weights = {**self._learner.dense_weights(), **weights}
+            state = {**self._learner.dense_state(), **state}
         self._learner.load_dense(weights, state)
         stored: dict[Part, list[Chunk]] = {"weight": model.chunks, "state": manifest.state}
         for shard in self._learner.shards():

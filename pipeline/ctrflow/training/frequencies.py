@@ -20,7 +20,8 @@ class Frequencies:
         sizes = [min(rows, _MOST_COUNTERS) for rows in features.tables.values()]
         starts = dict(zip(features.tables, accumulate(sizes, initial=0), strict=False))
         offsets = np.array([starts[feature.table] for feature in features.sparse], np.int64)
-        self._singles, self._bags = np.split(offsets, [len(features.single_valued)])
+        pooled = offsets[: len(spec.pooled)]
+        self._singles, self._bags = np.split(pooled, [len(features.single_valued)])
         self._counts, counted = np.zeros(sum(sizes), np.float32), 0
         for chunk in spread_chunks(training, _COUNTED_CHUNKS):
             counted += len(chunk)
@@ -29,13 +30,13 @@ class Frequencies:
         self._scale = np.float32(spec.lineage.rows / counted)
 
     def of(self, batch: Batch) -> Array:
-        """[rows, looked-up columns]. A bag has the harmonic mean of its items' counts.
+        """[rows, pooled columns]. A bag has the harmonic mean of its items' counts.
 
         The mean of m vectors is about 1/m as large in the square, so it counts as m times rarer.
         """
         singles, *items = (np.maximum(self._counts.take(own), 1) for own in self._places(batch))
         columns = [singles]
-        for counts, bags in zip(items, batch.bags, strict=True):
+        for counts, bags in zip(items, batch.bags, strict=False):
             rarities = np.add.reduceat(1 / counts, bags.offsets[:-1])
             columns.append((1 if self._averages else bags.lengths) / rarities)
         result: Array = np.column_stack(columns).astype(np.float32, copy=False) * self._scale
@@ -43,7 +44,7 @@ class Frequencies:
 
     def _places(self, batch: Batch) -> list[Array]:
         pairs = zip(
-            [batch.ids, *(bags.ids for bags in batch.bags)],
+            [batch.ids, *(bags.ids for bags in batch.bags[: len(self._bags)])],
             [self._singles, *self._bags],
             strict=True,
         )

@@ -58,8 +58,11 @@ class MemoryPlan:
     @cached_property
     def working_bytes(self) -> int:
         """An estimate for the layers, and for a batch's values and their gradients."""
-        shape = len(self.spec.features.dense), self.spec.vector_widths
+        features, widths = self.spec.features, self.spec.architecture.widths
+        shape = len(features.dense), self.spec.vector_widths
         per_row: int = self.spec.architecture.settings.activations(*shape)
+        per_row += 2 * sum(features.vectors.values())
+        per_row += sum(6 * (own.length or 0) * widths[own.table] for own in features.sparse)
         rows = math.ceil(self.batch_rows / len(self.machines))
         return 4 * (self.parameters * _COPIES_OF_LAYERS[self.config.optimizer] + per_row * rows)
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from .bags import Bags
+from .indexed_rows import IndexedRows
 from .texts import Array
 
 if TYPE_CHECKING:
     from .spec import TransformSpec
 
 ANY_LENGTH = -1
-Values = Array | Bags  # of one feature or one model input, for some rows
+Values = Array | Bags | IndexedRows  # of one feature or one model input, for some rows
 
 
 class Place(NamedTuple):
@@ -53,6 +54,9 @@ class RawColumns(Protocol):
     def spec(self) -> "TransformSpec": ...
 
     def numbers(self, column: str) -> Array: ...
+
+    def vectors(self, column: str) -> Array | IndexedRows:
+        """float32 [rows, length]. A missing one is all NaN."""
 
     def ids(self, feature: FeatureSpec) -> Array:
         """Of each cell, in the feature's table."""

@@ -26,7 +26,7 @@ def pack(places: Places, values: Mapping[str, Values]) -> Inputs:
     columns: dict[str, list[Array]] = {}
     whole: Inputs = {}
     for name, place in places.items():
-        if isinstance(own := values[name], Bags) or place.column is None:
+        if not isinstance(own := values[name], np.ndarray) or place.column is None:
             whole[place.input] = own
         else:
             columns.setdefault(place.input, []).append(own)
@@ -35,20 +35,25 @@ def pack(places: Places, values: Mapping[str, Values]) -> Inputs:
 
 def unpack(inputs: Inputs, place: Place) -> Values:
     values = inputs[place.input]
-    return values if isinstance(values, Bags) or place.column is None else values[:, place.column]
+    is_column = isinstance(values, np.ndarray) and place.column is not None
+    return np.asarray(values)[:, place.column] if is_column else values
 
 
 def take(inputs: Inputs, rows: Array | slice) -> Inputs:
     # `take` is the quicker way to pick rows of a matrix.
     return {
-        name: own[rows] if isinstance(own, Bags) or isinstance(rows, slice) else own.take(rows, 0)
+        name: own.take(rows, 0)
+        if isinstance(own, np.ndarray) and not isinstance(rows, slice)
+        else own[rows]
         for name, own in inputs.items()
     }
 
 
 def as_tensors(inputs: Inputs, matrix_of: Callable[[Bags], Array]) -> dict[str, Array]:
     """As the ONNX model takes them."""
-    tensors = {name: matrix_of(v) if isinstance(v, Bags) else v for name, v in inputs.items()}
+    tensors = {
+        name: matrix_of(v) if isinstance(v, Bags) else np.asarray(v) for name, v in inputs.items()
+    }
     return {
         name: own.astype(np.int64, copy=False) if own.dtype.kind == "i" else own
         for name, own in tensors.items()

@@ -11,6 +11,8 @@ import numpy as np
 from .bags import Bags
 from .features import FeatureSpec
 from .inputs import Inputs, as_tensors, pack
+from .kinds.sequence import Listing
+from .kinds.vector import partly_finite
 from .past import value_hashes
 from .saved import SavedTransform, ids_of
 from .spec import CROSS_SEPARATOR, LONGEST_TEXT_BYTES, Table, TransformError, TransformSpec
@@ -34,6 +36,9 @@ class _RequestColumns:
     def numbers(self, column: str) -> Array:
         numbers: Array = self.columns[column]
         return numbers
+
+    def vectors(self, column: str) -> Array:
+        return np.asarray(self.columns[column])
 
     def ids(self, feature: FeatureSpec) -> Array:
         if (ids := self.looked_up.get(feature.name)) is not None:
@@ -77,7 +82,8 @@ class RequestTransform(SavedTransform):
         self._derive(columns, known or {})
         lengths = {}
         for name, separator in self._separators.items():
-            columns[name], lengths[name] = _items(columns[name], separator)
+            listing = self.spec.sequences.get(name)
+            columns[name], lengths[name] = _items(columns[name], separator, listing)
         raw = _RequestColumns(self, columns, self._look_up(columns), lengths)
         return pack(self.places, self.values(raw))
 
@@ -87,6 +93,9 @@ class RequestTransform(SavedTransform):
         columns: dict[str, Any] = {}
         brought = {name: kind for name, kind in self.spec.joined.items() if name in request}
         for name, kind in (self.spec.inputs | brought).items():
+            if kind == "vector":
+                columns[name] = _vectors(name, request[name], self.spec.vector_lengths[name])
+                continue
             values = request[name].reshape(-1)
             if kind == "number":
                 for marker in numeric_markers:
@@ -152,7 +161,20 @@ def _filled(brought: Any, found: Any) -> Any:
         return found
     if isinstance(found, list):
         return [own or other for own, other in zip(brought, found, strict=True)]
-    return np.where(np.isnan(brought), found, brought)
+    return np.where(np.isnan(brought), np.asarray(found), brought)
+
+
+def _vectors(column: str, values: Array, length: int) -> Array:
+    if values.shape[1:] != (length,):
+        raise TransformError(
+            f"column {column} takes {length} numbers a row, not {values.shape[1:]}."
+        )
+    for row in np.flatnonzero(partly_finite(values))[:1]:
+        raise TransformError(
+            f"row {row + 1}: column {column} holds a NaN or an infinity among its numbers. For a "
+            "missing vector, send NaN throughout."
+        )
+    return values
 
 
 def _refuse_long_texts(column: str, cells: list[bytes], separator: bytes | None) -> None:
@@ -165,12 +187,17 @@ def _refuse_long_texts(column: str, cells: list[bytes], separator: bytes | None)
             )
 
 
-def _items(cells: list[bytes], separator: bytes) -> tuple[list[bytes], Array]:
+def _items(
+    cells: list[bytes], separator: bytes, listing: Listing | None
+) -> tuple[list[bytes], Array]:
     """All items of multi-valued cells, and how many each cell has. One without any gets b""."""
     bags = [
-        [value for part in cell.split(separator) if (value := part.strip())] or [b""]
+        listing.items(cell, separator)
+        if listing
+        else [value for part in cell.split(separator) if (value := part.strip())]
         for cell in cells
     ]
+    bags = [bag or [b""] for bag in bags]
     return list(chain.from_iterable(bags)), np.array([len(bag) for bag in bags], np.int64)
 
 

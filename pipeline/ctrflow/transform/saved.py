@@ -7,6 +7,7 @@ import numpy as np
 
 from .features import RawColumns, Values
 from .ids import MISSING_ID, UNKNOWN_ID
+from .indexed_rows import IndexedRows
 from .inputs import places_of
 from .past import ABSENT
 from .snapshot import SNAPSHOT, Snapshot
@@ -22,15 +23,19 @@ class SideTable:
     """Each column has one row more than there are keys: the missing value, for absent keys."""
 
     keys: Vocabulary
-    columns: dict[str, Texts | Array]
+    columns: dict[str, Texts | Array | IndexedRows]
 
     @classmethod
     def load(cls, folder: Path, join: Join) -> "SideTable":
-        columns: dict[str, Texts | Array] = {}
+        columns: dict[str, Texts | Array | IndexedRows] = {}
         for index, (name, kind) in enumerate(join.columns.items()):
-            is_number = kind == "number"
-            path = folder / (f"{index}.npy" if is_number else str(index))
-            columns[name] = load_array(path) if is_number else Texts.load(path)
+            if kind == "vector":
+                table = load_array(folder / f"{index}.vectors.npy")
+                columns[name] = IndexedRows(table, load_array(folder / f"{index}.npy"))
+            elif kind == "number":
+                columns[name] = load_array(folder / f"{index}.npy")
+            else:
+                columns[name] = Texts.load(folder / str(index))
         return cls(Vocabulary.load(folder / "keys"), columns)
 
     def save(self, folder: Path) -> None:
@@ -38,6 +43,9 @@ class SideTable:
         for index, column in enumerate(self.columns.values()):
             if isinstance(column, Texts):
                 column.save(folder / str(index))
+            elif isinstance(column, IndexedRows):
+                np.save(folder / f"{index}.vectors.npy", column.table)
+                np.save(folder / f"{index}.npy", column.indices)
             else:
                 np.save(folder / f"{index}.npy", column)
 
@@ -56,6 +64,12 @@ class SavedTransform:
             SideTable.load(folder / JOINS / str(index), join)
             for index, join in enumerate(self.spec.joins)
         ]
+        self.joined_vectors = {  # the distinct ones. The last stands for a missing vector
+            name: own.table
+            for side in self.side_tables
+            for name, own in side.columns.items()
+            if isinstance(own, IndexedRows)
+        }
         self.vocabularies = {
             table.name: Vocabulary.load(folder / TABLES / str(index))
             for index, table in enumerate(self.spec.tables)

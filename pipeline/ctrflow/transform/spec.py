@@ -12,17 +12,19 @@ from .kinds.counter import CounterFeature, measure_names
 from .kinds.dense import Dense, DenseFeature
 from .kinds.history import HistoryFeature
 from .kinds.id import Bins, IdFeature
+from .kinds.sequence import Listing
+from .kinds.vector import Vector, VectorFeature
 from .past import Past
 from .texts import HASH_NAME
 
 if TYPE_CHECKING:
     from upath import UPath
 
-FORMAT, VERSION = "ctrflow.transform", 2
+FORMAT, VERSION = "ctrflow.transform", 3
 CROSS_SEPARATOR = "\x1f"
 LONGEST_TEXT_BYTES = 64 << 10  # of one categorical value, or one item of a list
 
-ColumnType = Literal["number", "text", "integer"]
+ColumnType = Literal["number", "text", "integer", "vector"]
 
 
 class TransformError(ValueError):
@@ -77,6 +79,8 @@ class TransformSpec:
     fingerprint: str = ""
     extends: str | None = None  # the fingerprint of a transform whose ids this one keeps
     past: Past | None = None
+    sequences: dict[str, Listing] = field(default_factory=dict)
+    vectors: dict[str, Vector] = field(default_factory=dict)
 
     @cached_property
     def features(self) -> list[FeatureSpec]:
@@ -99,6 +103,7 @@ class TransformSpec:
                 HistoryFeature(name, own.table, self.columns_of(*own.by))
                 for name, own in histories.items()
             ),
+            *(VectorFeature(name, None, self.columns_of(name)) for name in self.vectors),
         ]
 
     @cached_property
@@ -120,6 +125,10 @@ class TransformSpec:
         """Of the columns that hold lists."""
         return {own.name: own.separator for own in self.sparse if own.separator}
 
+    @cached_property
+    def vector_lengths(self) -> dict[str, int]:
+        return {name: len(own.mean) for name, own in self.vectors.items()}
+
     def columns_of(self, *names: str) -> tuple[str, ...]:
         """The request's columns behind some columns."""
         traced: list[str] = []
@@ -131,7 +140,9 @@ class TransformSpec:
         return tuple(dict.fromkeys(traced))
 
     def as_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "past" or value}
+        """Later keys are left out while empty, so that a fingerprint stays as it was."""
+        later = ("past", "sequences", "vectors")
+        return {key: value for key, value in asdict(self).items() if key not in later or value}
 
     def save(self, folder: Path) -> None:
         content = {"format": FORMAT, "version": VERSION, "hash": HASH_NAME, **self.as_json()}
@@ -159,4 +170,6 @@ class TransformSpec:
             fingerprint=raw["fingerprint"],
             extends=raw["extends"],
             past=Past.of(raw["past"]) if "past" in raw else None,
+            sequences={name: Listing(**own) for name, own in raw.get("sequences", {}).items()},
+            vectors={name: Vector(**own) for name, own in raw.get("vectors", {}).items()},
         )

@@ -34,6 +34,7 @@ def log_spec(data: DataConfig, transform: TransformSpec) -> ReadSpec:
         columns=columns,
         limited=frozenset(columns),
         separators=transform.separators,
+        lengths={**ours.lengths, **transform.vector_lengths},
         needs_time=True,
     )
 

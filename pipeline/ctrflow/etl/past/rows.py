@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from ctrflow.arrays import spread, to_numpy
+from ctrflow.arrays import row_hashes, spread, to_numpy
 from ctrflow.config import DataConfig
 from ctrflow.errors import UserError, quoted
 from ctrflow.etl.bulk import hashes_of
@@ -76,6 +76,8 @@ def identities(columns: Mapping[str, pa.Array], inputs: Iterable[str], data: Dat
     def bits(column: pa.Array) -> Array:
         if pa.types.is_dictionary(column.type):
             return hashes_of(column)
+        if pa.types.is_fixed_size_list(column.type):
+            return row_hashes(column)
         return np.nan_to_num(to_numpy(column), nan=-0.5).astype(np.float64).view(np.uint64)
 
     others = sorted(set(inputs) - {data.time.column if data.time else ""})

@@ -32,7 +32,7 @@ def save_identity_transform(config: Config, table_rows: list[int], out: UPath) -
     spec = fitted_spec(config, Fitted.identity(config.data.dense, tables))
     with storage.local_draft(out / "transform") as folder:
         spec.save(folder)
-    return schema_of(config.data.label, spec)
+    return schema_of(config.data, spec)
 
 
 def scan(

@@ -46,6 +46,9 @@ class Contents:
 def render(contents: Contents) -> str:
     task, promotion = contents.spec.tasks[0], contents.promotion
     comparison = promotion["comparison"] if promotion else None
+    # With a position, the gate's curves are of other scores than these plots.
+    is_comparable = comparison and not contents.spec.features.position
+    champion_curves = comparison["champion_curves"] if comparison and is_comparable else {}
     return (
         _templates()
         .get_template("report.html.jinja")
@@ -58,8 +61,12 @@ def render(contents: Contents) -> str:
             verdict=_verdict(contents),
             checks=promotion["checks"] if promotion and contents.model == contents.selected else [],
             comparison=comparison,
-            quality=_quality_charts(contents, comparison["champion_curves"] if comparison else {}),
+            quality=_quality_charts(
+                contents.model, contents.curves["valid"], contents.metrics["valid"], champion_curves
+            ),
             learning=_learning_charts(contents.history, task),
+            tasks=[(own, _task_charts(contents, own.name)) for own in contents.spec.tasks[1:]],
+            position=_position_charts(contents),
             frame=charts,
         )
     )
@@ -103,15 +110,27 @@ def _verdict(contents: Contents) -> tuple[str, str, str]:
     return *_TITLES[promotion["outcome"]], sentence
 
 
-def _quality_charts(contents: Contents, champion: Json) -> list[Chart]:
-    if not (own := contents.curves["valid"]):
+def _task_charts(contents: Contents, task: str) -> list[Chart]:
+    curves, metrics = contents.curves[f"valid/{task}"], contents.metrics["valid"]["tasks"][task]
+    return _quality_charts(contents.model, curves, metrics, {})
+
+
+def _position_charts(contents: Contents) -> list[Chart]:
+    if not (points := contents.curves.get("position", {}).get("effects")):
         return []
-    rate = contents.metrics["valid"]["label_rate"]
+    lines = [Line("against the served score", "own", points, True)]
+    return [Chart.of("The position's effect", "Position", "Added to the output", lines)]
+
+
+def _quality_charts(model: str, own: Json, metrics: Json, champion: Json) -> list[Chart]:
+    if not own:
+        return []
+    rate = metrics["label_rate"]
     top = max(map(max, own["calibration"] + champion.get("calibration", [])))
 
     def lines(curve: str, guide: Line, *, dots: bool = False) -> list[Line]:
         theirs = Line("champion", "rival", champion.get(curve, []), dots)
-        return [guide, theirs, Line(contents.model, "own", own[curve], dots)]
+        return [guide, theirs, Line(model, "own", own[curve], dots)]
 
     roc = lines("roc", Line("chance", "guide", [(0, 0), (1, 1)]))
     precision = lines("precision_recall", Line("chance", "guide", [(0, rate), (1, rate)]))
@@ -119,7 +138,7 @@ def _quality_charts(contents: Contents, champion: Json) -> list[Chart]:
     return [
         Chart.of("ROC", "False positive rate", "True positive rate", roc),
         Chart.of("Precision and recall", "Recall", "Precision", precision),
-        Chart.of("Calibration, by tenths", "Predicted click rate", "Observed", calibration),
+        Chart.of("Calibration, by tenths", "Predicted rate", "Observed", calibration),
     ]
 
 

@@ -13,7 +13,7 @@ from ctrflow.models.settings import HIGH_RATES, InputCounts, Tables, TopMlp, Tra
 _WIDE, _FACTORS = 1.0, 2.5
 _RAMPS_WIDE, _RAMPS_FACTORS, _LAYERS = 10.0, 200.0, 10.0
 _VANISHING = 1e-12
-_QUICK_RATE_FACTOR = 8
+_QUICK_RATE_FACTOR, _PROJECTIONS_RATE_FACTOR = 8, 3
 
 
 class AutoFmSettings(TopMlp):
@@ -28,11 +28,15 @@ class AutoFmSettings(TopMlp):
 
 
 class AutoFM(Network):
-    """Each vector's last column is its wide weight, so one lookup serves all three parts."""
+    """Each vector's last column is its wide weight, so one lookup serves all three parts.
+
+    Each further task has one more column after that one, and a head of its own.
+    """
 
     name, settings_class = "autofm", AutoFmSettings
+    is_multi_task = reads_items = True
     # All products of the rows go straight to the logit, so they start small.
-    tables = Tables(one_width=True, largest_first_weight=0.02)
+    tables = Tables(one_width=True, columns_per_task=1, largest_first_weight=0.02)
     # The penalties keep it from overfitting. With more validations, a few held-out rows would
     # sometimes favour weights that have hardly trained.
     defaults = TrainingDefaults(
@@ -54,72 +58,127 @@ class AutoFM(Network):
     def __init__(self, settings: AutoFmSettings, signature: Signature) -> None:
         super().__init__(settings, signature)
         widths, counters = signature.widths, len(signature.counters)
-        self.features, self.width = len(widths), widths[0] if widths else 16
+        _, *self.tasks = keys = signature.task_keys
+        self.features, self.width = len(widths), widths[0] - len(self.tasks) if widths else 16
         self.counter_fields = layers.CounterFields(counters, self.width) if counters else None
-        self.numbers = len(signature.numbers)
+        lengths = list(signature.content_vectors.values())
+        self.components, scalars = sum(lengths), len(signature.dense) - sum(lengths)
+        self.numbers = len(signature.numbers) - self.components
         self.dense_fields = layers.DenseFields(self.numbers, self.width) if self.numbers else None
-        self.fields = len(widths) + self.numbers + counters
-        top_widths = [self.fields * (self.width - 1) + len(signature.dense), *settings.top_mlp]
+        self.content_fields = layers.ContentFields(lengths, self.width) if lengths else None
+        shapes = signature.sequences.items()
+        self._sequences = {name: layers.SequenceFields(own, self.width) for name, own in shapes}
+        self.sequence_fields = nn.ModuleList(self._sequences.values())
+        projected = len(lengths) + layers.SequenceFields.FIELDS * len(signature.sequences)
+        self.fields = len(widths) + self.numbers + counters + projected
+        top_widths = [self.fields * (self.width - 1) + scalars, *settings.top_mlp]
         self.top = layers.hidden_layers(settings, top_widths)
         self.output = nn.Linear(top_widths[-1], 1)
         # The logarithm of a factor on each column's wide precision. Scoring does not use them.
         self.strictness = nn.Parameter(torch.zeros(len(widths) + self.numbers))
-        self.tower = layers.CounterTower(len(signature.dense), widths) if counters else None
+        of_tower = scalars + projected * self.width, [self.width] * len(widths)
+        self.tower = layers.CounterTower(*of_tower) if counters else None
+        self.terms = layers.TermWeights(self.width - 1) if self.tasks else None
+        shared = 1 + scalars + (self.fields - len(widths)) * self.width + sum(settings.top_mlp[-1:])
+        self._heads = {t: layers.TaskHead(self.width - 1, shared, len(widths)) for t in self.tasks}
+        self.heads = nn.ModuleDict({keys[task]: head for task, head in self._heads.items()})
 
-    def forward(self, features: Features) -> torch.Tensor:
+    def forward(self, features: Features) -> dict[str, torch.Tensor]:
         own, *others = self.members(features)
-        return torch.lerp(own, others[0], self.tower.share) if self.tower else own
+        if tower := self.tower:
+            own |= {
+                task: torch.lerp(own[task], its, tower.share) for task, its in others[0].items()
+            }
+        return own
 
-    def members(self, features: Features) -> list[torch.Tensor]:
-        if not (self.counter_fields and self.tower):
-            return [self._with_ids(features, features.dense, [])]
-        measures = self.counter_fields.scaled(features.dense[:, self.numbers :])
-        dense = layers.side_by_side(features.dense[:, : self.numbers], measures)
-        own = self._with_ids(features, dense, [self.counter_fields(measures)])
-        return [own, self.tower(dense, features.vectors)]
+    def members(self, features: Features) -> list[dict[str, torch.Tensor]]:
+        dense, projected = features.dense[:, self.components :], self._projected(features)
+        numbers, of_counters = dense[:, : self.numbers], []
+        if self.counter_fields:
+            measures = self.counter_fields.scaled(dense[:, self.numbers :])
+            dense = layers.side_by_side(numbers, measures)
+            of_counters = [self.counter_fields(measures)]
+        ids = [features.stacked()] if self.features else []
+        wides = ids[0][:, :, self.width :].sum(1) if ids and self.tasks else None
+        ids = [own[:, :, : self.width] if self.tasks else own for own in ids]
+        of_numbers = [self.dense_fields(numbers)] if self.dense_fields else []
+        own = self._with_ids(dense, ids, [*of_numbers, *of_counters, *projected], wides)
+        if not self.tower:
+            return [own]
+        inputs = layers.side_by_side(dense, *(fields.flatten(1) for fields in projected))
+        vectors = ids[0].flatten(1) if ids else features.vectors
+        return [own, {self.signature.tasks[0].name: self.tower(inputs, vectors)}]
 
     def choose(self, validation_loss: Callable[[], float]) -> None:
         if self.tower:
             self.tower.choose_share(validation_loss)
 
-    def _with_ids(
-        self, features: Features, dense: torch.Tensor, of_counters: list[torch.Tensor]
-    ) -> torch.Tensor:
-        # Whole vectors are summed and multiplied, and the small results cut: slices are slow.
-        parts = [features.stacked()] if self.features else []
-        numbers = dense[:, : self.numbers] if of_counters else dense
-        parts += [self.dense_fields(numbers)] if self.dense_fields else []
-        fields = layers.side_by_side(*parts, *of_counters)
-        sums, squares = fields.sum(1), (fields * fields).sum(1)
-        terms = torch.cat([(sums * sums - squares)[:, :-1] / 2, sums[:, -1:]], dim=1)
-        logits: torch.Tensor = self._deep(dense, fields) + terms.sum(1, keepdim=True)
-        return logits
+    def _projected(self, features: Features) -> list[torch.Tensor]:
+        """The fields of `data.vectors` and of the sequences."""
+        content, shapes = self.content_fields, self.signature.sequences.items()
+        return ([content(features.dense[:, : self.components])] if content else []) + [
+            self._sequences[name](features.sequences[name], features[shape.of])
+            for name, shape in shapes
+        ]
 
-    def _deep(self, dense: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
-        """The MLP over the factors and the dense values. It has zeros for the wide weights."""
+    def _with_ids(
+        self,
+        dense: torch.Tensor,
+        ids: list[torch.Tensor],
+        others: list[torch.Tensor],
+        wides: torch.Tensor | None,
+    ) -> dict[str, torch.Tensor]:
+        """`wides` is [rows, further tasks]."""
+        # Whole vectors are summed and multiplied, and the small results cut: slices are slow.
+        fields, main = layers.side_by_side(*ids, *others), self.signature.tasks[0].name
+        sums, squares = fields.sum(1), (fields * fields).sum(1)
+        terms, wide = (sums * sums - squares)[:, :-1] / 2, sums[:, -1:]
+        hidden, deep = self._deep(dense, fields)
+        if not self.terms:
+            return {main: deep + torch.cat([terms, wide], dim=1).sum(1, keepdim=True)}
+        outputs = {main: deep + wide + self.terms(terms)}
+        shared = layers.side_by_side(wide, dense, *(own.flatten(1) for own in others), hidden)
+        for at, (task, head) in enumerate(self._heads.items()):
+            own = head(terms, shared)
+            outputs[task] = own if wides is None else own + wides[:, at : at + 1]
+        return outputs
+
+    def _deep(self, dense: torch.Tensor, fields: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The last hidden layer and the output of the MLP over the factors and the dense values.
+
+        It has zeros for the wide weights.
+        """
         first, *others = *self.top, self.output
         assert isinstance(first, nn.Linear)
         factors = self.fields * (self.width - 1)
         of_factors = torch.unflatten(first.weight[:, :factors], 1, (-1, self.width - 1))
         weight = functional.pad(of_factors, (0, 1)).flatten(1)
         hidden = functional.linear(fields.flatten(1), weight, first.bias)
-        if self.signature.dense:
+        if dense.shape[1]:
             hidden = torch.addmm(hidden, dense, first.weight[:, factors:].T)
+        last = hidden[:, :0]
         for layer in others:
-            hidden = layer(hidden)
-        return hidden
+            last, hidden = hidden, layer(hidden)
+        return last, hidden
 
     def initialise(self, start: Start) -> None:
         super().initialise(start)
-        if not self.signature.dense:
+        signature = self.signature
+        for task, head in self._heads.items():
+            head.bias.fill_(start.biases[task])
+        for name, fields in self._sequences.items():
+            fields.draw(start.seed, name)
+        if self.content_fields:
+            self.content_fields.draw(start.seed)
+        if not (self.dense_fields or self.counter_fields):
             return
-        sample, signature = start.sample(), self.signature
+        sample = start.sample()
         if self.dense_fields:
-            self.dense_fields.fit(sample.dense[:, : self.numbers], start.seed)
+            self.dense_fields.fit(sample.scalars[:, : self.numbers], start.seed)
         if self.counter_fields and self.tower:
-            self.counter_fields.fit(sample.dense[:, self.numbers :], start.seed)
-            bias = start.biases[signature.tasks[0].name]
-            self.tower.fit(sample, signature.looked_up, signature.counters, bias)
+            self.counter_fields.fit(sample.scalars[:, self.numbers :], start.seed)
+            bias, widths = start.biases[signature.tasks[0].name], signature.looked_up
+            self.tower.fit(sample, dict.fromkeys(widths, self.width), signature.counters, bias)
 
     def penalty(self, features: Features, stats: TrainingStats) -> torch.Tensor:
         """Each row's share of the penalties. Over an epoch, each weight pays its own once.
@@ -131,10 +190,13 @@ class AutoFM(Network):
         columns, counts, vectors = len(self.strictness), stats.counts, features.vectors
         wide = _WIDE * columns * self.strictness.exp()
         of_ids, of_bins = wide[: self.features], wide[self.features :]
-        squares = (vectors * vectors).reshape(len(vectors), self.features, self.width)
+        of_tasks = {t: _WIDE * columns * head.strictness.exp() for t, head in self._heads.items()}
         of_factors = of_ids.new_full((self.features, self.width - 1), _FACTORS * columns)
-        own = (squares * torch.cat([of_factors, of_ids[:, None]], dim=1)).sum(2)
+        precisions = torch.cat([of_factors, torch.stack([of_ids, *of_tasks.values()], 1)], dim=1)
+        own = ((vectors * vectors).reshape(len(vectors), *precisions.shape) * precisions).sum(2)
         own = own + torch.log1p(stats.curvature * counts / of_ids)
+        for task, precision in of_tasks.items():
+            own = own + torch.log1p(stats.task_curvatures[task] * counts / precision)
 
         linears = [layer for layer in (*self.top, self.output) if isinstance(layer, nn.Linear)]
         shared = self.strictness.square().sum()
@@ -151,6 +213,8 @@ class AutoFM(Network):
             )
         if self.counter_fields and self.tower:
             shared = shared + self.counter_fields.penalty() + self.tower.penalty()
+        shared = sum((part.penalty() for part in self._projections), shared)
+        shared = sum((head.penalty() for head in self._heads.values()), shared)
         return ((own / counts).sum(1) + shared / stats.rows) / 2
 
     def after_step(self) -> None:
@@ -162,4 +226,11 @@ class AutoFM(Network):
     def rate_factors(self) -> dict[nn.Parameter, float]:
         """These have as far to go as a table's rows."""
         bins = [self.dense_fields.bins] if self.dense_fields else []
-        return dict.fromkeys([self.strictness, *bins], _QUICK_RATE_FACTOR)
+        heads = [own for head in self._heads.values() for own in (head.strictness, head.bias)]
+        projections = [own for part in self._projections for own in part.parameters()]
+        factors: dict[nn.Parameter, float] = dict.fromkeys(projections, _PROJECTIONS_RATE_FACTOR)
+        return factors | dict.fromkeys([self.strictness, *bins, *heads], _QUICK_RATE_FACTOR)
+
+    @property
+    def _projections(self) -> list[layers.ContentFields | layers.SequenceFields]:
+        return [*filter(None, [self.content_fields]), *self._sequences.values()]

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from pydantic import Field
 
 from ctrflow.deferred import nn, torch
 from ctrflow.models.network import Features, Network, Signature, layers
-from ctrflow.models.settings import InputCounts, Tables, TopMlp
+from ctrflow.models.settings import Attention, Tables
 from ctrflow.settings import Count
 
 
-class AutoIntSettings(TopMlp):
+class AutoIntSettings(Attention):
     attention_layers: Count = Field(3, description="AutoInt's interacting layers.")
-    attention_heads: Count = Field(2, description="In each of those layers.")
-    attention_dim: Count = Field(32, description="Their width, over all heads.")
-
-    def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
-        if self.attention_dim % self.attention_heads:
-            yield (
-                f"{key}.attention_dim, {self.attention_dim}, is not a multiple of "
-                f"{key}.attention_heads, {self.attention_heads}. Change one."
-            )
 
     def activations(self, dense: int, widths: list[int]) -> int:
         fields = dense + len(widths)

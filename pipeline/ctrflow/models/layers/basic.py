@@ -58,6 +58,15 @@ class PairwiseDots(nn.Module):
         return products.flatten(1).index_select(1, self.pairs)
 
 
+def mixture(gates: Tensor, experts: list[Tensor]) -> Tensor:
+    """The experts' outputs, weighted by the softmax of [rows, experts]."""
+    first, *others = zip(gates.softmax(1).split(1, dim=1), experts, strict=True)
+    mixed: Tensor = first[0] * first[1]
+    for share, expert in others:
+        mixed = torch.addcmul(mixed, share, expert)
+    return mixed
+
+
 def side_by_side(*parts: Tensor) -> Tensor:
     """Leaves out parts without columns, which ONNX Runtime handles badly."""
     present = [part for part in parts if part.shape[1]]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ctrflow.schema.batch import Batch
+from ctrflow.transform.bags import Bags
 from ctrflow.transform.kinds.counter import counter_name
 
 _HIDDEN, _PRECISION = 128, 200.0
@@ -36,7 +37,7 @@ class CounterTower(nn.Module):
         """It takes the columns whose ids are frequent, unless a counter stands for them."""
 
         def is_used(name: str) -> bool:
-            if not isinstance(ids := sample[name], np.ndarray):
+            if isinstance(ids := sample[name], Bags):
                 ids = ids.ids
             distinct = len(np.unique(ids))
             is_counted = counter_name([name]) in counters and distinct > _FEW_IDS

@@ -44,6 +44,11 @@ class Binary(TaskSpec):
     def link(self, values: Any, backend: Any) -> Any:
         return backend.sigmoid(values)
 
+    def shifted(self, scores: Array, by: Array) -> Array:
+        raised = scores * np.exp(by)
+        moved: Array = raised / (raised + np.maximum(1 - scores, 0))
+        return moved
+
     def errors(self, labels: Array, scores: Array) -> Array:
         clipped = np.clip(scores, _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
         logs: Array = np.log(np.where(labels > 0, clipped, 1 - clipped))

@@ -48,6 +48,7 @@ class Regression(TaskSpec):
         return {
             "rmse": math.sqrt(means["loss"]),
             "mae": means["distance"],
+            "calibration": means["score"] / means["label"] if means["label"] else None,
             "label_deviation": math.sqrt(max(means["square"] - means["label"] ** 2, 0)),
         }
 

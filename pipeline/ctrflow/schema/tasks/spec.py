@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ctrflow.deferred import np, tf, torch
 
@@ -15,6 +16,14 @@ if TYPE_CHECKING:
 Metrics = dict[str, Any]
 
 
+class Resampling(NamedTuple):
+    """Row weights that undo the label's negative downsampling, for another task."""
+
+    label: str
+    of_clicks: float
+    of_others: float
+
+
 @dataclass(frozen=True)
 class TaskSpec(ABC):
     """A network's output x is trained against `targets`, and served as link(offset + scale * x)."""
@@ -22,6 +31,10 @@ class TaskSpec(ABC):
     name: str
     offset: float = 0.0
     scale: float = 1.0
+    weight: float = 1.0  # of its loss
+    # The output is then for the rows that have that outcome, and the score is multiplied by its.
+    given: str | None = None
+    resampling: Resampling | None = None
 
     # Labels of 0 and 1 also get AUC and its kin, the gate's rules on those, and downsampling.
     is_binary: ClassVar[bool] = False
@@ -36,11 +49,19 @@ class TaskSpec(ABC):
 
     def supervision(self, batch: Batch) -> tuple[Array, Array | None]:
         """Each row's target, and its weight in the loss if those differ."""
-        labels = batch.labels[self.name]
-        if (known := self.known(labels)).all():
-            return self.targets(labels), batch.weights
-        weights = known * (np.float32(1) if batch.weights is None else batch.weights)
-        return self.targets(np.nan_to_num(labels)), weights
+        labels, weights = batch.labels[self.name], self.loss_weights(batch.labels, batch.weights)
+        return self.targets(labels if weights is batch.weights else np.nan_to_num(labels)), weights
+
+    def loss_weights(self, labels: Mapping[str, Array], weights: Array | None) -> Array | None:
+        is_used = self.known(labels[self.name])
+        if self.given:
+            is_used &= labels[self.given] > 0
+        if is_used.all() and not self.resampling:
+            return weights
+        factors: Array = is_used * (np.float32(1) if weights is None else weights)
+        if own := self.resampling:
+            factors *= np.where(labels[own.label] > 0, own.of_clicks, own.of_others)
+        return factors
 
     def targets(self, labels: Array) -> Array:
         return labels
@@ -70,6 +91,10 @@ class TaskSpec(ABC):
 
     def scores(self, outputs: Any, backend: Any) -> Any:
         return self.link(self.offset + self.scale * outputs, backend)
+
+    def shifted(self, scores: Array, by: Array) -> Array:
+        """The scores of outputs that are larger by so much."""
+        return scores + self.scale * by
 
     @abstractmethod
     def errors(self, labels: Array, scores: Array) -> Array:

@@ -16,6 +16,7 @@ class TritonPythonModel:
         self.session = onnxruntime.InferenceSession(
             str(path / path.name if path.is_dir() else path), providers=["CPUExecutionProvider"]
         )
+        self.names = [output.name for output in self.session.get_outputs()]
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self.respond(request) for request in requests]
@@ -23,7 +24,7 @@ class TritonPythonModel:
     def respond(self, request: Any) -> Any:
         tensors = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         try:
-            (scores,) = self.session.run(None, tensors)
+            scores = self.session.run(None, tensors)
         except Exception as error:  # ONNX Runtime's errors share no other base
             return triton.InferenceResponse([], triton.TritonError(str(error)))
-        return triton.InferenceResponse([triton.Tensor("score", scores)])
+        return triton.InferenceResponse(list(map(triton.Tensor, self.names, scores)))

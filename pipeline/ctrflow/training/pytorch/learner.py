@@ -14,12 +14,14 @@ from ctrflow.artifacts.chunks import Shard
 from ctrflow.dataset.encoded import Split
 from ctrflow.dataset.loader import spread_chunks
 from ctrflow.embeddings.device import Device
-from ctrflow.embeddings.interface import TrainableEmbeddings
+from ctrflow.embeddings.interface import LookedUp, TrainableEmbeddings
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
+from ctrflow.models import position_bias
 from ctrflow.models.building import Scores, load_weights, new_network, weights_of
 from ctrflow.models.network import FusedStep, Network, Start
-from ctrflow.models.settings import Optimizer
+from ctrflow.models.settings import HIGH_RATES
 from ctrflow.schema.batch import Batch
+from ctrflow.training.hyperparameters import Hyperparameters
 from ctrflow.training.job import USUAL_UNREAD_STEPS, TrainingJob
 from ctrflow.training.pytorch.model import TorchModel
 from ctrflow.training.pytorch.objective import Objective
@@ -27,6 +29,7 @@ from ctrflow.training.pytorch.process_group import TorchProcessGroup
 from ctrflow.transform.texts import Array
 
 _SAMPLE_CHUNKS = 3
+_POSITION_RATES = {**HIGH_RATES, "sgd": 0.4}
 
 
 class TorchLearner:
@@ -44,15 +47,19 @@ class TorchLearner:
             return Batch.concatenate(list(spread_chunks(training, _SAMPLE_CHUNKS)))
 
         self._job, self._tables, self._device, self._rank = job, tables, device, 0
-        biases = {task.name: task.first_bias(label_mean) for task in job.spec.tasks}
+        means = {name: fit.mean for name, fit in job.spec.fits.items()}
+        biases = {
+            task.name: task.first_bias(means.get(task.name, label_mean)) for task in job.spec.tasks
+        }
         network = new_network(job.spec, Start(job.seed, biases, sample, device.where.type))
         self._network, in_bfloat16 = network.to(device.where), job.settings.precision == "bf16"
         self._objective: nn.Module = Objective(
             network, job.spec, device, training, label_mean, in_bfloat16=in_bfloat16
         )
         self._model = TorchModel(Scores(network), tables, device)
-        self._optimizer = _dense_optimizer(network, job.settings.optimizer, device.where)
-        self._fused = self._fused_step() if device.where.type == "cpu" and not in_bfloat16 else None
+        self._optimizer = _dense_optimizer(network, job.settings, device.where)
+        is_plain = not (in_bfloat16 or job.spec.fits or job.spec.features.position)
+        self._fused = self._fused_step() if device.where.type == "cpu" and is_plain else None
 
     def step(self, batch: Batch, step: int) -> Tensor:
         settings = self._job.settings
@@ -61,14 +68,14 @@ class TorchLearner:
         self._seed(keyed.key(self._job.seed, "step", step, self._rank))
         factor = settings.rate_factor(step)
         table_rate = settings.table_learning_rate * factor
-        vectors = self._tables.lookup_to_train(batch, table_rate, settings.earlier_steps + step)
+        looked_up = self._tables.lookup_to_train(batch, table_rate, settings.earlier_steps + step)
         for group in self._optimizer.param_groups:
             group["lr"] = settings.learning_rate * factor * group["rate_factor"]
         with self._fused.without_pools() if self._fused else nullcontext():
             if self._fused:
-                loss = self._run_fused(self._fused, batch, vectors)
+                loss = self._run_fused(self._fused, batch, looked_up.vectors)
             else:
-                loss = self._backpropagate(batch, vectors)
+                loss = self._backpropagate(batch, looked_up)
             self._optimizer.step()
         with torch.no_grad():
             self._network.after_step()
@@ -130,10 +137,10 @@ class TorchLearner:
     def _over_ranks(self, gradients: Tensor) -> Tensor:
         return gradients
 
-    def _backpropagate(self, batch: Batch, vectors: Tensor) -> Tensor:
+    def _backpropagate(self, batch: Batch, looked_up: LookedUp) -> Tensor:
         self._optimizer.zero_grad()
         with _matrix_precision(self._job.settings.precision):
-            losses: tuple[Tensor, Tensor] = self._objective(batch, vectors)
+            losses: tuple[Tensor, Tensor] = self._objective(batch, looked_up)
             losses[1].backward()
         return losses[0]
 
@@ -204,10 +211,12 @@ def _matrix_precision(precision: str) -> Iterator[None]:
 
 
 def _dense_optimizer(
-    network: Network, name: Optimizer, where: torch.device
+    network: Network, settings: Hyperparameters, where: torch.device
 ) -> torch.optim.Optimizer:
-    fused = where.type == "cpu" or None
+    name, fused = settings.optimizer, where.type == "cpu" or None
     factors, by_factor = network.rate_factors(), defaultdict(list)
+    of_positions = _POSITION_RATES[name] / settings.learning_rate
+    factors = factors | dict.fromkeys(position_bias.effects_of(network).values(), of_positions)
     for parameter in network.parameters():
         by_factor[factors.get(parameter, 1)].append(parameter)
     groups = [{"params": own, "rate_factor": factor} for factor, own in by_factor.items()]

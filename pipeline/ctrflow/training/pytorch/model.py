@@ -5,10 +5,12 @@ from torch import Tensor
 
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.features import features_of
 from ctrflow.embeddings.interface import Embeddings
 from ctrflow.embeddings.stored import stored_tables
 from ctrflow.errors import UserError
 from ctrflow.models.building import Scores, saved_network
+from ctrflow.models.network import Features
 from ctrflow.schema.batch import Batch
 from ctrflow.transform.texts import Array
 
@@ -38,15 +40,29 @@ class TorchModel:
         device, network = Device(where), saved_network(saved.spec, saved.dense_weights())
         return cls(Scores(network, saved.statistics()), stored_tables(saved, device), device)
 
-    @torch.no_grad()
     def score(self, batch: Batch) -> Array:
-        put = self._device.put
-        ids = put(batch.ids) if self._scores.statistics else None
-        scores: Tensor = self._scores.eval()(put(batch.dense), self._lookup(batch), ids)
-        return scores.cpu().numpy()[:, 0]
+        """The main task's, at the rows' own positions if they have any."""
+        return self._run(batch, batch.positions)[0].cpu().numpy()[:, 0]
+
+    def served(self, batch: Batch) -> Array:
+        """[rows, tasks]"""
+        return torch.cat(self._run(batch, None), 1).cpu().numpy()
 
     @torch.no_grad()
     def outputs(self, batch: Batch) -> Tensor:
-        """The network's own, on the CPU."""
-        self._scores.eval()
-        return self._scores.outputs(self._device.put(batch.dense), self._lookup(batch)).cpu()
+        """The network's own for the main task, on the CPU."""
+        network = self._scores.eval().network
+        return network.outputs(self._features(batch))[network.signature.tasks[0].name].cpu()
+
+    @torch.no_grad()
+    def _run(self, batch: Batch, slots: Array | None) -> list[Tensor]:
+        put = self._device.put
+        ids = put(batch.ids) if self._scores.statistics else None
+        scores = self._scores.eval()(
+            self._features(batch), ids, None if slots is None else put(slots)
+        )
+        return list(scores.values())
+
+    def _features(self, batch: Batch) -> Features:
+        signature = self._scores.network.signature
+        return features_of(signature, batch, self._lookup(batch), self._device.put)

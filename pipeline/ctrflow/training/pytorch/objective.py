@@ -5,9 +5,13 @@ from torch import Tensor, nn
 
 from ctrflow.dataset.encoded import Split
 from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.features import features_of
+from ctrflow.embeddings.interface import LookedUp
+from ctrflow.models import position_bias
 from ctrflow.models.network import Features, Network, TrainingStats
 from ctrflow.models.spec import ModelSpec
 from ctrflow.schema.batch import Batch
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.training.frequencies import Frequencies
 from ctrflow.transform.texts import Array
 
@@ -29,28 +33,50 @@ class Objective(nn.Module):
         self.network, self._put, self._in_bfloat16 = network, device.put, in_bfloat16
         self._autocasts_on = "cuda" if device.where.type == "cuda" else "cpu"
         self._frequencies = Frequencies(spec, training) if network.has_penalty else None
-        self._rows, self._curvature = spec.lineage.rows, spec.tasks[0].curvature(label_mean)
+        main, *others = spec.tasks
+        self._rows, self._curvature = spec.lineage.rows, main.curvature(label_mean)
+        self._task_curvatures = {
+            task.name: task.weight * fit.share * task.curvature(fit.mean)
+            for task, fit in ((task, spec.fits[task.name]) for task in others)
+        }
 
-    def forward(self, batch: Batch, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and the loss with the penalty."""
-        features = Features(self.network.signature, self._put(batch.dense), vectors)
-        tasks = features.signature.tasks
+    def forward(self, batch: Batch, looked_up: LookedUp) -> tuple[Tensor, Tensor]:
+        """The main task's loss, and all that is minimised."""
+        features = features_of(self.network.signature, batch, looked_up, self._put)
         with torch.autocast(self._autocasts_on, torch.bfloat16, self._in_bfloat16):
-            outputs = [(tasks[0], own.reshape(-1)) for own in self.network.members(features)]
-            if not outputs:
-                named = self.network.outputs(features)
-                outputs = [(task, named[task.name]) for task in tasks]
-        losses = []
-        for task, values in outputs:
+            outputs = self._outputs(features)
+        effects, losses, shown = position_bias.effects_of(self.network), [], []
+        slots = None if batch.positions is None else self._put(batch.positions)
+        for task in features.signature.tasks:
             targets, weights = task.supervision(batch)
-            losses.append(self._mean(task.loss(values.float(), self._put(targets)), weights))
-        loss = sum(losses[1:], losses[0])
-        shown = loss if len(losses) == len(tasks) else loss / len(losses)
+            for values in (own.float() for own in outputs[task.name]):
+                if (own := effects.get(task.name)) is not None:
+                    served = position_bias.placed(values.detach(), own, None)
+                    losses.append(self._loss(task, served, targets, weights))
+                    values = position_bias.placed(values, own, slots)
+                losses.append(self._loss(task, values, targets, weights))
+                shown += losses[-1:] if task is features.signature.tasks[0] else []
+        loss, main = sum(losses[1:], losses[0]), sum(shown[1:], shown[0]) / len(shown)
         if not self._frequencies:
-            return shown, loss
-        stats = TrainingStats(self._put(self._frequencies.of(batch)), self._rows, self._curvature)
+            return main, loss
+        counts = self._put(self._frequencies.of(batch))
+        stats = TrainingStats(counts, self._rows, self._curvature, self._task_curvatures)
         penalty = self.network.penalty(features, stats).reshape(-1)
-        return shown, loss + self._mean(penalty, batch.weights)
+        return main, loss + self._mean(penalty, batch.weights)
+
+    def _outputs(self, features: Features) -> dict[str, list[Tensor]]:
+        """Of each task: those of the members that predict it, or else the network's."""
+        members = [self.network.by_task(own) for own in self.network.members(features)]
+        names = [task.name for task in features.signature.tasks]
+        found = {name: [own[name] for own in members if name in own] for name in names}
+        whole = {} if all(found.values()) else self.network.outputs(features)
+        return {name: own or [whole[name]] for name, own in found.items()}
+
+    def _loss(
+        self, task: TaskSpec, values: Tensor, targets: Array, weights: Array | None
+    ) -> Tensor:
+        loss = self._mean(task.loss(values, self._put(targets)), weights)
+        return loss if task.weight == 1 else task.weight * loss
 
     def _mean(self, by_row: Tensor, weights: Array | None) -> Tensor:
         return (by_row if weights is None else by_row * self._put(weights)).mean()

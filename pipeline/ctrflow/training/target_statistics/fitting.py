@@ -117,7 +117,7 @@ class _Fitting:
     def _training_rows(self, most: int) -> Rows:
         most = min(most, MOST_ROWS, _MOST_CELLS // len(self.job.spec.features.specs))
         chunks = spread_chunks(self.split("train"), -(-most // CHUNK_ROWS))
-        batch = Batch.concatenate([own.without_bags() for own in chunks]).take(slice(most))
+        batch = Batch.concatenate([own.without_lists() for own in chunks]).take(slice(most))
         shown = self.dropout(batch, "target statistics") if self.dropout else None
         return Rows.of(self.job.spec.tasks[0], batch, shown)
 

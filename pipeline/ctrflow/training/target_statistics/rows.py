@@ -27,7 +27,7 @@ class Rows:
     def of(cls, task: TaskSpec, batch: Batch, shown: Batch | None = None) -> "Rows":
         targets, weights = task.supervision(batch)
         weights = np.ones(len(batch)) if weights is None else weights / (weights.mean() or 1)
-        parts = batch.dense, (batch if shown is None else shown).ids, batch.ids
+        parts = batch.scalars, (batch if shown is None else shown).ids, batch.ids
         return cls(*parts, targets.astype(np.float32), weights.astype(np.float32))
 
     def __len__(self) -> int:

@@ -30,7 +30,7 @@ class LayerShapes:
     def __init__(self, spec: ModelSpec) -> None:
         """Names count every module of torch's `Sequential`s, also those without weights."""
         shape: DlrmSettings = spec.architecture.settings
-        self.spec, self.settings, dense = spec, shape, len(spec.features.dense)
+        self.spec, self.settings, dense = spec, shape, len(spec.signature.dense)
         self.input_norm = "bottom.0" if shape.batch_norm_inputs and dense else None
         widths = shape.bottom_widths(dense)
         self.bottom = [

@@ -23,7 +23,8 @@ def write(model: StoredModel, target: Path) -> None:
     for feature in features.specs:
         name, column = features.places[feature.name]
         kind = tf.float32 if feature.tensor_type == "FP32" else tf.int64
-        signature[name] = tf.TensorSpec([None, None if column is None else column + 1], kind, name)
+        width = features.vectors.get(feature.name) if column is None else column + 1
+        signature[name] = tf.TensorSpec([None, width], kind, name)
 
     def score(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         nothing = tf.zeros([tf.shape(next(iter(inputs.values())))[0], 0])
@@ -31,9 +32,9 @@ def write(model: StoredModel, target: Path) -> None:
         for at, table in enumerate(tables[singles:]):
             vectors.append(_pool(table, inputs[f"bag_{at}"], spec.architecture.pooling))
         network = DlrmGraph(LayerShapes(spec), module.layers)
-        return {
-            "score": network.scores(inputs.get("dense", nothing), side_by_side([nothing, *vectors]))
-        }
+        content = [inputs[features.places[name].input] for name in features.vectors]
+        dense = side_by_side([*content, inputs.get("dense", nothing)])
+        return {"score": network.scores(dense, side_by_side([nothing, *vectors]))}
 
     serving = tf.function(score, autograph=False).get_concrete_function(**signature)
     tf.saved_model.save(module, str(target), signatures=serving)

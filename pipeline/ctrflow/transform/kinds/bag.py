@@ -23,8 +23,8 @@ class BagFeature(FeatureSpec):
         return [_pooled(graph, feature) for feature in features]
 
 
-def _pooled(graph: OnnxGraph, feature: FeatureSpec) -> str:
-    """Each item's vector is added to the row that it belongs to; see `Bags.packed`."""
+def items_of(graph: OnnxGraph, feature: FeatureSpec) -> tuple[str, str, str]:
+    """The count of rows, and each item's id and row; see `Bags.packed`."""
     node, constant, bag = graph.node, graph.constant, graph.places[feature.name].input
     zero, one, flat, unit = (constant([number]) for number in (0, 1, -1, 1 << ID_BITS))
     rows, ids = node("Shape", bag, end=1), node("Mod", bag, unit)
@@ -33,7 +33,14 @@ def _pooled(graph: OnnxGraph, feature: FeatureSpec) -> str:
     ids, owners = node("Reshape", ids, flat), node("Reshape", owners, flat)
     is_item = node("Greater", ids, zero)
     ids, owners = (node("Compress", own, is_item, axis=0) for own in (ids, owners))
-    owners = node("Unsqueeze", owners, one)
+    return rows, ids, owners
+
+
+def _pooled(graph: OnnxGraph, feature: FeatureSpec) -> str:
+    """Each item's vector is added to the row that it belongs to."""
+    node, constant = graph.node, graph.constant
+    rows, ids, owners = items_of(graph, feature)
+    owners = node("Unsqueeze", owners, constant([1]))
 
     def add_up(values: str, width: int) -> str:
         zeros = node("ConstantOfShape", node("Concat", rows, constant([width]), axis=0))

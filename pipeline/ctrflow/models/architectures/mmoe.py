@@ -1,0 +1,25 @@
+"""MMoE (Ma et al., 2018): several expert MLPs, which each task mixes by a gate of its own."""
+
+from __future__ import annotations
+
+from ctrflow.deferred import nn, torch
+from ctrflow.models.multi_task import TowerNetwork
+from ctrflow.models.network import Features, Signature, layers
+from ctrflow.models.settings import Experts
+
+
+class MMoE(TowerNetwork):
+    name, settings_class = "mmoe", Experts
+
+    def __init__(self, settings: Experts, signature: Signature) -> None:
+        super().__init__(settings, signature)
+        widths, count = [self.input_width, *settings.top_mlp], settings.experts
+        self.experts = nn.ModuleDict({f"shared_{at}": self.mlp(widths) for at in range(count)})
+        self.gates = nn.ModuleDict({key: nn.Linear(widths[0], count) for key in self.keys.values()})
+        self.add_towers(widths[-1])
+
+    def forward(self, features: Features) -> dict[str, torch.Tensor]:
+        inputs = self.inputs(features)
+        experts = [expert(inputs) for expert in self.experts.values()]
+        mixed = {key: layers.mixture(gate(inputs), experts) for key, gate in self.gates.items()}
+        return self.through_towers(mixed)

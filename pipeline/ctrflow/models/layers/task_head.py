@@ -1,0 +1,38 @@
+"""What the default model has for each task beside the label."""
+
+import torch
+from torch import Tensor, nn
+
+_PRECISION = 10.0  # of the weights' prior
+
+
+class TermWeights(nn.Module):
+    """How much each factor's products count for a task.
+
+    Their mean square is held to 1, or they would grow to let the factors escape their penalty.
+    """
+
+    def __init__(self, factors: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(factors))
+
+    def forward(self, terms: Tensor) -> Tensor:
+        weight = self.weight * self.weight.square().mean().clamp(min=1).rsqrt()
+        return (terms * weight).sum(1, keepdim=True)
+
+
+class TaskHead(nn.Module):
+    """A linear model over what the tasks share. The task's own wide weights are in the tables."""
+
+    def __init__(self, factors: int, inputs: int, features: int) -> None:
+        super().__init__()
+        self.terms, self.weight = TermWeights(factors), nn.Parameter(torch.zeros(inputs, 1))
+        self.bias = nn.Parameter(torch.zeros(1))
+        self.strictness = nn.Parameter(torch.zeros(features))
+
+    def penalty(self) -> Tensor:
+        return _PRECISION * self.weight.square().sum() + self.strictness.square().sum()
+
+    def forward(self, terms: Tensor, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.terms(terms) + torch.addmm(self.bias, inputs, self.weight)
+        return outputs

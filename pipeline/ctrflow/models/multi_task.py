@@ -1,0 +1,46 @@
+"""The base of the architectures that end in a tower for each task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ctrflow.deferred import nn, torch
+from ctrflow.models.network import Features, Network, Signature, Start, layers
+from ctrflow.models.settings import Towers, TrainingDefaults
+
+
+class TowerNetwork(Network):
+    is_multi_task = True
+    defaults = TrainingDefaults(id_dropout=True)
+
+    def __init__(self, settings: Towers, signature: Signature) -> None:
+        super().__init__(settings, signature)
+        self.bottom, self.keys = layers.Bottom(settings, len(signature.dense)), signature.task_keys
+        self.input_width = self.bottom.width + sum(signature.widths)
+
+    def add_towers(self, width: int) -> None:
+        widths = [width, *self.settings.tower_mlp]
+        self.towers = nn.ModuleDict({key: self.mlp(widths) for key in self.keys.values()})
+        self.heads = nn.ModuleDict({key: nn.Linear(widths[-1], 1) for key in self.keys.values()})
+
+    def mlp(self, widths: list[int]) -> nn.Module:
+        return layers.hidden_layers(self.settings, widths)
+
+    def inputs(self, features: Features, *more: torch.Tensor) -> torch.Tensor:
+        return layers.side_by_side(self.bottom(features.dense), features.vectors, *more)
+
+    def through_towers(
+        self, hidden: torch.Tensor | Mapping[str, torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
+        """From what all tasks share, or from each one's own by its key."""
+        return {
+            task: self.heads[key](
+                self.towers[key](hidden[key] if isinstance(hidden, Mapping) else hidden)
+            )
+            for task, key in self.keys.items()
+        }
+
+    def initialise(self, start: Start) -> None:
+        super().initialise(start)
+        for task, key in self.keys.items():
+            self.get_parameter(f"heads.{key}.bias").fill_(start.biases[task])

@@ -1,0 +1,57 @@
+"""An ordered list of another feature's values, oldest first. Its model input is a bag's."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..features import FeatureSpec, OnnxGraph
+from ..values import canonical_integer
+from .bag import items_of
+
+BRACKETED_PATTERN = r"(?s)^(\[.*\]|\{.*\})$"
+_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,|;]+)""")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """How a sequence's column is read."""
+
+    of: str
+    length: int
+    is_integer: bool = False  # as `of` is, so that 260.0 is the item 260
+
+    def items(self, cell: bytes, separator: bytes) -> list[bytes]:
+        if cell[:1] in b"[{":
+            text = cell.decode(errors="surrogateescape")
+            cell = unbracketed(text, separator.decode()).encode(errors="surrogateescape")
+        items = [item for part in cell.split(separator) if (item := part.strip())][-self.length :]
+        if not self.is_integer:
+            return items
+        numbers = (canonical_integer(item.decode(errors="replace")) for item in items)
+        return [n.encode() if n else item for n, item in zip(numbers, items, strict=True)]
+
+
+def unbracketed(text: str, separator: str) -> str:
+    """From a list as Python, JSON, NumPy or PostgreSQL print it."""
+    if not re.match(BRACKETED_PATTERN, text):
+        return text
+    return separator.join("".join(groups) for groups in _ITEM.findall(text[1:-1]))
+
+
+class OnnxItems(NamedTuple):
+    """The tensors that `ctrflow.models.Items` is made of."""
+
+    vectors: str
+    ids: str
+    owners: str
+    steps: str
+
+
+def onnx_items(graph: OnnxGraph, feature: FeatureSpec) -> OnnxItems:
+    node, constant = graph.node, graph.constant
+    rows, ids, owners = items_of(graph, feature)
+    ones = node("Expand", constant([1]), node("Shape", ids))
+    zeros = node("Expand", constant([0]), rows)
+    lengths = node("ScatterElements", zeros, owners, ones, axis=0, reduction="add")
+    steps = node("Range", constant(0), node("ReduceMax", lengths, keepdims=0), constant(1))
+    return OnnxItems(graph.look_up(ids, [feature]), ids, owners, steps)
