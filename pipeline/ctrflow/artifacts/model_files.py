@@ -52,8 +52,13 @@ class StoredModel:
                 self.checksums[_STATISTICS] = content["statistics_sha256"]
         self._stored_spec: storage.Json = content["spec"]
 
-    def add_statistics(self, tensors: Mapping[str, Array]) -> None:
+    def add_statistics(self, by_task: Mapping[str, Mapping[str, Array]]) -> None:
         """To a model that is not yet a stage's result. Open it again afterwards."""
+        tensors = {
+            name if task == self.spec.tasks[0].name else f"{task}/{name}": values
+            for task, own in by_task.items()
+            for name, values in own.items()
+        }
         content = {
             "spec": self._stored_spec,
             "dense_sha256": self.checksums[_DENSE],
@@ -96,9 +101,14 @@ class StoredModel:
     def dense_weights(self) -> dict[str, Array]:
         return read_tensors(self.folder / _DENSE)
 
-    def statistics(self) -> dict[str, Array] | None:
-        """The tensors of its target statistics, if it has any."""
-        return read_tensors(self.folder / _STATISTICS) if _STATISTICS in self.checksums else None
+    def statistics(self) -> dict[str, dict[str, Array]]:
+        """The tensors of each task that has target statistics."""
+        by_task: dict[str, dict[str, Array]] = {}
+        if _STATISTICS in self.checksums:
+            for stored, values in read_tensors(self.folder / _STATISTICS).items():
+                task, _, name = stored.rpartition("/")
+                by_task.setdefault(task or self.spec.tasks[0].name, {})[name] = values
+        return by_task
 
     def rows_of(self, tables: Iterable[str]) -> Iterator[Array]:
         """All rows of some tables, block by block."""

@@ -17,7 +17,7 @@ from ctrflow.models import release_1
 from ctrflow.models.architectures import BUILT_IN, DEFAULT, IMPLIED
 from ctrflow.models.network import Network
 from ctrflow.models.plugins import find_architecture
-from ctrflow.models.settings import InputCounts, Optimizer, Pooling, Settings, Tables
+from ctrflow.models.settings import InputCounts, Optimizer, Pooling, Settings, Tables, TopMlp
 from ctrflow.settings import Count, Name, Section, Size, Text, Url, added_field, check_url
 
 Precision = Literal["fp32", "tf32", "bf16"]
@@ -94,6 +94,7 @@ class _FirstKeys(Section):
 def _architectures_keys() -> dict[str, Any]:
     """The fields of all built-in architectures' settings. A key has one meaning in all of them."""
     fields = {k: v for own in BUILT_IN.values() for k, v in own.settings_class.model_fields.items()}
+    fields |= TopMlp.model_fields  # and not those of an architecture with other defaults
     older = {key: (fields[key].annotation, fields.pop(key)) for key in release_1.KEYS}
     return older | {
         key: Annotated[own.annotation, own, added_field(own.default)] for key, own in fields.items()
@@ -151,7 +152,7 @@ class ModelConfig(_ShapeKeys):
     target_statistics: bool | None = added_field(
         None,
         description="Blend in an MLP over the labels' statistics by ids and their combinations, if "
-        "that helps. The default model does, unless the data has counters.",
+        "that helps. The default model does, except for a label that has counters.",
     )
 
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` prefers a GPU.")
@@ -216,6 +217,10 @@ class ModelConfig(_ShapeKeys):
     def _infer_architecture(self) -> Self:
         if self.keys_implying_architecture:
             self.__dict__["architecture"] = IMPLIED.name  # not given, so an override infers it anew
+        if not self.is_plugin:  # it may have its own default for a key that it shares
+            for key, field in self.network_class.settings_class.model_fields.items():
+                if key not in self.model_fields_set:
+                    self.__dict__[key] = field.get_default(call_default_factory=True)
         return self
 
     @property

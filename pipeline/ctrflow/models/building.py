@@ -48,19 +48,26 @@ def count_parameters(spec: ModelSpec) -> int:
 class Scores(nn.Module):
     """Each task's scores as they are served."""
 
-    def __init__(self, network: Network, statistics: Mapping[str, Array] | None = None) -> None:
+    def __init__(
+        self, network: Network, statistics: Mapping[str, Mapping[str, Array]] | None = None
+    ) -> None:
+        """`statistics` are by task."""
         super().__init__()
-        self.network, is_binary = network, network.signature.tasks[0].is_binary
-        self.statistics = TargetStatistics(statistics, is_binary=is_binary) if statistics else None
+        self.network, self.statistics = network, nn.ModuleDict()
+        for task in network.signature.tasks:
+            if tensors := (statistics or {}).get(task.name):
+                key = network.signature.task_keys[task.name]
+                self.statistics[key] = TargetStatistics(tensors, is_binary=task.is_binary)
 
     def forward(
         self, features: Features, ids: Tensor | None = None, slots: Tensor | None = None
     ) -> dict[str, Tensor]:
         """Only target statistics need the ids. With `slots`, the scores are at those positions."""
         signature, outputs = features.signature, self.network.outputs(features)
-        if self.statistics:
-            main, components = signature.tasks[0].name, sum(signature.content_vectors.values())
-            outputs[main] = self.statistics(outputs[main], features.dense[:, components:], ids)
+        for name, key in signature.task_keys.items():
+            if key in self.statistics:
+                scalars = features.dense[:, sum(signature.content_vectors.values()) :]
+                outputs[name] = self.statistics[key](outputs[name], scalars, ids)
         for name, effects in position_bias.effects_of(self.network).items():
             outputs[name] = position_bias.placed(outputs[name], effects, slots)
         scores: dict[str, Tensor] = {}

@@ -11,7 +11,11 @@ from ctrflow.models.settings import Towers, TrainingDefaults
 
 class TowerNetwork(Network):
     is_multi_task = True
-    defaults = TrainingDefaults(id_dropout=True)
+    # A rare outcome needs the tables to move far before the label's best validation.
+    defaults = TrainingDefaults(
+        table_rates={"sgd": 2.0, "adagrad": 0.15, "rowwise_adagrad": 0.15, "adam": 0.01},
+        id_dropout=True,
+    )
 
     def __init__(self, settings: Towers, signature: Signature) -> None:
         super().__init__(settings, signature)

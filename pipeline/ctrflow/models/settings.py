@@ -49,7 +49,11 @@ class Settings(Section):
 
 
 class TopMlp(Settings):
-    top_mlp: list[Count] = Field([256, 128], description="Hidden widths; the output is implied.")
+    top_mlp: list[Count] = Field(
+        [256, 128],
+        description="Hidden widths; the output is implied. In `mmoe` and `ple` they are each "
+        "expert's, and by default `[128, 64]`.",
+    )
     batch_norm: bool = Field(False, description="After each hidden layer above the bottom MLP.")
     dropout: float = Field(0.0, ge=0, lt=1, description="Where `batch_norm` would be.")
     init: Init = Field("glorot_normal", description="The layers' first weights.")
@@ -83,7 +87,7 @@ class BottomMlp(TopMlp):
 class Towers(BottomMlp):
     """Also an MLP for each task, above those that they share."""
 
-    tower_mlp: list[Count] = Field([64], description="Each task's own hidden widths.")
+    tower_mlp: list[Count] = Field([32], description="Each task's own hidden widths.")
 
     @property
     def hidden_units(self) -> int:
@@ -91,6 +95,7 @@ class Towers(BottomMlp):
 
 
 class Experts(Towers):
+    top_mlp: list[Count] = [128, 64]  # noqa: RUF012 (pydantic copies it)
     experts: Count = Field(4, description="The MLPs that all tasks share, each a `top_mlp`.")
 
     def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
@@ -151,7 +156,7 @@ class TrainingDefaults:
     # Those first steps also move every pair's dot product at once, which throws a wide model off.
     warmup_per_pair: float = 0.0
     id_dropout: bool = False
-    target_statistics: bool = False  # unless the data has counters, which do their work
+    target_statistics: bool = False  # but not for a label that has counters
 
     def layer_rate(self, optimizer: Optimizer) -> float:
         return self.layer_rates.get(optimizer, RATES[optimizer])

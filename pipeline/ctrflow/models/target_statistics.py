@@ -63,7 +63,7 @@ class TargetStatistics(nn.Module):
     counts: Tensor
     starts: Tensor
     probes: Tensor
-    prior: Tensor
+    prior: Tensor  # the targets' mean and deviation; for a further task, then the label's
     flags: Tensor  # [2, n]: the id features and the ids that are inputs of 0 or 1
     ramps: Tensor  # [2, dense features, n]: where each starts, and its slope
     scaling: Tensor  # [4, inputs]: their lows, highs, means and factors
@@ -90,13 +90,15 @@ class TargetStatistics(nn.Module):
         return outputs + self.share * (own - outputs)
 
     def look_up(self, ids: Tensor) -> Tensor:
-        """[rows, keys, 2]"""
+        """[rows, keys, n]: the rows, their targets' sum, and for a further task their labels'."""
         wanted = fingerprints(ids, self.multipliers).unsqueeze(2)
         places = self.starts[wanted % len(self.starts)] + self.probes
         return self.counts[(places * (self.keys[places] == wanted)).sum(2)]
 
     def inputs(self, dense: Tensor, ids: Tensor, counts: Tensor) -> Tensor:
         parts = [measures(counts, self.prior, is_binary=self._is_binary).flatten(1)]
+        if len(self.prior) > 2:
+            parts.append(measures(counts[..., ::2], self.prior[2:], is_binary=False)[..., 1])
         return side_by_side(*parts, *plain_inputs(dense, ids, self.flags, self.ramps))
 
     def outputs(self, inputs: Tensor) -> Tensor:

@@ -118,7 +118,7 @@ def _examples(spec: ModelSpec, *, needs_ids: bool) -> dict[str, Tensor]:
 
 def _trace(saved: StoredModel, blend: Mapping[str, float]) -> onnx.ModelProto:
     scores = Scores(saved_network(saved.spec, saved.dense_weights()), saved.statistics())
-    examples = _examples(saved.spec, needs_ids=scores.statistics is not None)
+    examples = _examples(saved.spec, needs_ids=bool(scores.statistics))
     outputs = output_names(saved.spec.features, has_blend=bool(blend))
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -84,8 +84,7 @@ def train(run: Run, name: str) -> Manifest:
         ):
             later(partial(tracked.log_parameters, parameters))
             summary = _start(job, emit, stop)
-        suits_statistics = not (spec.features.counters or spec.features.position)
-        if _is_on(run, name, "target_statistics", by_default=suits_statistics):
+        if _is_on(run, name, "target_statistics", by_default=not spec.features.position):
             summary |= _add_statistics(job)
         storage.copy_tree(encoded / "transform", work / "model" / "transform")
         storage.write_json(work / "history.json", {"points": summary.pop("history")})
@@ -117,10 +116,16 @@ def _start(job: TrainingJob, emit: Emit, stop: StopRequest) -> Json:
 def _add_statistics(job: TrainingJob) -> Json:
     from ctrflow.training.target_statistics.fitting import add_target_statistics
 
-    changes = add_target_statistics(job)
-    if found := changes.get("statistics"):
-        keys = listed(("+".join(key) for key in found["keys"]), 12)
-        progress.say(f"train {job.name}: target statistics by {keys}; share {found['share']:g}")
+    # Counters do the same work, but only for the label.
+    is_counted = job.spec.features.counters and not job.config.target_statistics
+    if not (tasks := job.spec.tasks[1:] if is_counted else job.spec.tasks):
+        return {}
+    changes = add_target_statistics(job, tasks)
+    further = {f" of task {task}": own for task, own in changes.get("task_statistics", {}).items()}
+    for of, found in ({"": changes.get("statistics")} | further).items():
+        if found:
+            keys, share = listed(("+".join(key) for key in found["keys"]), 12), found["share"]
+            progress.say(f"train {job.name}: target statistics{of} by {keys}; share {share:g}")
     return changes
 
 

@@ -13,6 +13,7 @@ from ctrflow.models.settings import HIGH_RATES, InputCounts, Tables, TopMlp, Tra
 _WIDE, _FACTORS = 1.0, 2.5
 _RAMPS_WIDE, _RAMPS_FACTORS, _LAYERS = 10.0, 200.0, 10.0
 _VANISHING = 1e-12
+_TASK_SCALE = 5.0  # on a further task's wide weights, which lack the factors' help to get far
 _QUICK_RATE_FACTOR, _PROJECTIONS_RATE_FACTOR = 8, 3
 
 
@@ -80,7 +81,8 @@ class AutoFM(Network):
         self.tower = layers.CounterTower(*of_tower) if counters else None
         self.terms = layers.TermWeights(self.width - 1) if self.tasks else None
         shared = 1 + scalars + (self.fields - len(widths)) * self.width + sum(settings.top_mlp[-1:])
-        self._heads = {t: layers.TaskHead(self.width - 1, shared, len(widths)) for t in self.tasks}
+        sizes = shared, len(widths), of_tower[0] + self.tower.HIDDEN if self.tower else 0
+        self._heads = {task: layers.TaskHead(self.width - 1, *sizes) for task in self.tasks}
         self.heads = nn.ModuleDict({keys[task]: head for task, head in self._heads.items()})
 
     def forward(self, features: Features) -> dict[str, torch.Tensor]:
@@ -99,15 +101,20 @@ class AutoFM(Network):
             dense = layers.side_by_side(numbers, measures)
             of_counters = [self.counter_fields(measures)]
         ids = [features.stacked()] if self.features else []
-        wides = ids[0][:, :, self.width :].sum(1) if ids and self.tasks else None
+        wides = _TASK_SCALE * ids[0][:, :, self.width :].sum(1) if ids and self.tasks else None
         ids = [own[:, :, : self.width] if self.tasks else own for own in ids]
         of_numbers = [self.dense_fields(numbers)] if self.dense_fields else []
-        own = self._with_ids(dense, ids, [*of_numbers, *of_counters, *projected], wides)
+        first = self._with_ids(dense, ids, [*of_numbers, *of_counters, *projected])
         if not self.tower:
-            return [own]
+            return [self._with_wides(first, wides)]
         inputs = layers.side_by_side(dense, *(fields.flatten(1) for fields in projected))
         vectors = ids[0].flatten(1) if ids else features.vectors
-        return [own, {self.signature.tasks[0].name: self.tower(inputs, vectors)}]
+        of_label, hidden = self.tower(inputs, vectors)
+        second = {self.signature.tasks[0].name: of_label}
+        if self.tasks:
+            shared = layers.side_by_side(inputs, hidden)
+            second |= {task: head.on_tower(shared) for task, head in self._heads.items()}
+        return [self._with_wides(own, wides) for own in (first, second)]
 
     def choose(self, validation_loss: Callable[[], float]) -> None:
         if self.tower:
@@ -121,14 +128,18 @@ class AutoFM(Network):
             for name, shape in shapes
         ]
 
-    def _with_ids(
-        self,
-        dense: torch.Tensor,
-        ids: list[torch.Tensor],
-        others: list[torch.Tensor],
-        wides: torch.Tensor | None,
+    def _with_wides(
+        self, outputs: dict[str, torch.Tensor], wides: torch.Tensor | None
     ) -> dict[str, torch.Tensor]:
-        """`wides` is [rows, further tasks]."""
+        """`wides` is [rows, further tasks]. Both members have them: only the label is counted."""
+        if wides is None:
+            return outputs
+        pairs = zip(self.tasks, wides.split(1, dim=1), strict=True)
+        return outputs | {task: outputs[task] + own for task, own in pairs}
+
+    def _with_ids(
+        self, dense: torch.Tensor, ids: list[torch.Tensor], others: list[torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
         # Whole vectors are summed and multiplied, and the small results cut: slices are slow.
         fields, main = layers.side_by_side(*ids, *others), self.signature.tasks[0].name
         sums, squares = fields.sum(1), (fields * fields).sum(1)
@@ -138,10 +149,7 @@ class AutoFM(Network):
             return {main: deep + torch.cat([terms, wide], dim=1).sum(1, keepdim=True)}
         outputs = {main: deep + wide + self.terms(terms)}
         shared = layers.side_by_side(wide, dense, *(own.flatten(1) for own in others), hidden)
-        for at, (task, head) in enumerate(self._heads.items()):
-            own = head(terms, shared)
-            outputs[task] = own if wides is None else own + wides[:, at : at + 1]
-        return outputs
+        return outputs | {task: head(terms, shared) for task, head in self._heads.items()}
 
     def _deep(self, dense: torch.Tensor, fields: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The last hidden layer and the output of the MLP over the factors and the dense values.
@@ -191,8 +199,11 @@ class AutoFM(Network):
         wide = _WIDE * columns * self.strictness.exp()
         of_ids, of_bins = wide[: self.features], wide[self.features :]
         of_tasks = {t: _WIDE * columns * head.strictness.exp() for t, head in self._heads.items()}
-        of_factors = of_ids.new_full((self.features, self.width - 1), _FACTORS * columns)
-        precisions = torch.cat([of_factors, torch.stack([of_ids, *of_tasks.values()], 1)], dim=1)
+        # Outcomes of one event repeat each other's evidence about the factors that they share.
+        share = sum(task.weight for task in self.signature.tasks)
+        of_factors = of_ids.new_full((self.features, self.width - 1), _FACTORS * columns * share)
+        of_wides = [of_ids, *(own * _TASK_SCALE**2 for own in of_tasks.values())]
+        precisions = torch.cat([of_factors, torch.stack(of_wides, 1)], dim=1)
         own = ((vectors * vectors).reshape(len(vectors), *precisions.shape) * precisions).sum(2)
         own = own + torch.log1p(stats.curvature * counts / of_ids)
         for task, precision in of_tasks.items():

@@ -20,6 +20,7 @@ class MMoE(TowerNetwork):
 
     def forward(self, features: Features) -> dict[str, torch.Tensor]:
         inputs = self.inputs(features)
-        experts = [expert(inputs) for expert in self.experts.values()]
-        mixed = {key: layers.mixture(gate(inputs), experts) for key, gate in self.gates.items()}
-        return self.through_towers(mixed)
+        experts = torch.stack([expert(inputs) for expert in self.experts.values()], 1)
+        gates = layers.all_at_once(self.gates.values(), inputs)
+        mixed = torch.unflatten(gates, 1, (len(self.gates), -1)).softmax(2) @ experts
+        return self.through_towers(dict(zip(self.gates, mixed.unbind(1), strict=True)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import chain, pairwise
 
 from pydantic import Field
 
@@ -41,8 +42,7 @@ class PLE(TowerNetwork):
         ]
         for level, (inputs, outputs) in enumerate(pairwise(widths)):
             for group, count in self.counts.items():
-                for at in range(count):
-                    self.experts[f"{group}-{level}-{at}"] = self.mlp([inputs, outputs])
+                self.experts[f"{group}-{level}"] = self.mlp([inputs, count * outputs])
             for key, groups in self.choices[level].items():
                 for group in groups:  # a part for each, so that a new task changes no shape
                     self.gates[f"{key}-{level}-{group}"] = nn.Linear(inputs, self.counts[group])
@@ -55,14 +55,26 @@ class PLE(TowerNetwork):
         return self.through_towers(hidden)
 
     def _level(self, level: int, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """All gates mix the shared experts, so one product does that for all."""
         experts = {
-            group: [self.experts[f"{group}-{level}-{at}"](inputs[group]) for at in range(count)]
+            group: torch.unflatten(self.experts[f"{group}-{level}"](inputs[group]), 1, (count, -1))
             for group, count in self.counts.items()
         }
-        return {
-            key: layers.mixture(
-                torch.cat([self.gates[f"{key}-{level}-{own}"](inputs[key]) for own in groups], 1),
-                [expert for group in groups for expert in experts[group]],
-            )
-            for key, groups in self.choices[level].items()
-        }
+        choices, shared = self.choices[level], self.counts[_SHARED]
+        shares = [own.softmax(1) for own in self._gates(level, inputs)]
+        mixed = torch.stack([own[:, :shared] for own in shares], 1) @ experts.pop(_SHARED)
+        outputs = dict(zip(choices, mixed.unbind(1), strict=True))
+        singles = {group: own.unbind(1) for group, own in experts.items()}
+        for (key, (_, *groups)), own in zip(choices.items(), shares, strict=True):
+            others = (expert for group in groups for expert in singles[group])
+            for share, expert in zip(own[:, shared:].split(1, dim=1), others, strict=True):
+                outputs[key] = torch.addcmul(outputs[key], share, expert)
+        return outputs
+
+    def _gates(self, level: int, inputs: dict[str, torch.Tensor]) -> Sequence[torch.Tensor]:
+        choices = self.choices[level]
+        parts = {k: [self.gates[f"{k}-{level}-{own}"] for own in choices[k]] for k in choices}
+        if level:
+            return [layers.all_at_once(own, inputs[key]) for key, own in parts.items()]
+        sizes = [sum(self.counts[own] for own in groups) for groups in choices.values()]
+        return layers.all_at_once(chain(*parts.values()), inputs[_SHARED]).split(sizes, dim=1)

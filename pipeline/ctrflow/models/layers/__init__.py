@@ -3,8 +3,8 @@
 from ctrflow.models.layers.basic import (
     Bottom,
     PairwiseDots,
+    all_at_once,
     hidden_layers,
-    mixture,
     mlp,
     side_by_side,
 )
@@ -33,8 +33,8 @@ __all__ = [
     "TargetAttention",
     "TaskHead",
     "TermWeights",
+    "all_at_once",
     "hidden_layers",
-    "mixture",
     "mlp",
     "side_by_side",
 ]

@@ -1,5 +1,6 @@
 """MLPs, and the plain version of the dot interaction."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 import torch
@@ -58,13 +59,10 @@ class PairwiseDots(nn.Module):
         return products.flatten(1).index_select(1, self.pairs)
 
 
-def mixture(gates: Tensor, experts: list[Tensor]) -> Tensor:
-    """The experts' outputs, weighted by the softmax of [rows, experts]."""
-    first, *others = zip(gates.softmax(1).split(1, dim=1), experts, strict=True)
-    mixed: Tensor = first[0] * first[1]
-    for share, expert in others:
-        mixed = torch.addcmul(mixed, share, expert)
-    return mixed
+def all_at_once(linears: Iterable[nn.Module], inputs: Tensor) -> Tensor:
+    """The outputs of narrow layers, side by side. Apart, each would make the inputs a gradient."""
+    weights, biases = zip(*(layer.parameters() for layer in linears), strict=True)
+    return functional.linear(inputs, torch.cat(weights), torch.cat(biases))
 
 
 def side_by_side(*parts: Tensor) -> Tensor:

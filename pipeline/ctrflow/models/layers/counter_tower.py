@@ -14,19 +14,21 @@ from ctrflow.schema.batch import Batch
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.kinds.counter import counter_name
 
-_HIDDEN, _PRECISION = 128, 200.0
+_PRECISION = 200.0
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _LEAST_ROWS_PER_ID, _FEW_IDS = 200, 24
 
 
 class CounterTower(nn.Module):
+    HIDDEN = 128
+
     is_used: Tensor
     share: Tensor  # of the model's output
 
     def __init__(self, dense: int, widths: list[int]) -> None:
         super().__init__()
-        self.hidden, self.line = nn.Linear(dense + sum(widths), _HIDDEN), nn.Linear(dense, 1, False)
-        self.output = nn.Linear(_HIDDEN, 1)
+        self.hidden = nn.Linear(dense + sum(widths), self.HIDDEN)
+        self.line, self.output = nn.Linear(dense, 1, bias=False), nn.Linear(self.HIDDEN, 1)
         self.register_buffer("is_used", torch.zeros(sum(widths)))
         self.register_buffer("share", torch.tensor(0.5))
 
@@ -58,7 +60,8 @@ class CounterTower(nn.Module):
     def penalty(self) -> Tensor:
         return _PRECISION * (self.hidden.weight.square().sum() + self.output.weight.square().sum())
 
-    def forward(self, dense: Tensor, vectors: Tensor) -> Tensor:
+    def forward(self, dense: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The label's output, and the hidden layer."""
         inputs = torch.cat([dense, vectors * self.is_used], 1) if len(self.is_used) else dense
-        logits: Tensor = self.output(self.hidden(inputs).relu()) + self.line(dense)
-        return logits
+        hidden = self.hidden(inputs).relu()
+        return self.output(hidden) + self.line(dense), hidden

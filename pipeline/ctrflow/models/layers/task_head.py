@@ -24,14 +24,21 @@ class TermWeights(nn.Module):
 class TaskHead(nn.Module):
     """A linear model over what the tasks share. The task's own wide weights are in the tables."""
 
-    def __init__(self, factors: int, inputs: int, features: int) -> None:
+    def __init__(self, factors: int, inputs: int, features: int, tower_inputs: int) -> None:
         super().__init__()
         self.terms, self.weight = TermWeights(factors), nn.Parameter(torch.zeros(inputs, 1))
         self.bias = nn.Parameter(torch.zeros(1))
         self.strictness = nn.Parameter(torch.zeros(features))
+        self.of_tower = nn.Parameter(torch.zeros(tower_inputs, 1)) if tower_inputs else None
 
     def penalty(self) -> Tensor:
-        return _PRECISION * self.weight.square().sum() + self.strictness.square().sum()
+        squares = (own.square().sum() for own in (self.weight, self.of_tower) if own is not None)
+        return _PRECISION * sum(squares) + self.strictness.square().sum()
+
+    def on_tower(self, inputs: Tensor) -> Tensor:
+        """The task's output in the model's second member, which it has with counters."""
+        assert self.of_tower is not None
+        return torch.addmm(self.bias, inputs, self.of_tower)
 
     def forward(self, terms: Tensor, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.terms(terms) + torch.addmm(self.bias, inputs, self.weight)

@@ -49,10 +49,9 @@ class TorchModel:
         return torch.cat(self._run(batch, None), 1).cpu().numpy()
 
     @torch.no_grad()
-    def outputs(self, batch: Batch) -> Tensor:
-        """The network's own for the main task, on the CPU."""
-        network = self._scores.eval().network
-        return network.outputs(self._features(batch))[network.signature.tasks[0].name].cpu()
+    def outputs(self, batch: Batch, task: str) -> Tensor:
+        """The network's own, on the CPU."""
+        return self._scores.eval().network.outputs(self._features(batch))[task].cpu()
 
     @torch.no_grad()
     def _run(self, batch: Batch, slots: Array | None) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """From a trained network and the encoded rows to the statistics that are stored beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ctrflow import keyed, progress, storage
 from ctrflow.artifacts.model_files import StoredModel
-from ctrflow.dataset.encoded import CHUNK_ROWS, Dataset, Split
+from ctrflow.dataset.encoded import CHUNK_ROWS, Dataset
 from ctrflow.dataset.loader import SampledSplit, in_order, spread_chunks
 from ctrflow.evaluation.scoring import measure, scored_blocks
 from ctrflow.models.target_statistics import (
@@ -20,6 +20,7 @@ from ctrflow.models.target_statistics import (
     plain_inputs,
 )
 from ctrflow.schema.batch import Batch
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.training.checkpoints import reseal
 from ctrflow.training.id_dropout import IdDropout, UnknownIds
 from ctrflow.training.job import TrainingJob
@@ -35,38 +36,59 @@ _VALIDATION_SAMPLE = 8, 8192  # batches, and their rows
 # Choosing keys takes at most so many rows, ids, and products for a Newton step.
 _ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE, _PRODUCTS_TO_CHOOSE = 200_000, 2_000_000, 20_000_000_000
 _MOST_CELLS = 64_000_000  # of the training rows that are held in memory
-_MOST_ENTRIES = 4_000_000  # of 24 bytes
+_MOST_ENTRIES = 4_000_000  # of 24 bytes: for the label, and again for all further tasks together
 _BATCH_ROWS = 4096
 
 
-def add_target_statistics(job: TrainingJob) -> storage.Json:
-    """Add them to the job's trained model, if they help. Returns what changes in its summary."""
-    parent = StoredModel(storage.locate(job.parent)).statistics() if job.parent else None
-    if job.parent and not parent and job.config.target_statistics:
-        progress.say(f"train {job.name}: target statistics wait for the lineage's next rebuild")
-    if not job.spec.features.single_valued or (job.parent and not parent):
+def add_target_statistics(job: TrainingJob, tasks: list[TaskSpec]) -> storage.Json:
+    """Add those that help to the job's trained model. Returns what changes in its summary."""
+    folder, label = storage.locate(job.model), job.spec.tasks[0]
+    if not (models := _fit(job, tasks)):
         return {}
-    folder, task = storage.locate(job.model), job.spec.tasks[0]
-    fitting = _Fitting.of(job, StoredModel(folder))
-    with sharing_cores(1), threadpool_limits(1):  # so that it rounds alike on any number of cores
-        model = fitting.continued(parent) if parent else fitting.new()
-    if model is None:
-        return {}
-    StoredModel(folder).add_statistics(model.tensors())
+    StoredModel(folder).add_statistics({task: own.tensors() for task, own in models.items()})
     reseal(folder)
-    valid = fitting.split("valid")
+    names = job.spec.features.single_valued
+    found = {
+        task: {
+            "keys": [[names[at] for at in key] for key in _keys_of(model)],
+            "share": round(float(model.share), 2),
+        }
+        for task, model in models.items()
+    }
+    of_label = found.pop(label.name, None)
+    changes: storage.Json = {"task_statistics": found} if found else {}
+    if not of_label:
+        return changes
+    valid = Dataset.load(encoded := storage.locate(job.encoded)).open(encoded, "valid")
     if batches := job.settings.eval_batches:
         valid = SampledSplit.of(valid, batches, job.settings.batch_size)
     with sharing_cores():
-        metrics, _ = measure(task, scored_blocks(_loaded(job, StoredModel(folder)).score, valid))
-    names = job.spec.features.single_valued
-    keys = [[names[at] for at in key] for key in _keys_of(model)]
-    return {"valid": metrics, "statistics": {"keys": keys, "share": round(float(model.share), 2)}}
+        metrics, _ = measure(label, scored_blocks(_loaded(job, StoredModel(folder)).score, valid))
+    return changes | {"valid": metrics, "statistics": of_label}
+
+
+def _fit(job: TrainingJob, tasks: list[TaskSpec]) -> dict[str, TargetStatistics]:
+    """In a lineage, a task has statistics from its first day on, or none until a rebuild."""
+    parent = StoredModel(storage.locate(job.parent)) if job.parent else None
+    inherited = parent.statistics() if parent else {}
+    without = {task.name for task in parent.spec.tasks} - {*inherited} if parent else set()
+    if job.spec.tasks[0].name in without and job.config.target_statistics:
+        progress.say(f"train {job.name}: target statistics wait for the lineage's next rebuild")
+    models = {}
+    for task in tasks if job.spec.features.single_valued else []:
+        if task.name in without:
+            continue
+        fitting, tensors = _Fitting.of(job, task), inherited.get(task.name)
+        with sharing_cores(1), threadpool_limits(1):  # so it rounds alike on any number of cores
+            if model := fitting.continued(tensors) if tensors else fitting.new():
+                models[task.name] = model
+    return models
 
 
 @dataclass(frozen=True)
 class _Fitting:
     job: TrainingJob
+    task: TaskSpec
     dataset: Dataset
     unknown: UnknownIds
     dropout: IdDropout | None
@@ -74,32 +96,38 @@ class _Fitting:
     network: Tensor  # its outputs for those rows
 
     @classmethod
-    def of(cls, job: TrainingJob, stored: StoredModel) -> "_Fitting":
+    def of(cls, job: TrainingJob, task: TaskSpec) -> "_Fitting":
         dataset = Dataset.load(encoded := storage.locate(job.encoded))
         valid = SampledSplit.of(dataset.open(encoded, "valid"), *_VALIDATION_SAMPLE)
-        batches, network = list(in_order(valid, _BATCH_ROWS)), _loaded(job, stored)
+        batches = list(in_order(valid, _BATCH_ROWS))
+        network = _loaded(job, StoredModel(storage.locate(job.model)))
         with sharing_cores():
-            outputs = torch.cat([network.outputs(batch) for batch in batches])
-        rows = Rows.of(job.spec.tasks[0], Batch.concatenate(batches))
+            outputs = torch.cat([network.outputs(batch, task.name) for batch in batches])
+        # Held-out rows are not downsampled.
+        rows = Rows.of(
+            replace(task, resampling=None), job.spec.tasks[0], Batch.concatenate(batches)
+        )
         dropout = IdDropout.of(encoded, dataset, job.seed) if job.settings.id_dropout else None
-        return cls(job, dataset, UnknownIds.of(encoded, dataset), dropout, rows, outputs)
+        return cls(job, task, dataset, UnknownIds.of(encoded, dataset), dropout, rows, outputs)
 
-    def split(self, name: str) -> Split:
-        return self.dataset.open(storage.locate(self.job.encoded), name)
+    @property
+    def _most_entries(self) -> int:
+        label, *others = self.job.spec.tasks
+        return _MOST_ENTRIES // (1 if self.task.name == label.name else len(others))
 
     def new(self) -> TargetStatistics | None:
-        task, columns = self.job.spec.tasks[0], len(self.unknown.stops)
+        task, columns = self.task, len(self.unknown.stops)
         sample = self._training_rows(min(_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE // columns))
-        mean = (sample.targets * sample.weights).mean()
-        deviation = np.sqrt((np.square(sample.targets - mean) * sample.weights).mean())
-        prior = np.array([mean, deviation or 1], np.float32)
+        if not (sample.weights.any() and self.valid.weights.any()):
+            return None
+        prior = np.float32([_moments(own, sample.weights) for own in sample.summed.T]).ravel()
         tensors = mlp.plain_tensors(sample) | {"prior": prior}
         if not (keys := self._choose_keys(sample, tensors)):
             return None
         tensors["multipliers"] = _multipliers(keys, columns, self.job.seed)
         model = TargetStatistics(tensors, is_binary=task.is_binary)
         entries = len(np.unique(_fingerprints(model, sample.true_ids)))
-        rows = self._training_rows(_MOST_ENTRIES * len(sample) // entries)
+        rows = self._training_rows(self._most_entries * len(sample) // entries)
         counts = self._count(model, rows, is_warm=False)
         mlp.initialise(model, rows, counts, task.first_bias(float(prior[0])), self.job.seed)
         mlp.train(model, task, rows, counts, self.job.seed, earlier_rows=0)
@@ -107,8 +135,10 @@ class _Fitting:
 
     def continued(self, parent: dict[str, Array]) -> TargetStatistics:
         """It stays even with a share of 0, since the next day may need its counts."""
-        task, rows = self.job.spec.tasks[0], self._training_rows(MOST_ROWS)
+        task, rows = self.task, self._training_rows(MOST_ROWS)
         model = TargetStatistics(parent, is_binary=task.is_binary)
+        if not len(rows):
+            return model
         earlier = max(self.job.spec.lineage.rows - self.dataset.splits["train"].rows, 1)
         mlp.train(model, task, rows, self._count(model, rows, is_warm=True), self.job.seed, earlier)
         self._choose_share(model)
@@ -116,14 +146,19 @@ class _Fitting:
 
     def _training_rows(self, most: int) -> Rows:
         most = min(most, MOST_ROWS, _MOST_CELLS // len(self.job.spec.features.specs))
-        chunks = spread_chunks(self.split("train"), -(-most // CHUNK_ROWS))
-        batch = Batch.concatenate([own.without_lists() for own in chunks]).take(slice(most))
+        training = self.dataset.open(storage.locate(self.job.encoded), "train")
+        parts = []
+        for chunk in spread_chunks(training, -(-most // CHUNK_ROWS)):
+            weights = self.task.loss_weights(chunk.labels, None)
+            own = chunk.without_lists()
+            parts.append(own if weights is None else own.take(np.flatnonzero(weights)))
+        batch = Batch.concatenate(parts).take(slice(most))
         shown = self.dropout(batch, "target statistics") if self.dropout else None
-        return Rows.of(self.job.spec.tasks[0], batch, shown)
+        return Rows.of(self.task, self.job.spec.tasks[0], batch, shown)
 
     def _choose_keys(self, sample: Rows, tensors: dict[str, Array]) -> list[Key]:
         """There are none unless a linear model of them already helps the network."""
-        task, columns = self.job.spec.tasks[0], len(self.unknown.stops)
+        task, columns = self.task, len(self.unknown.stops)
         sample = sample[: _PRODUCTS_TO_CHOOSE // (1 + mlp.plain_width(tensors)) ** 2 + 1]
         spread = slice(None, None, 1 + len(self.valid) * columns // _CELLS_TO_CHOOSE)
         valid, network = self.valid[spread], self.network[spread]
@@ -151,7 +186,7 @@ class _Fitting:
     def _count(self, model: TargetStatistics, rows: Rows, *, is_warm: bool) -> Array:
         """Add the rows to the model's table. Returns what each of them may see of it."""
         keys, members = _fingerprints(model, rows.true_ids), list(map(list, _keys_of(model)))
-        counts, entries = np.zeros((*keys.shape, 2), np.float32), []
+        counts, entries = np.zeros((*keys.shape, 1 + rows.summed.shape[1]), np.float32), []
         if is_warm:
             for start in range(0, len(rows), CHUNK_ROWS):
                 span = slice(start, start + CHUNK_ROWS)
@@ -159,14 +194,14 @@ class _Fitting:
             is_used = model.keys >= 0
             entries.append((model.keys[is_used].numpy(), model.counts[is_used].numpy()))
         is_unknown, is_hidden = self.unknown.among(rows.true_ids), self.unknown.among(rows.ids)
-        own = np.column_stack([np.ones(len(rows), np.float32), rows.targets])
+        own = np.column_stack([np.ones(len(rows), np.float32), rows.summed])
         for at, columns in enumerate(members):
             is_counted = ~is_unknown[:, columns].any(1) & (rows.weights > 0)
-            counts[:, at] += ordered_counts(keys[:, at].copy(), rows.targets, is_counted, len(rows))
+            counts[:, at] += ordered_counts(keys[:, at].copy(), rows.summed, is_counted, len(rows))
             counts[is_hidden[:, columns].any(1), at] = 0
             entries.append(totals(keys[is_counted, at], own[is_counted]))
         distinct, sums = totals(*map(np.concatenate, zip(*entries, strict=True)))
-        kept = np.argsort(-sums[:, 0], kind="stable")[:_MOST_ENTRIES]
+        kept = np.argsort(-sums[:, 0], kind="stable")[: self._most_entries]
         model.update(count_table(distinct[kept], sums[kept]))
         return counts
 
@@ -178,13 +213,18 @@ class _Fitting:
             model.outputs(model.inputs(dense, ids, model.look_up(ids)))
             for dense, ids in zip(*parts, strict=True)
         ]
-        share = self.valid.best_share(self.job.spec.tasks[0], self.network, torch.cat(outputs))
+        share = self.valid.best_share(self.task, self.network, torch.cat(outputs))
         model.update({"share": np.array(share, np.float32)})
         return share
 
 
 def _loaded(job: TrainingJob, stored: StoredModel) -> TorchModel:
     return TorchModel.load(stored, choose_device(job.config.device))
+
+
+def _moments(values: Array, weights: Array) -> tuple[float, float]:
+    mean = (values * weights).mean()
+    return mean, np.sqrt((np.square(values - mean) * weights).mean()) or 1
 
 
 def _multipliers(keys: list[Key], columns: int, seed: int) -> Array:

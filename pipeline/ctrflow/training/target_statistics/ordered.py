@@ -13,7 +13,7 @@ MOST_ROWS = 1 << _PLACE_BITS
 
 
 def ordered_counts(keys: Array, targets: Array, is_counted: Array, training_rows: int) -> Array:
-    """[rows, 2]: the counted rows of each row's key, and the sum of their targets.
+    """The counted rows of each row's key, and beside them the sum of each column of `targets`.
 
     A training row sees the longer side, which is nearer to all rows, as a request sees them. Any
     rows after the training rows are not counted, and see them all.
@@ -27,8 +27,9 @@ def ordered_counts(keys: Array, targets: Array, is_counted: Array, training_rows
     ranks = np.arange(len(keys))
     starts = np.where(looks_ahead, ranks + 1, bounds[:-1].repeat(lengths))
     stops = np.where(looks_ahead, bounds[1:].repeat(lengths), ranks)
-    counts, sums = np.empty((2, len(keys)), np.float32), np.zeros(len(keys) + 1)
-    for column, values in zip(counts, (is_counted, targets * is_counted), strict=True):
+    summed = [is_counted, *(own * is_counted for own in np.atleast_2d(targets.T))]
+    counts, sums = np.empty((len(summed), len(keys)), np.float32), np.zeros(len(keys) + 1)
+    for column, values in zip(counts, summed, strict=True):
         np.cumsum(values.take(order), dtype=np.float64, out=sums[1:])
         column[order] = sums.take(stops) - sums.take(starts)
     return counts.T

@@ -22,13 +22,18 @@ class Rows:
     true_ids: Array  # as they are counted
     targets: Array
     weights: Array  # with a mean of 1
+    summed: Array  # [rows, n]: the targets, and for a further task the label's, which may tell more
 
     @classmethod
-    def of(cls, task: TaskSpec, batch: Batch, shown: Batch | None = None) -> "Rows":
+    def of(
+        cls, task: TaskSpec, label: TaskSpec, batch: Batch, shown: Batch | None = None
+    ) -> "Rows":
         targets, weights = task.supervision(batch)
         weights = np.ones(len(batch)) if weights is None else weights / (weights.mean() or 1)
         parts = batch.scalars, (batch if shown is None else shown).ids, batch.ids
-        return cls(*parts, targets.astype(np.float32), weights.astype(np.float32))
+        of_label = [] if task.name == label.name else [label.supervision(batch)[0]]
+        summed = np.column_stack([targets, *of_label])
+        return cls(*parts, *(own.astype(np.float32) for own in (targets, weights, summed)))
 
     def __len__(self) -> int:
         return len(self.targets)
