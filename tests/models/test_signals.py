@@ -59,7 +59,7 @@ def test_each_task_nears_its_best_score_and_is_calibrated(model, more):
 def test_a_skewed_label_is_predicted_in_its_own_units():
     valid, data = signals.outcomes(20_000, seed=1), {"categorical": ["user", "item"]}
     label = {"label": signals.TASKS["tasks"]["watch"]}
-    _, scores = evaluate(signals.outcomes(30_000), valid, data | label)
+    _, scores = evaluate(signals.outcomes(50_000), valid, data | label)
     assert np.log(scores["score"] / valid["p_watch"]).abs().mean() < 0.12
 
 

@@ -33,7 +33,7 @@ def test_a_task_joins_a_lineage_without_a_rebuild(cli, architecture):
     write_config(
         name=f"joined_{architecture}",
         data=signals.ALL_FOUR | {"train": "logs/{date}.parquet", "tasks": earlier},
-        models={"m": {"architecture": architecture, "top_mlp": [32, 16]}},
+        models={"m": {"architecture": architecture, "top_mlp": [32, 16], "epochs": 4}},
         daily={"incremental": True, "train_days": 2},
         promotion={"auc_tolerance": 0.1, "loss_tolerance": 0.1, "calibration": [0.5, 2]},
     )

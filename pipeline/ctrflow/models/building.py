@@ -21,6 +21,7 @@ def new_network(spec: ModelSpec, start: Start) -> Network:
         network = _build(spec)
         with torch.no_grad(), naming_mistakes(spec.architecture.name, spec.signature):
             network.initialise(start)
+            position_bias.initialise(network, start)
     return network
 
 

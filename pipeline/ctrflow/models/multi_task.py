@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ctrflow.deferred import nn, torch
-from ctrflow.models.network import Features, Network, Signature, Start, layers
+from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats, layers
 from ctrflow.models.settings import Towers, TrainingDefaults
+
+_PRECISION = 10.0  # of the prior on the tables' weights
 
 
 class TowerNetwork(Network):
@@ -14,7 +16,6 @@ class TowerNetwork(Network):
     # A rare outcome needs the tables to move far before the label's best validation.
     defaults = TrainingDefaults(
         table_rates={"sgd": 2.0, "adagrad": 0.15, "rowwise_adagrad": 0.15, "adam": 0.01},
-        id_dropout=True,
     )
 
     def __init__(self, settings: Towers, signature: Signature) -> None:
@@ -43,6 +44,12 @@ class TowerNetwork(Network):
             )
             for task, key in self.keys.items()
         }
+
+    def penalty(self, features: Features, stats: TrainingStats) -> torch.Tensor:
+        """Each row of a table pays it once an epoch. Without it, a second epoch overfits."""
+        squares = features.vectors.square().split(self.signature.widths, dim=1)
+        sums = torch.stack([own.sum(1) for own in squares], 1) if squares else stats.counts
+        return _PRECISION / 2 * (sums / stats.counts).sum(1)
 
     def initialise(self, start: Start) -> None:
         super().initialise(start)

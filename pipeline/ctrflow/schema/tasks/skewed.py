@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 LEAST_SKEWNESS = 1.5
 _LARGEST_OUTPUT = 16.0  # so that no score overflows
-_UNEXPLAINED = 0.5  # about the share of the labels' variance that a trained model leaves
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Skewed(Regression):
         return scaled
 
     def fitted(self, mean: float, deviation: float, logit_offset: float) -> TaskSpec:
-        dispersion = _UNEXPLAINED * (deviation / mean) ** 2
+        dispersion = (deviation / mean) ** 2
         return replace(self, offset=math.log(mean), dispersion=dispersion)
 
     def curvature(self, mean: float) -> float:

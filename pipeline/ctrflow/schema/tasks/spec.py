@@ -82,6 +82,16 @@ class TaskSpec(ABC):
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Of each row."""
 
+    def derivatives(
+        self, outputs: torch.Tensor, targets: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The first and the second, of each row's loss in its output."""
+        with torch.enable_grad():
+            outputs = outputs.detach().requires_grad_()
+            loss = self.loss(outputs, targets.to(outputs.dtype)).sum()
+            (first,) = torch.autograd.grad(loss, outputs, create_graph=True)
+            return first.detach(), torch.autograd.grad(first.sum(), outputs)[0]
+
     @abstractmethod
     def tensorflow_loss(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor: ...
 

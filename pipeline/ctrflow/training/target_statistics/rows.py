@@ -47,10 +47,8 @@ class Rows:
         return (losses * torch.from_numpy(self.weights)).sum(dtype=torch.float64)
 
     def derivatives(self, task: TaskSpec, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The first and the second, of each row's loss in its output."""
-        outputs = outputs.detach().requires_grad_()
-        (first,) = torch.autograd.grad(self.loss(task, outputs), outputs, create_graph=True)
-        return first.detach(), torch.autograd.grad(first.sum(), outputs)[0]
+        first, second = task.derivatives(outputs, torch.from_numpy(self.targets))
+        return first * torch.from_numpy(self.weights), second * torch.from_numpy(self.weights)
 
     def dispersion(self, task: TaskSpec, outputs: Tensor) -> float:
         """The loss that counts as one unit of log-likelihood: about 1 for unweighted clicks."""
