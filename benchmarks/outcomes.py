@@ -11,16 +11,17 @@ from ctrflow import load_config
 from ctrflow.storage import Json
 
 _BATCH_SIZE = 1024
+_RATES = "Rows a second", "Without a loader"
 _WATCHED = {"watched": {"of": "video_id", "by": "user_id", "where": "is_click", "length": 50}}
 
 
 def of_tasks(bench: Bench) -> None:
-    print_header("Model", "Click", "Long view", "Like", "Watch time, RMSE in ms", "Rows a second")
+    print_header("Model", "Click", "Long view", "Like", "Watch time, RMSE in ms", *_RATES)
     _beside_rechub(bench, _recipe(bench) | {"past": None}, ["mmoe", "ple"])
 
 
 def of_sequences(bench: Bench) -> None:
-    print_header("Model", "Click", "Rows a second")
+    print_header("Model", "Click", *_RATES)
     data = _recipe(bench) | {"tasks": {}, "past": {"every": "1h", "histories": _WATCHED}}
     _beside_rechub(bench, data, ["din"], ["bst"])
 
@@ -57,10 +58,11 @@ def _beside_rechub(
                 arguments = bench.scratch / "outcomes", name, seed, _BATCH_SIZE
                 found = bench.run(sys.executable, PEERS / "rechub_models.py", *arguments).result
                 runs.setdefault(f"torch-rechub's {name}", []).append(
-                    [*found["tasks"], found["rate"]]
+                    [*found["tasks"], *found["rates"]]
                 )
     for title, own in runs.items():
-        print_row(title, *(f"{x:.4f}" if x <= 1 else f"{x:,.0f}" for x in np.mean(own, axis=0)))
+        cells = [f"{x:.4f}" if x <= 1 else f"{x:,.0f}" for x in np.mean(own, axis=0)]
+        print_row(title, *cells, *[""] * title.startswith("ctrflow"))
 
 
 def _ours(bench: Bench, data: Json, seed: int, name: str) -> list[float]:

@@ -1,7 +1,7 @@
 """torch-rechub's MMoE, PLE or DIN with its own trainers, on the rows that ctrflow encoded.
 
 Usage: RUN_FOLDER ARCHITECTURE SEED BATCH_SIZE. It has the sizes of ctrflow's model of that name.
-Its batches are cut from tensors before the clock starts, which spares it its own loader.
+It is timed twice: on batches that are cut before the clock starts, and through its own loader.
 """
 
 import json
@@ -13,10 +13,12 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
+from torch.utils.data import DataLoader
 from torch_rechub.basic.features import DenseFeature, SequenceFeature, SparseFeature
 from torch_rechub.models.multi_task import MMOE, PLE
 from torch_rechub.models.ranking import DIN
 from torch_rechub.trainers import CTRTrainer, MTLTrainer
+from torch_rechub.utils.data import TorchDataset
 
 Rows = tuple[dict[str, torch.Tensor], torch.Tensor]
 MOST_EPOCHS, PATIENCE = 10, 2
@@ -77,6 +79,15 @@ def measure(model: torch.nn.Module, rows: Rows, is_binary: list[bool]) -> list[f
     ]
 
 
+def seconds_with_loader(trainer: CTRTrainer | MTLTrainer, rows: Rows, batch_size: int) -> float:
+    """An epoch through the loader that its `DataGenerator` builds."""
+    inputs = {name: own.numpy() for name, own in rows[0].items()}
+    loader = DataLoader(TorchDataset(inputs, rows[1].squeeze(1).numpy()), batch_size, shuffle=True)
+    started = time.perf_counter()
+    trainer.train_one_epoch(loader)
+    return time.perf_counter() - started
+
+
 def main(folder: Path, name: str, seed: int, batch_size: int) -> None:
     torch.manual_seed(seed)
     spec = json.loads((folder / f"train/{name}/model/model.json").read_text())["spec"]
@@ -108,7 +119,8 @@ def main(folder: Path, name: str, seed: int, batch_size: int) -> None:
         if best.max() < len(history) - PATIENCE:
             break
     tested = np.array(history)[best, 1, np.arange(len(best))] * units.numpy()
-    print(json.dumps({"tasks": tested.tolist(), "rate": len(train[1]) / np.median(seconds)}))
+    epochs = np.array([seconds_with_loader(trainer, train, batch_size), np.median(seconds)])
+    print(json.dumps({"tasks": tested.tolist(), "rates": (len(train[1]) / epochs).tolist()}))
 
 
 if __name__ == "__main__":
