@@ -68,7 +68,7 @@ def refresh_export(
         read_sample(export.folder() / SAMPLE_REQUEST)
     )
     export.write_configs(info)
-    scores = Session(export.onnx).score(sample).tolist()
+    scores = Session(export.onnx).score(sample)[:, 0].tolist()
     export.write_info(info.model_copy(update={"sample_scores": scores}))
     snapshot = snapshot_of(export)
     digest = storage.fingerprint(
