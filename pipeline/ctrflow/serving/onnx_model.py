@@ -85,13 +85,10 @@ class _Traced(nn.Module):
         signature, places = self.scores.network.signature, self.schema.places
         parts = [given[places[name].input] for name in signature.content_vectors]
         parts += [given["dense"]] if "dense" in given else []
-        sequences = {
-            name: Items.of(
-                *(given[f"{places[name].input}_{part}"] for part in OnnxItems._fields),
-                given["ids"][:, places[shape.of].column],
-            )
-            for name, shape in signature.sequences.items()
-        }
+        sequences = {}
+        for name, shape in signature.sequences.items():
+            tensors = {part: given[f"{places[name].input}_{part}"] for part in OnnxItems._fields}
+            sequences[name] = Items.of(**tensors, targets=given["ids"][:, places[shape.of].column])
         dense = side_by_side(*parts) if parts else empty
         features = Features(signature, dense, given.get("vectors", empty), sequences)
         scores = self.scores(features, given.get("ids"))

@@ -77,4 +77,5 @@ class PLE(TowerNetwork):
         if level:
             return [layers.all_at_once(own, inputs[key]) for key, own in parts.items()]
         sizes = [sum(self.counts[own] for own in groups) for groups in choices.values()]
-        return layers.all_at_once(chain(*parts.values()), inputs[_SHARED]).split(sizes, dim=1)
+        logits = layers.all_at_once(chain(*parts.values()), inputs[_SHARED])
+        return list(logits.split(sizes, dim=1))

@@ -120,7 +120,7 @@ class _Fitting:
         sample = self._training_rows(min(_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE // columns))
         if not (sample.weights.any() and self.valid.weights.any()):
             return None
-        prior = np.float32([_moments(own, sample.weights) for own in sample.summed.T]).ravel()
+        prior = np.array([_moments(y, sample.weights) for y in sample.summed.T], np.float32).ravel()
         tensors = mlp.plain_tensors(sample) | {"prior": prior}
         if not (keys := self._choose_keys(sample, tensors)):
             return None
