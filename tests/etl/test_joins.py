@@ -82,7 +82,7 @@ def test_a_join_on_two_keys_and_columns_that_a_request_brings(cli, capsys, mlflo
         "out",
     )
     assert pd.read_parquet("out/etl/valid")["kg"].tolist() == joined["kg"].fillna(-1).tolist()
-    assert read("out/etl/transform/transform.json")["version"] == 2
+    assert read("out/etl/transform/transform.json")["version"] >= 2, "which release 1 refuses"
 
     import mlflow
 

@@ -7,6 +7,7 @@ import pytest
 from scipy.special import softmax
 
 import ctrflow
+from ctrflow.config import ModelConfig
 from ctrflow.models.architectures import BUILT_IN
 from support import SHOP, read, shop_logs, write_config, write_every_feature
 from training_support import (
@@ -78,15 +79,12 @@ def test_each_learns_exports_and_follows_its_papers_formula(name):
     np.testing.assert_allclose(served, expected, atol=1e-5)
 
 
-def test_a_key_has_one_definition_in_all_architectures():
-    """They share a `models` entry, where one's default would silently replace another's."""
-    owners = {
-        (key, base)
-        for network in BUILT_IN.values()
-        for base in network.settings_class.__mro__
-        for key in vars(base).get("__annotations__", {}).keys()
-        & network.settings_class.model_fields
-    }
+def test_a_key_has_one_type_and_each_architecture_keeps_its_own_default():
+    """They share a `models` entry, where one's definition could silently replace another's."""
+    owners = set()
+    for name, network in BUILT_IN.items():
+        assert ModelConfig(architecture=name).settings == network.settings_class()
+        owners |= {(k, v.annotation) for k, v in network.settings_class.model_fields.items()}
     assert len(owners) == len(dict(owners)) > 10
 
 

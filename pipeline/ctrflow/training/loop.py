@@ -16,12 +16,14 @@ from ctrflow.evaluation.ranking import Scored
 from ctrflow.evaluation.scoring import measure, scored_blocks
 from ctrflow.evaluation.sums import Sums
 from ctrflow.schema.batch import Batch
+from ctrflow.schema.tasks.spec import Metrics
 from ctrflow.training.checkpoints import Checkpoints, Position
 from ctrflow.training.id_dropout import IdDropout
 from ctrflow.training.job import Emit, Learner, ProcessGroup, TrainingJob
 from ctrflow.training.stopping import StoppedError, StopRequest
 from ctrflow.transform.texts import Array
 
+_TIE = 0.001  # of the label's AUC or RMSE
 _LEAST_CURVE_POINTS = 100
 _SAMPLE_TO_CHOOSE = 16, 2048  # batches, and their rows
 
@@ -123,12 +125,20 @@ class TrainingLoop:
             self._add_point(curves, task.headline(metrics))
             at.validated_step = at.step
             at.evals_without_improvement += 1
-            is_best = not at.best or task.rank_key(metrics) > task.rank_key(at.best)
-            if self._settings.keeps_last:
-                is_best = at.step == self._settings.steps
-            if self._group.gather(is_best)[0]:
+            if self._group.gather(self._is_best(metrics))[0]:
                 at.best, at.best_step, at.evals_without_improvement = metrics, at.step, 0
                 self._checkpoints.save_best(at)
+
+    def _is_best(self, metrics: Metrics) -> bool:
+        at, (label, *others) = self._at, self._job.spec.tasks
+        is_last = at.step == self._settings.steps
+        if self._settings.keeps_last:
+            return is_last
+        if not at.best:
+            return True
+        ours, best = label.rank_key(metrics), label.rank_key(at.best)
+        # Before the rate has decayed, noise moves a rare task's mean score by several percent.
+        return ours > best or (is_last and bool(others) and best[0] - ours[0] < _TIE * abs(best[0]))
 
     def _sampled_loss(self) -> float:
         sums = Sums(task := self._job.spec.tasks[0])

@@ -118,7 +118,7 @@ class _Fitting:
     def new(self) -> TargetStatistics | None:
         task, columns = self.task, len(self.unknown.stops)
         sample = self._training_rows(min(_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE // columns))
-        if not (sample.weights.any() and self.valid.weights.any()):
+        if not (sample.weights.any() and self._can_choose()):
             return None
         prior = np.array([_moments(y, sample.weights) for y in sample.summed.T], np.float32).ravel()
         tensors = mlp.plain_tensors(sample) | {"prior": prior}
@@ -143,6 +143,12 @@ class _Fitting:
         mlp.train(model, task, rows, self._count(model, rows, is_warm=True), self.job.seed, earlier)
         self._choose_share(model)
         return model
+
+    def _can_choose(self) -> bool:
+        """Among many keys, some would fit a few held-out clicks by chance."""
+        targets = self.valid.targets[self.valid.weights > 0]
+        least = self.job.config.network_class.defaults.least_clicks_to_choose
+        return len(targets) > 0 and (not self.task.is_binary or targets.sum() >= least)
 
     def _training_rows(self, most: int) -> Rows:
         most = min(most, MOST_ROWS, _MOST_CELLS // len(self.job.spec.features.specs))
