@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ctrflow.deferred import nn, torch
 from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats, layers
-from ctrflow.models.settings import Towers, TrainingDefaults
+from ctrflow.models.settings import Tables, Towers, TrainingDefaults
 
 _PRECISION = 10.0  # of the prior on the tables' weights
 
 
 class TowerNetwork(Network):
+    """Each further task also has a wide weight in every row, which goes straight to its output.
+
+    Without it, a task that joins a lineage would stay blind to the ids: their vectors have only
+    the directions that the earlier tasks needed, and its tower learns to ignore those.
+    """
+
     is_multi_task = True
+    tables = Tables(columns_per_task=1)
     # A rare outcome needs the tables to move far before the label's best validation.
     defaults = TrainingDefaults(
         table_rates={"sgd": 2.0, "adagrad": 0.15, "rowwise_adagrad": 0.15, "adam": 0.01},
@@ -21,7 +29,37 @@ class TowerNetwork(Network):
     def __init__(self, settings: Towers, signature: Signature) -> None:
         super().__init__(settings, signature)
         self.bottom, self.keys = layers.Bottom(settings, len(signature.dense)), signature.task_keys
-        self.input_width = self.bottom.width + sum(signature.widths)
+        self._wides = wides = len(signature.tasks) - 1
+        self.shared = replace(  # what the layers get
+            signature,
+            looked_up={name: width - wides for name, width in signature.looked_up.items()},
+            sequences={
+                n: replace(v, width=v.width - wides) for n, v in signature.sequences.items()
+            },
+        )
+        self.input_width = self.bottom.width + sum(self.shared.widths)
+
+    def deep(self, features: Features) -> dict[str, torch.Tensor]:
+        """Each task's output, from the features without their wide weights."""
+        raise NotImplementedError
+
+    def forward(self, features: Features) -> dict[str, torch.Tensor]:
+        if not (self._wides and self.shared.widths):
+            return self.deep(features)
+        sizes = [size for width in self.shared.widths for size in (width, self._wides)]
+        parts = features.vectors.split(sizes, dim=1)
+        sequences = {
+            name: replace(items, vectors=items.vectors[:, : -self._wides])
+            for name, items in features.sequences.items()
+        }
+        outputs = self.deep(
+            Features(self.shared, features.dense, torch.cat(parts[::2], 1), sequences)
+        )
+        wides = torch.stack(parts[1::2], 1).sum(1).split(1, dim=1)
+        _, *others = self.keys
+        return outputs | {
+            task: outputs[task] + own for task, own in zip(others, wides, strict=True)
+        }
 
     def add_towers(self, width: int) -> None:
         widths = [width, *self.settings.tower_mlp]

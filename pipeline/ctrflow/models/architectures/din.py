@@ -15,7 +15,7 @@ class DIN(TowerNetwork):
 
     def __init__(self, settings: Towers, signature: Signature) -> None:
         super().__init__(settings, signature)
-        readers = [self.reader(shape) for shape in signature.sequences.values()]
+        readers = [self.reader(shape) for shape in self.shared.sequences.values()]
         self.readers = nn.ModuleDict({f"sequence_{at}": own for at, own in enumerate(readers)})
         widths = [self.input_width + sum(own.width for own in readers), *settings.top_mlp]
         self.top = self.mlp(widths)
@@ -25,7 +25,7 @@ class DIN(TowerNetwork):
         """From a sequence's `Items` and the target's vector to one vector of its `width`."""
         return layers.TargetAttention(shape)
 
-    def forward(self, features: Features) -> dict[str, torch.Tensor]:
+    def deep(self, features: Features) -> dict[str, torch.Tensor]:
         pairs = zip(self.readers.values(), self.signature.sequences.items(), strict=True)
         read = [reader(features.sequences[name], features[own.of]) for reader, (name, own) in pairs]
         return self.through_towers(self.top(self.inputs(features, *read)))

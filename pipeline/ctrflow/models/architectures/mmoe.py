@@ -18,7 +18,7 @@ class MMoE(TowerNetwork):
         self.gates = nn.ModuleDict({key: nn.Linear(widths[0], count) for key in self.keys.values()})
         self.add_towers(widths[-1])
 
-    def forward(self, features: Features) -> dict[str, torch.Tensor]:
+    def deep(self, features: Features) -> dict[str, torch.Tensor]:
         inputs = self.inputs(features)
         experts = torch.stack([expert(inputs) for expert in self.experts.values()], 1)
         gates = layers.all_at_once(self.gates.values(), inputs)

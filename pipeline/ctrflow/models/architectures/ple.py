@@ -48,7 +48,7 @@ class PLE(TowerNetwork):
                     self.gates[f"{key}-{level}-{group}"] = nn.Linear(inputs, self.counts[group])
         self.add_towers(widths[-1])
 
-    def forward(self, features: Features) -> dict[str, torch.Tensor]:
+    def deep(self, features: Features) -> dict[str, torch.Tensor]:
         hidden = dict.fromkeys(self.counts, self.inputs(features))
         for level in range(len(self.choices)):
             hidden = self._level(level, hidden)

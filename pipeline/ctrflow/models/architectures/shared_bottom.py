@@ -17,5 +17,5 @@ class SharedBottom(TowerNetwork):
         self.top = self.mlp(widths)
         self.add_towers(widths[-1])
 
-    def forward(self, features: Features) -> dict[str, torch.Tensor]:
+    def deep(self, features: Features) -> dict[str, torch.Tensor]:
         return self.through_towers(self.top(self.inputs(features)))
