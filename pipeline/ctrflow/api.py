@@ -47,6 +47,16 @@ class Model:
         """
         return self._predictor.predict(frame, task)
 
+    def rank(
+        self, context: Any, items: Any, top: int | None = None, task: str | None = None
+    ) -> tuple["Array", "Array"]:
+        """The places in `items` of the best `top`, and their scores, best first.
+
+        `context` is a dict of the inputs that all items share. `items` is a frame of the others, or
+        a list of ids. They are ranked by `task`: by default the blend, or else the label.
+        """
+        return self._predictor.rank(context, items, top, task)
+
 
 def run(config: ConfigSource, out: PathLike | None = None, overrides: Overrides = ()) -> RunResult:
     """Run every stage that is not current. `out` defaults to `runs/NAME`, or `runs/NAME/DATE`."""
@@ -81,7 +91,7 @@ def run_folder(config: Config, out: PathLike | None) -> UPath:
     return storage.locate(out or f"runs/{config.name}{day}")
 
 
-def open_predictor(model: PathLike) -> "Predictor":
+def open_predictor(model: PathLike, threads: int | None = None) -> "Predictor":
     from ctrflow.artifacts.damage import RESTORE, reporting
     from ctrflow.serving.predictor import Predictor
 
@@ -92,7 +102,7 @@ def open_predictor(model: PathLike) -> "Predictor":
         scratch = tempfile.TemporaryDirectory(prefix="ctrflow-")
         local = registry.download(version, scratch.name)
         with reporting(RESTORE, local, os.fspath(model)):
-            return Predictor(local, scratch)
+            return Predictor(local, scratch, threads)
     folder = storage.locate(model)
     if not folder.is_dir():
         raise UserError(
@@ -102,8 +112,8 @@ def open_predictor(model: PathLike) -> "Predictor":
     if (folder / "export").is_dir():
         folder /= "export"
     if storage.is_local(folder):
-        return Predictor(Path(folder.path))
+        return Predictor(Path(folder.path), None, threads)
     scratch = tempfile.TemporaryDirectory(prefix="ctrflow-")
     storage.copy_tree(folder, UPath(scratch.name))
     with reporting(None, scratch.name, folder):
-        return Predictor(Path(scratch.name), scratch)
+        return Predictor(Path(scratch.name), scratch, threads)

@@ -18,7 +18,7 @@ from ctrflow.progress import say
 def predict(arguments: Namespace) -> None:
     from ctrflow.serving.file_scoring import score_files
 
-    predictor = api.open_predictor(arguments.model)
+    predictor = api.open_predictor(arguments.model, threads=1)  # each core takes a block
     settings = {"data": predictor.info.file_options.model_dump()}
     apply_overrides(settings, arguments.set)
     if len(settings) > 1:

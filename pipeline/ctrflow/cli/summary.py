@@ -13,7 +13,8 @@ from ctrflow.onboarding import synthesize
 from ctrflow.progress import duration
 from ctrflow.runs.run import Run
 from ctrflow.serving.repository import REPOSITORY
-from ctrflow.serving.sample import SAMPLE_REQUEST
+from ctrflow.serving.triton_config import RANK_SUFFIX
+from ctrflow.serving.verification import SAMPLE_RANKING, SAMPLE_REQUEST
 
 _ORDER = ["plan", "etl", "train", "evaluate", "select", "export", "promote"]
 
@@ -70,12 +71,15 @@ def _table(sections: dict[str, Collection[tuple[str, str]]]) -> str:
 
 def _serving(run: Run) -> dict[str, str]:
     name, repository = run.config.name, storage.shown(run.folder / "export" / REPOSITORY)
-    sample = f"{repository}/{name}/1/{SAMPLE_REQUEST}"
-    url = f"http://localhost:8000/v2/models/{name}/infer"
+
+    def query(model: str, sample: str) -> str:
+        url = f"http://localhost:8000/v2/models/{model}/infer"
+        return shlex.join(["curl", url, "--data-binary", f"@{repository}/{model}/1/{sample}"])
+
     return {
         "Serve": shlex.join(["tritonserver", "--model-repository", repository]),
-        "Query": shlex.join(["curl", url, "--data-binary", f"@{sample}"]),
-    }
+        "Query": query(name, SAMPLE_REQUEST),
+    } | ({"Rank": query(name + RANK_SUFFIX, SAMPLE_RANKING)} if run.config.export.rank else {})
 
 
 def _results(run: Run) -> dict[str, str]:

@@ -16,7 +16,7 @@ from ctrflow.config.outcomes import BLEND, MAIN
 from ctrflow.config.promotion import PromotionConfig
 from ctrflow.config.scheduling import DEFAULT_POOL, USUAL_POOLS, AirflowConfig, Pool, Schedule
 from ctrflow.config.tracking import TrackingConfig
-from ctrflow.errors import nearest
+from ctrflow.errors import listed, nearest
 from ctrflow.models.settings import InputCounts
 from ctrflow.settings import Name, Section, repeated
 
@@ -181,6 +181,20 @@ class Config(Section):
             raise ValueError(f"metrics cannot be broken down by the vector {name}. Remove it.")
         if self.export.blend and self.data.label.column == BLEND:
             raise ValueError("export.blend cannot be used with a label called blend. Rename it.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_context(self) -> Self:
+        if not (rank := self.export.rank):
+            return self
+        inputs = self.data.inputs
+        for name in (name for name in rank.context if name not in inputs):
+            hint = nearest(name, inputs) or f" They are {listed(inputs, 20)}."
+            if name in self.data.joined:
+                hint = " It comes from a side table, so list that join's key."
+            raise ValueError(f"export.rank.context names {name}, which is not an input.{hint}")
+        if set(inputs) <= set(rank.context):
+            raise ValueError("export.rank.context lists every input. Leave out those of the items.")
         return self
 
     @model_validator(mode="after")

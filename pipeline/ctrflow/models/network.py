@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from ctrflow.deferred import Deferred, nn, torch
 from ctrflow.errors import listed
+from ctrflow.models.contexts import Contexts
 from ctrflow.models.items import Items, SequenceShape
 from ctrflow.models.settings import Init, Settings, Tables, TopMlp, TrainingDefaults
 
@@ -65,6 +66,7 @@ class Features:
     dense: torch.Tensor  # [rows, dense features]
     vectors: torch.Tensor  # [rows, sum of widths]: the looked-up features, side by side
     sequences: dict[str, Items] = field(default_factory=dict)
+    contexts: Contexts | None = None  # only while a model is exported with `export.rank`
 
     def __getitem__(self, name: str) -> torch.Tensor:
         """[rows, width], where a dense feature's width is 1."""

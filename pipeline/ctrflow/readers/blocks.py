@@ -23,6 +23,7 @@ class Block:
     non_clicks: set[tuple[str, str]]
     warnings: set[str]
     offset: int = 0  # where a block of text begins, in bytes of UTF-8
+    share_read: float = 0.0  # of its file, with this block. 0 where the file's length is unknown
 
 
 def convert_cells(

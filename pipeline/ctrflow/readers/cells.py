@@ -19,10 +19,15 @@ from ctrflow.readers.vectors import Floats, holds_numbers
 from ctrflow.schema.features import POSITION, WEIGHT, task_column
 from ctrflow.schema.positions import slots_of
 from ctrflow.transform.kinds.vector import partly_finite
-from ctrflow.transform.request import numbers_among
 from ctrflow.transform.spec import LONGEST_TEXT_BYTES
 from ctrflow.transform.texts import Array
-from ctrflow.transform.values import INTEGER_PATTERN, NUMBER_PATTERN, PADDING, canonical_integer
+from ctrflow.transform.values import (
+    INTEGER_PATTERN,
+    NUMBER_PATTERN,
+    PADDING,
+    canonical_integer,
+    numbers_among,
+)
 
 TARGET = "__target__"
 SECONDS = "__seconds__"

@@ -19,31 +19,39 @@ _GROUP_ROWS = 1 << 16
 
 
 def read_frame(
-    frame: Any, spec: ReadSpec, optional: dict[str, ColumnType] | None = None
+    frame: Any,
+    spec: ReadSpec,
+    optional: dict[str, ColumnType] | None = None,
+    origin: str = "The frame",
 ) -> pa.RecordBatch:
+    is_empty = isinstance(frame, list) and not frame
+    columns = named_columns({name: [] for name in spec.names} if is_empty else frame)
+    spec = spec.with_those_of([name for name, _ in columns], optional or {})
+    positions, _ = match_columns([name for name, _ in columns], spec, origin)
+    raw = {
+        name: _as_arrow(name, columns[at][1], spec.lists.get(name))
+        for name, at in positions.items()
+    }
+    for name in (name for name, column in raw.items() if not is_flat(column.type)):
+        raise _unreadable(origin, name, raw[name].type)
+    if len({len(column) for column in raw.values()}) > 1:
+        raise UserError("The frame's columns differ in length. Give each one value a row.")
+    block = typed_block(raw, 0, spec, FileLayout("parquet"))
+    for bad in block.bad_rows:
+        raise UserError(f"{origin}, row {bad.line + 1}: {bad.problem}.")
+    return block.rows
+
+
+def named_columns(frame: Any) -> list[tuple[str, Any]]:
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
-        keys = dict.fromkeys(key for row in frame for key in row) if frame else spec.names
+        keys = dict.fromkeys(key for row in frame for key in row)
         frame = {key: [row.get(key) for row in frame] for key in keys}
     if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
         raise UserError(
             f"A {type(frame).__name__} cannot be scored. Pass a data frame, an Arrow table, a "
             "dict of columns or a list of dicts."
         )
-    columns = _columns_of(frame)
-    spec = spec.with_those_of([name for name, _ in columns], optional or {})
-    positions, _ = match_columns([name for name, _ in columns], spec, "The frame")
-    raw = {
-        name: _as_arrow(name, columns[at][1], spec.lists.get(name))
-        for name, at in positions.items()
-    }
-    for name in (name for name, column in raw.items() if not is_flat(column.type)):
-        raise _unreadable("The frame", name, raw[name].type)
-    if len({len(column) for column in raw.values()}) > 1:
-        raise UserError("The frame's columns differ in length. Give each one value a row.")
-    block = typed_block(raw, 0, spec, FileLayout("parquet"))
-    for bad in block.bad_rows:
-        raise UserError(f"The frame, row {bad.line + 1}: {bad.problem}.")
-    return block.rows
+    return _columns_of(frame)
 
 
 def as_parquet(frame: Any, spec: ReadSpec, setting: str) -> pa.Buffer:

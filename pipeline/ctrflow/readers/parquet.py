@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -67,8 +68,9 @@ def read_parquet(
         rows = _block_rows(spec, size)
         for batch in parquet.iter_batches(rows, groups, list(keys.values()), use_threads=False):
             raw = {name: batch[key] for name, key in keys.items()}
-            yield typed_block(raw, first_row, spec, file.layout)
+            block = typed_block(raw, first_row, spec, file.layout)
             first_row += len(batch)
+            yield replace(block, share_read=first_row / max(parquet.metadata.num_rows, 1))
         check_rows(first_row, _rows_before(parquet, end))
 
 

@@ -116,7 +116,8 @@ def read_range(file_range: FileRange, spec: ReadSpec, size: int) -> Iterator[Blo
             if leftover and file_range.stop is not None:
                 raise CutInsideQuotes
             del data, ended
-            yield replace(block, offset=offset)
+            share = stream.position / source.size if can_seek(source, layout) else 0.0
+            yield replace(block, offset=offset, share_read=share)
 
 
 def read_strictly(files: list[InputFile], spec: ReadSpec, size: int) -> Iterator[Block]:

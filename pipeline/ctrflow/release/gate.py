@@ -65,8 +65,10 @@ class GateResult:
 
 def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) -> GateResult:
     rules, dataset = run.config.promotion, Dataset.load(run.folder / "etl")
-    metrics = run.evaluated(name).facts["metrics"]["valid"]
+    metrics, _ = run.as_served(name)
     checks = [*leak_checks(run), *gate_rules.on_its_own(metrics, rules)]
+    if rounding := run.exported().facts.get("rounding"):
+        checks.insert(0, Check("Tables", True, f"The gate judges the export, and {rounding}."))
     for task in run.config.guarded_tasks:
         checks += gate_rules.task_on_its_own(task, metrics["tasks"][task], rules)
     if champion and run.plan.days and champion.tags.get("day", "") > run.plan.days.newest:
@@ -134,9 +136,9 @@ def _compare(
     who = f"The champion, version {number},"
     if checks := _check_lineage(who, spec.lineage, dataset, run.plan.inputs):
         return GateResult(checks)
-    ours, held_out = StoredModel(run.folder / f"train/{name}/model"), run.held_out(name, "valid")
+    ours, (metrics, held_out) = StoredModel(run.folder / f"train/{name}/model"), run.as_served(name)
     tasks, effects = ours.spec.tasks, _position_effects(ours)
-    measured = run.evaluated(name).facts["metrics"]["valid"].get("tasks", {})
+    measured = metrics.get("tasks", {})
     shared = set(dataset.features.shared_outcomes(spec.features)) & set(run.config.guarded_tasks)
     theirs = {tasks[0].name: spec.features.label} | {n: n for n in shared if measured[n]["rows"]}
     comparisons = {task: Comparison(task) for task in tasks if task.name in theirs}

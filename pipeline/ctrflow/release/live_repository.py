@@ -19,12 +19,18 @@ from ctrflow.artifacts.damage import RESTORE, DamagedError, reporting
 from ctrflow.errors import StageError, UserError
 from ctrflow.serving.repository import Export, ExportInfo
 from ctrflow.serving.signature import SCORE
-from ctrflow.serving.triton_config import CONFIG, PLACEHOLDER_CONFIG, Ensemble, served_version
+from ctrflow.serving.triton_config import (
+    CONFIG,
+    PLACEHOLDER_CONFIG,
+    RANK_SUFFIX,
+    Ensemble,
+    served_version,
+)
 from ctrflow.serving.triton_server import TritonServer
-from ctrflow.serving.verification import INFO, ROLES, SAMPLE_REQUEST
+from ctrflow.serving.verification import INFO, SAMPLE_RANKING, SAMPLE_REQUEST
 from ctrflow.storage import Json
 
-_FORMAT = storage.Format("published", 1)
+_FORMAT = storage.Format("published", 2)
 _BYTECODE = "__pycache__"
 
 Fetch = Callable[[], AbstractContextManager[Path]]
@@ -42,11 +48,13 @@ class _Ledger(BaseModel):
     # names end in a suffix. By a digest of the tensors:
     variants: dict[str, str] = {}
     versions: dict[int, _Version] = {}  # those that are fully copied
+    ranking: list[str] = []  # the variants that `NAME_rank` can use. Version 1 has none
 
 
 class LiveRepository:
     def __init__(self, root: UPath, name: str, server: TritonServer | None) -> None:
         self._root, self.name, self._server = root, name, server
+        self._rank = name + RANK_SUFFIX
         self._ledger_path = root / f".ctrflow-{name}.json"
 
     def publish(self, version: int, export: str, fetch: Fetch) -> bool:
@@ -59,14 +67,16 @@ class LiveRepository:
                 f"{self._root} serves a version {version} of {self.name} from another registry. "
                 "Check tracking.uri, or publish into another promotion.repository."
             )
-        if not stored or stored.export != export or not self._is_intact(version, stored, live):
+        if not stored or stored.export != export or not self._is_intact(ledger, version, live):
             with fetch() as folder:
                 with reporting(RESTORE):
                     (source := Export.find(folder)).verify()
                 self._copy(source, version, export, ledger)
-        elif version == live and (not self._server or self._server.is_ready(self.name, version)):
+        elif version == live and self._is_served(ledger, version):
             return False
         self._switch(ledger, version, live)
+        if ledger.ranking and ledger.versions[version].variant not in ledger.ranking:
+            self._remove(self._rank)
         if version != live:
             self._prune(ledger, {version, live})
         return True
@@ -79,8 +89,7 @@ class LiveRepository:
         ledger = self._read_ledger()
         was_published, ledger.versions = bool(ledger.versions), {}
         self._save(ledger)
-        members = [m for own in ledger.variants.values() for m in Ensemble.members(self.name, own)]
-        models = [self.name, *members]  # the ensemble must never name a member that is gone
+        models = self._all_models(ledger)
         for model in models:
             was_published |= self._remove_own_files(self._root / model)
             if self._server:  # also without files: an earlier attempt may have stopped here
@@ -113,11 +122,29 @@ class LiveRepository:
         text = path.read_text() if path.is_file() else ""
         return "" if text == PLACEHOLDER_CONFIG else text
 
-    def _models(self, variant: str) -> list[str]:
-        return [*Ensemble.members(self.name, variant), self.name]
+    def _roles(self, ledger: _Ledger, variant: str) -> dict[str, str]:
+        """The name of each role's model, in the order in which they load."""
+        members = Ensemble.members(self.name, variant, can_rank=variant in ledger.ranking)
+        ensembles = {RANK_SUFFIX: self._rank} if variant in ledger.ranking else {}
+        roles = dict(zip(("_transform", "_model", "_top"), members, strict=False))
+        return roles | ensembles | {"": self.name}
 
-    def _is_intact(self, version: int, stored: _Version, live: int | None) -> bool:
-        folders = [f"{model}/{version}" for model in self._models(stored.variant)]
+    def _all_models(self, ledger: _Ledger) -> list[str]:
+        """The ensembles come first, since they must never name a member that is gone."""
+        models = (m for own in ledger.variants.values() for m in self._roles(ledger, own).values())
+        return list(dict.fromkeys([self.name, *[self._rank] * bool(ledger.ranking), *models]))
+
+    def _is_served(self, ledger: _Ledger, version: int) -> bool:
+        """A publish that was killed may have left `NAME_rank` at another version."""
+        due = version if ledger.versions[version].variant in ledger.ranking else None
+        if ledger.ranking and served_version(self._config(self._rank)) != due:
+            return False
+        ensembles = [self.name, *([self._rank] if due else [])]
+        return not self._server or all(self._server.is_ready(own, version) for own in ensembles)
+
+    def _is_intact(self, ledger: _Ledger, version: int, live: int | None) -> bool:
+        models = self._roles(ledger, ledger.versions[version].variant).values()
+        folders = [f"{model}/{version}" for model in models]
         if not all((self._root / folder).is_dir() for folder in folders):
             return False
         try:
@@ -145,20 +172,25 @@ class LiveRepository:
                 )
 
     def _copy(self, source: Export, version: int, export: str, ledger: _Ledger) -> None:
-        signature = Ensemble.of(self.name, version, source.read_info()).signature
+        signature = Ensemble.of(self.name, version, info := source.read_info()).signature
         if signature not in ledger.variants:
             variant = f"_{len(ledger.variants) + 1}" if ledger.variants else ""
-            self._refuse_foreign(Ensemble.members(self.name, variant))
+            self._refuse_foreign(
+                Ensemble.members(self.name, variant, can_rank=bool(info.options.rank))
+            )
+            if info.options.rank:
+                self._refuse_foreign([] if ledger.ranking else [self._rank])
+                ledger.ranking.append(variant)
             ledger.variants[signature] = variant
         variant = ledger.variants[signature]
         ledger.versions.pop(version, None)
         self._save(ledger)
-        models = self._models(variant)
-        new = [model for model in models if not self._config(model)]
+        roles = self._roles(ledger, variant)
+        new = [model for model in roles.values() if not self._config(model)]
         try:
             for model in new:
                 self._write(storage.make_folder(self._root / model) / CONFIG, PLACEHOLDER_CONFIG)
-            for model, role in zip(models, ROLES, strict=True):
+            for role, model in roles.items():
                 storage.remove_tree(target := self._root / model / str(version))
                 storage.copy_tree(UPath(source.folder(role)), target)
                 _keep_bytecode_out(target)
@@ -171,15 +203,26 @@ class LiveRepository:
     def _switch(self, ledger: _Ledger, version: int, live: int | None) -> None:
         folder, variant = self._root / self.name / str(version), ledger.versions[version].variant
         info, sample = ExportInfo.read(folder / INFO), storage.read_json(folder / SAMPLE_REQUEST)
-        beside = {v for v, own in ledger.versions.items() if v == live and own.variant == variant}
+        in_use = {live, served_version(self._config(self._rank)) if ledger.ranking else None}
+        beside = {v for v, own in ledger.versions.items() if v in in_use and own.variant == variant}
         configs = Ensemble.of(self.name, version, info, variant).configs(also_loaded=beside)
-        *members, _ = self._models(variant)
-        earlier = {model: self._config(model) for model in (*members, self.name)}
+        roles = self._roles(ledger, variant)
+        earlier = {model: self._config(model) for model in roles.values()}
+
+        def load(*chosen: str) -> list[str]:
+            for model in (models := [roles[role] for role in chosen]):
+                self._write(self._root / model / CONFIG, configs[model])
+            if self._server:
+                self._server.load(models, version)
+            return models
+
         try:
-            for models in (members, [self.name]):
-                for model in models:
-                    self._write(self._root / model / CONFIG, configs[model])
-                self._check(models, version, sample["inputs"], info)
+            self._check(load("_transform", "_model"), version, sample["inputs"], info)
+            if RANK_SUFFIX in roles:
+                load("_top")
+                load(RANK_SUFFIX)
+                self._check_ranking(version)
+            self._check(load(""), version, sample["inputs"], info)
         except BaseException:
             self._restore(earlier)
             if version != live:  # the copy may be at fault, so the next attempt makes another
@@ -190,10 +233,9 @@ class LiveRepository:
     def _check(
         self, models: list[str], version: int, tensors: list[Json], info: ExportInfo
     ) -> None:
-        """Load the models, and pass the sample request through them."""
+        """Pass the sample request through the models."""
         if not self._server:
             return
-        self._server.load(models, version)
         for at, model in enumerate(models):
             if at:  # the transform's outputs are the model's inputs, under reserved names
                 tensors = [tensor | {"name": tensor["name"][2:-2]} for tensor in tensors]
@@ -206,6 +248,12 @@ class LiveRepository:
                 f"{scores}, and not as {expected}. Check that it reads promotion.repository, and "
                 "that it computes in full float32."
             )
+
+    def _check_ranking(self, version: int) -> None:
+        """Only that it answers: its scores come from the members that have been checked."""
+        if self._server:
+            sample = storage.read_json(self._root / self._rank / str(version) / SAMPLE_RANKING)
+            self._server.infer(self._rank, version, sample["inputs"])
 
     def _restore(self, earlier: dict[str, str]) -> None:
         """The ensemble first, since it must never name a version that a member has unloaded."""
@@ -222,9 +270,10 @@ class LiveRepository:
         """Remove all other versions. The registry still has them."""
         ledger.versions = {number: own for number, own in ledger.versions.items() if number in kept}
         self._save(ledger)
-        in_use = {model for own in ledger.versions.values() for model in self._models(own.variant)}
+        variants = {own.variant for own in ledger.versions.values()}
+        in_use = {model for own in variants for model in self._roles(ledger, own).values()}
         try:
-            for model in {m for variant in ledger.variants.values() for m in self._models(variant)}:
+            for model in self._all_models(ledger):
                 if model not in in_use:
                     self._remove(model)
                 found = {name.split("/")[0] for name in storage.files_under(self._root / model)}

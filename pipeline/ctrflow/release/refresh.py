@@ -21,7 +21,7 @@ from ctrflow.release.aliases import Releases, now
 from ctrflow.serving.refreshing import Refreshed, Update, refresh_export, snapshot_of
 from ctrflow.serving.repository import REPOSITORY, Export
 from ctrflow.serving.triton_config import CONFIG
-from ctrflow.serving.verification import ROLES
+from ctrflow.serving.verification import RANKING_ROLES, ROLES
 from ctrflow.tracking.pyfunc import upload
 from ctrflow.tracking.registry import CHAMPION, AliasState, Registry, Version
 from ctrflow.tracking.runs import TrackedRun
@@ -50,7 +50,8 @@ class Refresh:
             return self._write(source, out)
 
     def _write(self, source: Export, out: UPath) -> str:
-        own = tuple(f"{source.name}{role}/{name}" for role in ROLES for name in ("1/", CONFIG))
+        roles = (*ROLES, *RANKING_ROLES)
+        own = tuple(f"{source.name}{role}/{name}" for role in roles for name in ("1/", CONFIG))
         if out.is_file() or not all(name.startswith(own) for name in storage.files_under(out)):
             raise UserError(
                 f"--out {out} holds other files than a refreshed model. Give a new folder."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from upath import UPath
@@ -15,6 +15,7 @@ from ctrflow.config import Config
 from ctrflow.errors import UserError
 from ctrflow.evaluation.held_out import HeldOut
 from ctrflow.runs import fingerprints, integrity
+from ctrflow.schema.tasks.spec import Metrics
 from ctrflow.tracking.runs import TrackedRun
 
 
@@ -123,6 +124,14 @@ class Run:
         raw = [file for file in sorted(self.encoded().files) if file.startswith(f"raw/{split}/")]
         scores = self.folder / f"evaluate/{name}/{split}_scores.parquet"
         return HeldOut([self.folder / "etl" / file for file in raw], scores)
+
+    def as_served(self, name: str) -> tuple[Metrics, HeldOut]:
+        """The validation metrics and scores of the export, whose tables may be rounded."""
+        held_out = self.held_out(name, "valid")
+        if self.config.export.tables == "fp32":
+            return self.evaluated(name).facts["metrics"]["valid"], held_out
+        rounded = replace(held_out, scores_file=self.folder / "export/valid_scores.parquet")
+        return self.exported().facts["metrics"]["valid"], rounded
 
     def selected(self) -> Manifest:
         return self._require("select", fingerprints.of_selection(self.all_evaluated()))

@@ -10,14 +10,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from ctrflow import storage
-from ctrflow.arrays import to_matrix, to_numpy, to_values
+from ctrflow.arrays import to_values
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.features import features_of
@@ -30,9 +29,10 @@ from ctrflow.schema.batch import Batch
 from ctrflow.schema.features import ROW_ID
 from ctrflow.serving import sample
 from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo
+from ctrflow.serving.request_columns import request_cells
 from ctrflow.serving.session import Session
 from ctrflow.serving.signature import SCORE, output_names
-from ctrflow.serving.verification import SAMPLE_REQUEST, TOLERANCE, tolerance_for
+from ctrflow.serving.verification import TOLERANCE, tolerance_for
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.spec import TransformSpec
 from ctrflow.transform.texts import Array
@@ -43,6 +43,12 @@ _DENSE_TOLERANCES = {"ctrflow": 1e-6, "nvtabular": 1e-2}
 _REMEDY = "so it was discarded. If the run's files were changed by hand, run again in a new folder."
 
 
+class Checked(NamedTuple):
+    largest_difference: float
+    tolerance: float  # of the label's scores
+    sample: dict[str, Array]  # a request of a few rows
+
+
 def check_export(
     export: Export,
     info: ExportInfo,
@@ -51,11 +57,8 @@ def check_export(
     encoded: Batch,
     expected: Mapping[str, Array],
     engine: str,
-) -> float:
-    """Score raw rows with the export's own code and files, and then complete it with a sample.
-
-    `expected` is by task. Returns the largest difference.
-    """
+) -> Checked:
+    """Score raw rows with the export's own code and files. `expected` is by task."""
     session, parts = Session(export.onnx, usable_cores()), []
     spans = [slice(at, at + _ROWS_PER_REQUEST) for at in range(0, len(raw), _ROWS_PER_REQUEST)]
     with _exported_code(export) as module:
@@ -67,8 +70,8 @@ def check_export(
             _compare_inputs(inputs, due, _DENSE_TOLERANCES[engine])
             parts.append(session.run(transform(request, known)))
         first = _as_request(raw[spans[0]], transform.spec)
-        request = sample.as_sample(first, info.options.max_batch_size)
-        sample_scores = session.run(transform(request))[:, 0].tolist()
+        first = {name: own[: info.options.max_batch_size] for name, own in first.items()}
+        rankings = _rankings(export, session, transform, first) if info.options.rank else []
     served, largest = dict(zip(session.outputs, np.concatenate(parts).T, strict=True)), 0.0
     scales = {task: max(float(np.abs(due).max()), 1) for task, due in expected.items()}
     tolerances = _tolerances(saved, [encoded.take(span) for span in spans], scales)
@@ -83,10 +86,24 @@ def check_export(
                 f"{tolerances[task] * scales[task]:.0e}, {_REMEDY}"
             )
         largest = max(largest, float(differences.max()))
-    storage.write_json(export.folder() / SAMPLE_REQUEST, sample.to_json(request))
-    measured = {"sample_scores": sample_scores, "tolerance": tolerances[saved.spec.features.label]}
-    export.write_info(info.model_copy(update=measured))
-    return largest
+    tolerance = tolerances[saved.spec.features.label]
+    if rankings and not np.allclose(*rankings, 2 * tolerance, 2 * tolerance):
+        raise StageError(
+            f"The export scores a ranking's items differently from whole rows, {_REMEDY}"
+        )
+    return Checked(largest, tolerance, sample.as_sample(first))
+
+
+def _rankings(
+    export: Export, session: Session, transform: Any, rows: dict[str, Array]
+) -> list[Array]:
+    """The label's scores for the first row's context: sent once, and sent in every row."""
+    batches = importlib.import_module(f"{RUNTIME_PACKAGE}.batches")
+    context = batches.Ranking.load(export.folder("_transform")).context
+    whole = {n: own[:1].repeat(len(own), 0) if n in context else own for n, own in rows.items()}
+    once = {name: own[None] for name, own in sample.as_ranking(rows, context).items()}
+    (tensors,) = batches.BatchTransform(export.folder("_transform"))([once])
+    return [session.run(own)[:, 0] for own in (tensors, transform(whole))]
 
 
 def _compare_inputs(served: dict[str, Any], due: Batch, dense_tolerance: float) -> None:
@@ -150,23 +167,17 @@ def _tolerances(
 
 
 def _as_request(rows: pa.RecordBatch, spec: TransformSpec) -> dict[str, Array]:
-    cells = {name: _cells(rows[name], kind) for name, kind in spec.inputs.items()}
+    cells = {name: request_cells(rows[name], kind) for name, kind in spec.inputs.items()}
     return {name: own.reshape(len(rows), -1) for name, own in cells.items()}
 
 
 def _as_of_then(rows: pa.RecordBatch, spec: TransformSpec) -> dict[str, Any]:
     """What the rows had at their own time. An export has only the newest snapshot and tables."""
-    joined = {n: _cells(rows[n], kind) for n, kind in spec.joined.items() if n in rows.schema.names}
+    joined = {
+        n: request_cells(rows[n], kind) for n, kind in spec.joined.items() if n in rows.schema.names
+    }
     known = {name: own.tolist() if own.dtype == object else own for name, own in joined.items()}
     return known | {name: to_values(rows[name]) for name in spec.past_features}
-
-
-def _cells(column: pa.Array, kind: str) -> Array:
-    if kind == "vector":
-        return to_matrix(column)
-    if kind == "number":
-        return to_numpy(column.cast(pa.float32()))
-    return to_numpy(column.fill_null("").cast(pa.binary()))
 
 
 @contextmanager

@@ -1,21 +1,31 @@
 """Writing a Triton model repository."""
 
+import os
 import shutil
 from pathlib import Path
 
+from ctrflow import storage
 from ctrflow import transform as runtime
 from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.config.export import TableType
 from ctrflow.errors import StageError
-from ctrflow.serving import triton_steps
-from ctrflow.serving.onnx_model import write_onnx
+from ctrflow.serving import sample, triton_steps
+from ctrflow.serving.onnx_model import OnnxModel
 from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo, renew_checksums
+from ctrflow.serving.session import Session
+from ctrflow.serving.triton_config import RANK_SUFFIX
+from ctrflow.serving.verification import SAMPLE_RANKING, SAMPLE_REQUEST
+from ctrflow.transform.ranking import Ranking
+from ctrflow.transform.request import RequestTransform
 from ctrflow.transform.snapshot import SNAPSHOT
 from ctrflow.transform.spec import TransformSpec
+from ctrflow.transform.texts import Array
 
 
 def write_export(
     export: Export, saved: StoredModel, info: ExportInfo, snapshot: Path | None
-) -> None:
+) -> OnnxModel:
+    """With float32 tables, and without the samples and `ctrflow.json`."""
     transform, schema = TransformSpec.load(saved.transform_folder), saved.spec.features
     if transform.fingerprint != schema.transform:
         raise StageError(
@@ -34,10 +44,32 @@ def write_export(
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
 
-    export.folder("_model").mkdir(parents=True)
-    write_onnx(saved, export.onnx, info.options.blend)
-    if info.options.backend == "python":
+    options, ranking = info.options, None
+    for role in info.roles:
+        export.folder(role).mkdir(parents=True, exist_ok=True)
+    if options.rank:
+        unpooled = saved.spec.architecture.unpooled
+        ranking = Ranking.of(transform, options.rank.context, unpooled, options.max_batch_size)
+        ranking.save(export.folder("_transform"))
+        shutil.copyfile(steps / "top_step.py", export.folder("_top") / "model.py")
+    (model := OnnxModel(saved, options.blend, ranking and ranking.shared)).write(export.onnx)
+    if options.backend == "python":
         shutil.copyfile(steps / "model_step.py", export.folder("_model") / "model.py")
-
-    export.folder().mkdir(parents=True)
     export.write_configs(info)
+    return model
+
+
+def complete_export(export: Export, info: ExportInfo, request: dict[str, Array]) -> None:
+    """Add the sample requests, their scores, and the checksums."""
+    storage.write_json(export.folder() / SAMPLE_REQUEST, sample.to_json(request))
+    if info.options.rank:
+        ranking = sample.to_json(sample.as_ranking(request, info.context))
+        storage.write_json(export.folder(RANK_SUFFIX) / SAMPLE_RANKING, ranking)
+    scores = Session(export.onnx).run(RequestTransform(export.transform)(request))
+    export.write_info(info.model_copy(update={"sample_scores": scores[:, 0].tolist()}))
+
+
+def narrow_tables(export: Export, model: OnnxModel, kind: TableType) -> None:
+    remove = shutil.rmtree if export.onnx.is_dir() else os.remove
+    remove(export.onnx)
+    model.write(export.onnx, kind)

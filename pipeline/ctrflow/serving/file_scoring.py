@@ -1,7 +1,9 @@
 """Scoring raw files of any size into a file of scores."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO
 
 import pyarrow as pa
@@ -16,10 +18,13 @@ from ctrflow.etl.profile import ColumnStats
 from ctrflow.readers.batch_stream import BatchStream
 from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import inspect_files, inspect_source, read_strictly
+from ctrflow.resources import usable_cores
 from ctrflow.serving.carried import read_carried
 from ctrflow.serving.predictor import Predictor
+from ctrflow.transform.texts import Array
 
 _BLOCK_BYTES = 8 << 20
+_Scored = tuple[list[Array], ColumnStats]  # a block's scores, by output
 
 
 def score_files(
@@ -49,27 +54,52 @@ def score_files(
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal rows
-        warnings: set[str] = set()
-        with progress.track("predict", len(files)) as advance:
-            for file in files:
-                own = spec.with_those_of(file.layout.header, predictor.transform.spec.joined)
-                inspected = file if own == spec else inspect_source(file.source, own)
-                for block in read_strictly([inspected], own, _BLOCK_BYTES):
-                    for warning in block.warnings - warnings:
-                        progress.warn(f"{file.source}: {warning}")
-                    warnings |= block.warnings
-                    rows += len(block.rows)
-                    if len(block.rows):
-                        columns = carried.take(len(block.rows)).columns if carried else []
-                        scores = predictor.score(block.rows, seen).values()
-                        yield pa.record_batch([*columns, *scores], schema)
-                    advance(0, f"{rows:,} rows")
-                advance()
+        for scores, stats in _scored(predictor, _blocks(predictor, files, spec)):
+            seen.add(stats)
+            rows += len(scores[0])
+            columns = carried.take(len(scores[0])).columns if carried else []
+            yield pa.record_batch([*columns, *scores], schema)
 
     with storage.replacing(output) as stream:
         _write(stream, output.suffix.lower(), schema, batches())
     predictor.warn_of_surprises(seen)
     return rows
+
+
+def _blocks(
+    predictor: Predictor, files: list[InputFile], spec: ReadSpec
+) -> Iterator[pa.RecordBatch]:
+    rows, warnings = 0, set[str]()
+    with progress.track("predict", sum(file.source.size for file in files)) as advance:
+        for file in files:
+            own = spec.with_those_of(file.layout.header, predictor.transform.spec.joined)
+            inspected, done = file if own == spec else inspect_source(file.source, own), 0
+            for block in read_strictly([inspected], own, _BLOCK_BYTES):
+                for warning in block.warnings - warnings:
+                    progress.warn(f"{file.source}: {warning}")
+                warnings |= block.warnings
+                if len(block.rows):
+                    yield block.rows
+                rows, before = rows + len(block.rows), done
+                done = int(block.share_read * file.source.size)
+                advance(done - before, f"{rows:,} rows")
+            advance(file.source.size - done, f"{rows:,} rows")
+
+
+def _scored(predictor: Predictor, blocks: Iterator[pa.RecordBatch]) -> Iterator[_Scored]:
+    """In order. Each core scores a block, and only one more is read ahead."""
+
+    def score(rows: pa.RecordBatch) -> _Scored:
+        return list(predictor.score(rows, seen := ColumnStats()).values()), seen
+
+    cores, pending = usable_cores(), deque[Future[_Scored]]()
+    with ThreadPoolExecutor(cores, thread_name_prefix="ctrflow-predict") as threads:
+        for rows in blocks:
+            pending.append(threads.submit(score, rows))
+            if len(pending) > cores:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def _inspect(

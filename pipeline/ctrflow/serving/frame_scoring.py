@@ -14,7 +14,7 @@ from ..transform.kinds.vector import parse_vector
 from ..transform.request import RequestTransform
 from ..transform.values import scalar_text
 from .session import Session
-from .verification import ROLES, verify_export
+from .verification import RANKING_ROLES, ROLES, verify_export
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -42,7 +42,7 @@ def frame_of_csv(lines: Iterable[str]) -> Any:
 class FrameScorer:
     def __init__(self, repository: Path) -> None:
         name = min((path.name for path in repository.iterdir() if path.is_dir()), key=len)
-        folders = {role: repository / f"{name}{role}" / "1" for role in ROLES}
+        folders = {role: repository / f"{name}{role}" / "1" for role in (*ROLES, *RANKING_ROLES)}
         try:
             verify_export(folders)
         except DamagedFileError as error:

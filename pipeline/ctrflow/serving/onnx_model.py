@@ -5,30 +5,31 @@ So the tables go from the model's files to the export chunk by chunk, and never 
 
 import logging
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.config.export import TableType
 from ctrflow.config.outcomes import BLEND, MAIN
-from ctrflow.embeddings.groups import TableGroup, groups_of
+from ctrflow.embeddings.groups import groups_of
 from ctrflow.models.building import Scores, saved_network
+from ctrflow.models.contexts import Contexts
 from ctrflow.models.items import Items
 from ctrflow.models.layers import side_by_side
 from ctrflow.models.network import Features
 from ctrflow.models.plugins import naming_mistakes
 from ctrflow.models.spec import ModelSpec
+from ctrflow.serving.onnx_lookups import FIRSTS, OWNERS, lookup_nodes
+from ctrflow.serving.onnx_tables import add_tables
 from ctrflow.serving.signature import TensorSpec, model_inputs, model_outputs, output_names
-from ctrflow.transform.features import ANY_LENGTH, FeatureSpec
-from ctrflow.transform.kinds.sequence import OnnxItems, onnx_items
-from ctrflow.transform.texts import Array
+from ctrflow.transform.features import ANY_LENGTH
+from ctrflow.transform.kinds.sequence import OnnxItems
 
 # ONNX Runtime has loaded these since 1.14, which is Triton 23.03.
 OPSET, IR_VERSION = 18, 8
@@ -37,46 +38,57 @@ LARGEST_INLINE_BYTES = 256 << 20
 _TYPES = {"FP32": TensorProto.FLOAT, "INT64": TensorProto.INT64}
 
 
-def write_onnx(saved: StoredModel, path: Path, blend: Mapping[str, float]) -> None:
-    """Write the file `path`; or a folder of that name, which holds the model and its tables."""
-    schema, groups = saved.spec.features, groups_of(saved.spec)
-    with naming_mistakes(saved.spec.architecture.name, saved.spec.signature, "cannot be exported"):
-        model = _trace(saved, blend)
-    graph = model.graph
-    is_inline = sum(4 * group.rows * group.width for group in groups) <= LARGEST_INLINE_BYTES
-    if not is_inline:
-        path.mkdir()
-        path /= path.name
-    for group in groups:
-        table = graph.initializer.add(name=_table_name(group), data_type=TensorProto.FLOAT)
-        table.dims.extend([group.rows, group.width])
-        if is_inline:
-            table.raw_data = b"".join(block.data for block in saved.rows_of(group.tables))
+class OnnxModel:
+    def __init__(
+        self, saved: StoredModel, blend: Mapping[str, float], shared: list[str] | None
+    ) -> None:
+        """`shared` are the features of a ranking request's context, if the export takes such."""
+        self._saved, self._has_blend, self._shared = saved, bool(blend), shared
+        spec = saved.spec
+        with naming_mistakes(spec.architecture.name, spec.signature, "cannot be exported"):
+            self._traced = _trace(saved, blend, shared)
+
+    def write(self, path: Path, storage: TableType = "fp32") -> None:
+        """Write the file `path`; or a folder of that name, which holds the model and its tables."""
+        spec, model = self._saved.spec, deepcopy(self._traced)
+        graph, groups = model.graph, groups_of(spec)
+        if sum(4 * group.rows * group.width for group in groups) > LARGEST_INLINE_BYTES:
+            path.mkdir()
+            folder, path = path, path / path.name
         else:
-            _write_external(saved.rows_of(group.tables), table, path.parent / f"{table.name}.bin")
-    if groups:
-        nodes = [*_lookups(graph, saved.spec, groups), *graph.node]
-        del graph.node[:]
+            folder = None
+        for group in groups:
+            add_tables(graph, self._saved, group, storage, folder)
+        nodes = [*lookup_nodes(graph, spec, storage, self._shared), *graph.node]
+        for part in (graph.node, graph.input, graph.output, graph.value_info, graph.metadata_props):
+            del part[:]
         graph.node.extend(nodes)
-    for part in (graph.input, graph.output, graph.value_info, graph.metadata_props):
-        del part[:]
-    graph.input.extend(map(_value_info, model_inputs(schema)))
-    graph.output.extend(map(_value_info, model_outputs(schema, has_blend=bool(blend))))
-    for entry in (*graph.node, *graph.initializer):
-        entry.ClearField("metadata_props")  # stack traces, in a field that needs IR version 10
-    model.ir_version = IR_VERSION
-    path.write_bytes(model.SerializeToString())
-    onnx.checker.check_model(path)
+        inputs = model_inputs(spec.features, can_rank=self._shared is not None)
+        graph.input.extend(map(_value_info, inputs))
+        graph.output.extend(
+            map(_value_info, model_outputs(spec.features, has_blend=self._has_blend))
+        )
+        for entry in (*graph.node, *graph.initializer):
+            entry.ClearField("metadata_props")  # stack traces, in a field that needs IR version 10
+        model.ir_version = IR_VERSION
+        path.write_bytes(model.SerializeToString())
+        onnx.checker.check_model(path)
 
 
 class _Traced(nn.Module):
     """Takes its inputs by position, and leaves out those without columns, as Triton must."""
 
     def __init__(
-        self, spec: ModelSpec, scores: Scores, names: list[str], blend: Mapping[str, float]
+        self,
+        spec: ModelSpec,
+        scores: Scores,
+        names: list[str],
+        blend: Mapping[str, float],
+        shared: list[str],
     ) -> None:
         super().__init__()
         self.scores, self.names, self.schema = scores, names, spec.features
+        self.shared = frozenset(shared)
         self.blend = [(spec.features.label if k == MAIN else k, v) for k, v in blend.items()]
         self.outputs = list(output_names(spec.features, has_blend=bool(blend)))
 
@@ -90,7 +102,8 @@ class _Traced(nn.Module):
             tensors = {part: given[f"{places[name].input}_{part}"] for part in OnnxItems._fields}
             sequences[name] = Items.of(**tensors, targets=given["ids"][:, places[shape.of].column])
         dense = side_by_side(*parts) if parts else empty
-        features = Features(signature, dense, given.get("vectors", empty), sequences)
+        contexts = Contexts(self.shared, given[FIRSTS], given[OWNERS]) if self.shared else None
+        features = Features(signature, dense, given.get("vectors", empty), sequences, contexts)
         scores = self.scores(features, given.get("ids"))
         if self.blend:
             scores[BLEND] = sum(factor * scores[name] for name, factor in self.blend)
@@ -113,16 +126,20 @@ def _examples(spec: ModelSpec, *, needs_ids: bool) -> dict[str, Tensor]:
     return examples
 
 
-def _trace(saved: StoredModel, blend: Mapping[str, float]) -> onnx.ModelProto:
+def _trace(
+    saved: StoredModel, blend: Mapping[str, float], shared: list[str] | None
+) -> onnx.ModelProto:
     scores = Scores(saved_network(saved.spec, saved.dense_weights()), saved.statistics())
     examples = _examples(saved.spec, needs_ids=bool(scores.statistics))
+    if shared:
+        examples |= {FIRSTS: torch.tensor([0, 2]), OWNERS: torch.tensor([0, 0, 1])}
     outputs = output_names(saved.spec.features, has_blend=bool(blend))
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about torch's own internals
         program = torch.onnx.export(
-            _Traced(saved.spec, scores, list(examples), blend).eval(),
+            _Traced(saved.spec, scores, list(examples), blend, shared or []).eval(),
             tuple(examples.values()),
             input_names=list(examples),
             output_names=list(outputs.values()),
@@ -134,74 +151,6 @@ def _trace(saved: StoredModel, blend: Mapping[str, float]) -> onnx.ModelProto:
     assert program is not None
     model: onnx.ModelProto = program.model_proto
     return model
-
-
-def _lookups(
-    graph: onnx.GraphProto, spec: ModelSpec, groups: list[TableGroup]
-) -> list[onnx.NodeProto]:
-    """The nodes from the model's inputs to `vectors`, and to the unpooled sequences' tensors."""
-    nodes: list[onnx.NodeProto] = []
-    order: list[int] = []
-    with_tables, parts = [own for own in spec.features.specs if own.table], []
-    looked_up, unpooled = with_tables[: len(spec.pooled)], with_tables[len(spec.pooled) :]
-    for group in groups:
-        lookups = _Lookups(graph, nodes, spec, group)
-        for own in (own for own in unpooled if own.table in group.tables):
-            for part, tensor in onnx_items(lookups, own)._asdict().items():
-                name = f"{lookups.places[own.name].input}_{part}"
-                nodes.append(helper.make_node("Identity", [tensor], [name]))
-        held = (own for own in looked_up if own.table in group.tables)
-        for features in (list(alike) for _, alike in groupby(held, type)):
-            parts += features[0].onnx_vectors(lookups, features)
-            order += map(looked_up.index, features)
-    vectors = lookups.node("Concat", *parts, axis=1)
-    if order != sorted(order):
-        owners = np.repeat(order, np.array(spec.vector_widths)[order])
-        lookups.node("Gather", vectors, lookups.constant(np.argsort(owners, kind="stable")), axis=1)
-    nodes[-1].output[0] = "vectors"
-    return nodes
-
-
-class _Lookups:
-    """The `OnnxGraph` of one group of tables."""
-
-    def __init__(
-        self,
-        graph: onnx.GraphProto,
-        nodes: list[onnx.NodeProto],
-        spec: ModelSpec,
-        group: TableGroup,
-    ) -> None:
-        self._graph, self._nodes, self._group = graph, nodes, group
-        self.width, self.places = group.width, spec.features.places
-        self.pooling: str = spec.architecture.pooling
-
-    def look_up(self, ids: str, features: Sequence[FeatureSpec]) -> str:
-        offsets = self.constant([self._group.tables[str(own.table)].start for own in features])
-        return self.node("Gather", _table_name(self._group), self.node("Add", ids, offsets))
-
-    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        output = f"lookup_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-        return output
-
-    def constant(self, values: Array | list[int] | int) -> str:
-        name = f"lookup_constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
-        return name
-
-
-def _table_name(group: TableGroup) -> str:
-    return f"tables_{group.width}"
-
-
-def _write_external(blocks: Iterable[Array], table: TensorProto, path: Path) -> None:
-    with path.open("wb") as stream:
-        for block in blocks:
-            stream.write(block.data)
-    table.data_location = TensorProto.EXTERNAL
-    for key, value in {"location": path.name, "offset": 0, "length": path.stat().st_size}.items():
-        table.external_data.add(key=key, value=str(value))
 
 
 def _value_info(tensor: TensorSpec) -> onnx.ValueInfoProto:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctrflow.config.files import FileOptions
-from ctrflow.config.outcomes import MAIN
+from ctrflow.config.outcomes import BLEND, MAIN
 from ctrflow.errors import UserError, listed, nearest
 from ctrflow.etl.bulk import BulkColumns, BulkTransform, Columns
 from ctrflow.etl.profile import ColumnStats
@@ -15,6 +15,7 @@ from ctrflow.progress import warn
 from ctrflow.readers.frames import read_frame
 from ctrflow.readers.layout import ReadSpec
 from ctrflow.resources import usable_cores
+from ctrflow.serving.ranker import Ranked, Ranker
 from ctrflow.serving.repository import Export
 from ctrflow.serving.session import Session
 from ctrflow.serving.signature import output_names
@@ -27,17 +28,22 @@ _BATCH_ROWS = 4096
 
 
 class Predictor:
-    def __init__(self, folder: Path, keep_alive: object = None) -> None:
-        """`keep_alive` owns the folder, if that is a temporary download."""
+    def __init__(self, folder: Path, keep_alive: object = None, threads: int | None = None) -> None:
+        """`keep_alive` owns the folder, if that is a temporary download.
+
+        One call uses `threads`, by default all cores.
+        """
         self.export = export = Export.find(folder)
         export.verify()
         self.info = export.read_info()
         self.transform = BulkTransform(export.transform)
-        self._session = Session(export.onnx, usable_cores())
+        self._session = Session(export.onnx, threads or usable_cores())
         self.outputs = output_names(
             self.info.model.features, has_blend=bool(self.info.options.blend)
         )
         self._keep_alive, self.features = keep_alive, self.transform.spec.features
+        spec, most_items = self.read_spec(self.info.file_options), self.info.options.max_batch_size
+        self._ranker = Ranker(export, self._session, spec, most_items)
 
     def read_spec(self, options: FileOptions) -> ReadSpec:
         spec = self.transform.spec
@@ -53,14 +59,21 @@ class Predictor:
         )
 
     def predict(self, frame: Any, task: str | None = None) -> Array:
+        output, seen = self._output(task), ColumnStats()
+        scores = self.score_frame(frame, seen)
+        self.warn_of_surprises(seen)
+        return scores[output]
+
+    def rank(self, context: Any, items: Any, top: int | None, task: str | None) -> Ranked:
+        output = self._output(task or (BLEND if self.info.options.blend else None))
+        return self._ranker.rank(context, items, top, list(self.outputs).index(output))
+
+    def _output(self, task: str | None) -> str:
         main, *others = self.outputs
         if task not in (None, MAIN, *self.outputs):
             hint = nearest(str(task), others) or f" It has {listed([MAIN, *others])}."
             raise UserError(f"The model has no task {task}.{hint}")
-        seen = ColumnStats()
-        scores = self.score_frame(frame, seen)
-        self.warn_of_surprises(seen)
-        return scores.get(task or main, scores[main])
+        return task if task in others else main
 
     def score_frame(
         self, frame: Any, seen: ColumnStats, known: Columns | None = None

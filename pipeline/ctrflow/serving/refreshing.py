@@ -16,7 +16,7 @@ from ctrflow.readers.dated_tables import inspect_side_table
 from ctrflow.readers.layout import column_types
 from ctrflow.serving.repository import Export, renew_checksums
 from ctrflow.serving.session import Session
-from ctrflow.serving.verification import ROLES, SAMPLE_REQUEST, read_sample
+from ctrflow.serving.verification import SAMPLE_REQUEST, read_sample
 from ctrflow.transform.checksums import checksums_of
 from ctrflow.transform.request import RequestTransform
 from ctrflow.transform.saved import JOINS, SideTable
@@ -56,7 +56,7 @@ def refresh_export(
     info, export = source.read_info(), Export(repository, source.name)
     spec = TransformSpec.load(source.transform)
     _refuse_other_config(data, spec, info.model.features.label)
-    for role in ROLES:
+    for role in info.roles:
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(source.folder(role), export.folder(role), ignore=ignored)
     changes = _renew_side_tables(export.transform, spec, data, update)

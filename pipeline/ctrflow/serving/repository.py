@@ -19,6 +19,7 @@ from ctrflow.serving.verification import (
     INFO,
     INFO_FORMAT,
     INFO_VERSION,
+    RANKING_ROLES,
     ROLES,
     SAMPLE_REQUEST,
     read_info,
@@ -52,11 +53,17 @@ class ExportInfo(BaseModel):
     config_checksums: dict[str, str] = {}  # by path, as exported
     optional_inputs: dict[str, ColumnType] = {}  # the joined columns, which a request may bring
     position_effects: dict[str, list[float]] = added_field({})  # for the gate; no score uses them
+    cores: int | None = added_field(None)  # that Triton's instances are set for
+    context: list[str] = added_field([])  # the inputs, optional too, that a ranking sends once
 
     @classmethod
     def read(cls, path: UPath | Path) -> "ExportInfo":
         with reporting(COPY_AGAIN), blaming(path):
             return cls.model_validate(read_info(path))
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return (*ROLES, *RANKING_ROLES) if self.options.rank else ROLES
 
     @property
     def sample_tolerance(self) -> float:
@@ -101,7 +108,7 @@ class Export:
         return cls(ensemble.parent, ensemble.name, version)
 
     def folder(self, role: str = "") -> Path:
-        """Of the ensemble, or of the member `_transform` or `_model`, which may have a suffix."""
+        """Of the ensemble, or of a role such as `_transform`, whose name may have a suffix."""
         plain = f"{self.name}{role}"
         variants = self.repository.glob(f"{glob.escape(plain)}_*/{self.version}") if role else ()
         own = (path for path in variants if re.fullmatch(r"_\d+", path.parent.name[len(plain) :]))
@@ -125,9 +132,9 @@ class Export:
     def write_info(self, info: ExportInfo) -> None:
         """Last, since it holds the checksums of all other files."""
         (self.folder() / INFO).unlink(missing_ok=True)
-        configs = (f"{self.name}{role}/{CONFIG}" for role in ROLES)
+        configs = (f"{self.name}{role}/{CONFIG}" for role in info.roles)
         files = {
-            "checksums": {role: checksums_of(self.folder(role)) for role in ROLES},
+            "checksums": {role: checksums_of(self.folder(role)) for role in info.roles},
             "config_checksums": {name: sha256_of(self.repository / name) for name in configs},
         }
         _FORMAT.write(self.folder() / INFO, sealed(info.model_dump() | files))
@@ -135,7 +142,7 @@ class Export:
     def verify(self, *, with_configs: bool = False) -> None:
         """The configs count only where nobody rewrites them: in a run folder, and in MLflow."""
         with reporting(COPY_AGAIN):
-            verify_export({role: self.folder(role) for role in ROLES})
+            verify_export({role: self.folder(role) for role in (*ROLES, *RANKING_ROLES)})
             info = self.read_info()
             if with_configs:
                 verify_files(self.repository, info.config_checksums)

@@ -11,10 +11,15 @@ from ctrflow.transform.texts import Array
 SAMPLE_ROWS = 8
 
 
-def as_sample(request: Mapping[str, Array], most_rows: int) -> dict[str, Array]:
+def as_sample(request: Mapping[str, Array]) -> dict[str, Array]:
     """The first rows. JSON has no NaN, so a missing number becomes 0."""
-    first = {name: values[: min(SAMPLE_ROWS, most_rows)] for name, values in request.items()}
+    first = {name: values[:SAMPLE_ROWS] for name, values in request.items()}
     return {name: v if v.dtype == object else np.nan_to_num(v) for name, v in first.items()}
+
+
+def as_ranking(request: Mapping[str, Array], context: list[str]) -> dict[str, Array]:
+    """The first row's context with all rows' items, as `NAME_rank` takes them."""
+    return {name: (own[:1] if name in context else own).ravel() for name, own in request.items()}
 
 
 def to_json(request: Mapping[str, Array]) -> Json:

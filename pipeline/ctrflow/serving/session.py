@@ -9,6 +9,7 @@ import numpy as np
 
 from ..transform.bags import Bags
 from ..transform.inputs import Inputs, as_tensors, take
+from ..transform.ranking import REPEATS
 from ..transform.texts import Array
 
 _MOST_CELLS = 1 << 18  # of one column's matrix in a call, unless a single row has more
@@ -27,9 +28,13 @@ class Session:
             onnx / onnx.name if onnx.is_dir() else onnx, options, providers=["CPUExecutionProvider"]
         )
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+        self._takes_repeats = any(own.name == REPEATS for own in self._session.get_inputs())
 
     def run(self, tensors: dict[str, Array]) -> Array:
         """[rows, outputs]. The first is `score`."""
+        if self._takes_repeats and REPEATS not in tensors:
+            rows = len(next(iter(tensors.values())))
+            tensors = tensors | {REPEATS: np.zeros((rows, 1), np.int64)}
         return np.hstack(self._session.run(None, tensors))
 
     def score(self, inputs: Inputs) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ctrflow.config.outcomes import BLEND
 from ctrflow.schema.features import Schema
 from ctrflow.transform.features import ANY_LENGTH
+from ctrflow.transform.ranking import REPEATS
 from ctrflow.transform.spec import ColumnType
 
 
@@ -15,6 +16,7 @@ class TensorSpec:
     type: str  # Triton's name for it
     width: int  # the second dimension; the first is the rows
     is_optional: bool = False
+    is_by_row: bool = False  # in a model without batching, whose other tensors are flat
 
 
 SCORE = TensorSpec("score", "FP32", 1)
@@ -44,10 +46,10 @@ def model_outputs(schema: Schema, *, has_blend: bool) -> list[TensorSpec]:
     return [replace(SCORE, name=own) for own in output_names(schema, has_blend=has_blend).values()]
 
 
-def model_inputs(schema: Schema) -> list[TensorSpec]:
+def model_inputs(schema: Schema, *, can_rank: bool) -> list[TensorSpec]:
     tensors = {}
     for feature in schema.specs:
         name, column = schema.places[feature.name]
         width = schema.vectors.get(feature.name, ANY_LENGTH) if column is None else column + 1
         tensors[name] = TensorSpec(name, feature.tensor_type, width)
-    return list(tensors.values())
+    return [*tensors.values(), *([TensorSpec(REPEATS, "INT64", 1)] if can_rank else [])]

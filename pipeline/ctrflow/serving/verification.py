@@ -18,6 +18,8 @@ INFO, SAMPLE_REQUEST = "ctrflow.json", "sample_request.json"
 INFO_FORMAT, INFO_VERSION = "export", 3
 TOLERANCE = 1e-5  # between served and offline scores, unless the model's own rounding needs more
 ROLES = ("_transform", "_model", "")  # what follows the ensemble's name in each model's
+RANKING_ROLES = ("_top", "_rank")  # the last step and the ensemble that `export.rank` adds
+SAMPLE_RANKING = "sample_ranking.json"
 
 # Release 1's exports list no checksums, but all carry the same code. How its SHA-256 begins:
 _FIRST_TRANSFORM_CODE = {
@@ -49,8 +51,8 @@ def verify_export(folders: dict[str, Path]) -> None:
         _verify_without_checksums(folders, info)
         return
     read_sealed(transform / "transform.json", FORMAT, VERSION, VERSION + 1)  # newer is not damaged
-    for role, folder in folders.items():
-        verify_files(folder, info["checksums"][role])
+    for role, checksums in info["checksums"].items():
+        verify_files(folders[role], checksums)
 
 
 def _verify_without_checksums(folders: dict[str, Path], info: dict[str, Any]) -> None:

@@ -1,7 +1,5 @@
 """Score every held-out row with a model as it was saved."""
 
-from dataclasses import replace
-
 import numpy as np
 from upath import UPath
 
@@ -10,14 +8,11 @@ from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.run_folder import REPORT, Manifest, StepResult
 from ctrflow.dataset.encoded import Dataset, Split
 from ctrflow.dataset.loader import spread_chunks
-from ctrflow.evaluation.cold_start import ColdStart
-from ctrflow.evaluation.outcomes import OutcomeMetrics
-from ctrflow.evaluation.scoring import measure, saving, scored_blocks
 from ctrflow.runs import fingerprints, reports
+from ctrflow.runs.measuring import Measuring
 from ctrflow.runs.run import Run
 from ctrflow.schema.positions import EXACT_SLOTS
 from ctrflow.schema.tasks.spec import Metrics
-from ctrflow.transform.spec import TransformSpec
 
 _FEW_CLICKS = 20
 
@@ -27,7 +22,6 @@ def evaluate(run: Run, name: str) -> Manifest:
     step, tracked = f"evaluate/{name}", run.tracked.child(name)
 
     def make(work: UPath) -> StepResult:
-        from ctrflow.models.position_bias import against_reference
         from ctrflow.training.pytorch.model import TorchModel, choose_device
         from ctrflow.training.pytorch.threads import sharing_cores
 
@@ -38,31 +32,14 @@ def evaluate(run: Run, name: str) -> Manifest:
         with run.model(name) as folder:
             saved = StoredModel(folder)
             model = TorchModel.load(saved, device)  # its mappings outlive a download
-            effects = against_reference(saved.spec.signature, saved.dense_weights())
-            transform = TransformSpec.load(folder / "transform")
+            measuring = Measuring.of(run, name, saved)
         for split in (split for split in dataset.splits if split != "train"):
-            rows, scores = dataset.open(run.folder / "etl", split), work / f"{split}_scores.parquet"
-            with sharing_cores(), progress.track(f"evaluate {name}: {split}", rows.rows) as advance:
-                tasks, outcomes = saved.spec.tasks, OutcomeMetrics(saved.spec.tasks, effects)
-                blocks = outcomes.passing(
-                    saving(tasks, scored_blocks(model.served, rows, advance), scores)
-                )
-                cold = ColdStart(task, transform)
-                is_timed = run.config.data.time or run.config.data.is_dated
-                metrics[split], curves[split] = measure(
-                    task, cold.passing(blocks) if is_timed else blocks
-                )
-            metrics[split] |= {"new": new} if (new := cold.finish()) else {}
-            more, task_curves = outcomes.finish()
-            metrics[split] |= more
-            curves |= {f"{split}/{name}": own for name, own in task_curves.items()}
-            held_out = replace(run.held_out(name, split), scores_file=scores)
-            metrics[split] |= held_out.break_down(
-                task, run.config.evaluation.group_by, run.config.slices
-            )
+            with sharing_cores():
+                metrics[split], own = measuring.split(split, model.served, work, f"evaluate {name}")
+            curves |= own
             _warn_of_few_clicks(split, metrics[split])
         storage.write_json(work / "metrics.json", metrics)
-        if effects:
+        if effects := measuring.effects:
             shown = _shown_slots(dataset.open(run.folder / "etl", "valid"))
             curves["position"] = {
                 "effects": [[slot - 1, effects[task.name][slot]] for slot in shown]

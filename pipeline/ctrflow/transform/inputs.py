@@ -21,8 +21,8 @@ def places_of(features: Iterable[FeatureSpec]) -> Places:
     return places
 
 
-def pack(places: Places, values: Mapping[str, Values]) -> Inputs:
-    """From each feature's values."""
+def pack(places: Places, values: Mapping[str, Values], rows: int | None = None) -> Inputs:
+    """From each feature's values. A matrix's column of one value is repeated to `rows`."""
     columns: dict[str, list[Array]] = {}
     whole: Inputs = {}
     for name, place in places.items():
@@ -30,7 +30,7 @@ def pack(places: Places, values: Mapping[str, Values]) -> Inputs:
             whole[place.input] = own
         else:
             columns.setdefault(place.input, []).append(own)
-    return {name: _matrix(own) for name, own in columns.items()} | whole
+    return {name: _matrix(own, rows or len(own[0])) for name, own in columns.items()} | whole
 
 
 def unpack(inputs: Inputs, place: Place) -> Values:
@@ -60,10 +60,10 @@ def as_tensors(inputs: Inputs, matrix_of: Callable[[Bags], Array]) -> dict[str, 
     }
 
 
-def _matrix(columns: Sequence[Array]) -> Array:
+def _matrix(columns: Sequence[Array], rows: int) -> Array:
     # Stacking as rows and transposing once is several times faster than stacking as columns.
     # The spare cells keep the rows from competing for the same places in the CPU's cache.
-    stacked = np.empty((len(columns), len(columns[0]) + 16), np.result_type(*columns))[:, :-16]
+    stacked = np.empty((len(columns), rows + 16), np.result_type(*columns))[:, :-16]
     for at, column in enumerate(columns):
         stacked[at] = column
     return np.ascontiguousarray(stacked.T)

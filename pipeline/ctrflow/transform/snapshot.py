@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -73,8 +74,9 @@ class Snapshot:
         if counts:  # all at once, since a small request's time goes into the calls
             joined = np.concatenate(counts)
             values = measures(past, joined, self._periods(len(joined)), self._baseline)
-            for key, own in zip(past.counters, np.split(values, len(counts), axis=1), strict=True):
-                found.update(zip(measure_names(key), own, strict=True))
+            spans = pairwise(accumulate(map(len, counts), initial=0))
+            for key, (start, stop) in zip(past.counters, spans, strict=True):
+                found.update(zip(measure_names(key), values[:, start:stop], strict=True))
         of_histories = self._series[len(past.counters) :]
         for (name, history), series in zip(past.histories.items(), of_histories, strict=True):
             ranges = series.ranges(key_hashes([hashes[column] for column in history.by]))

@@ -139,6 +139,10 @@ class TransformSpec:
             traced += self.columns_of(*parts) if parts else [name]
         return tuple(dict.fromkeys(traced))
 
+    def joined_by(self, inputs: list[str]) -> list[str]:
+        """The joined columns whose keys are all among these."""
+        return [name for name in self.joined if set(self.columns_of(name)) <= set(inputs)]
+
     def as_json(self) -> dict[str, Any]:
         """Later keys are left out while empty, so that a fingerprint stays as it was."""
         later = ("past", "sequences", "vectors")

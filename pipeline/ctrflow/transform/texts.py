@@ -63,6 +63,11 @@ class Texts:
     def __getitem__(self, index: int) -> bytes:
         return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes()
 
+    def take(self, indices: Array) -> list[bytes]:
+        starts, stops = self.offsets[indices].tolist(), self.offsets[indices + 1].tolist()
+        data = self.data.data
+        return [data[start:stop].tobytes() for start, stop in zip(starts, stops, strict=True)]
+
     @property
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]

@@ -35,6 +35,24 @@ def canonical_integer(text: str) -> str | None:
     return "0" if match[2] == "0" else (match[1] or "") + match[2]
 
 
+def canonical_bytes(text: bytes) -> bytes | None:
+    if text.isdigit() and not text.startswith(b"0"):
+        return text
+    number = canonical_integer(text.decode(errors="replace"))
+    return None if number is None else number.encode()
+
+
+def numbers_among(markers: list[str]) -> list[float]:
+    """The markers of missing values that are numbers, such as -999."""
+    numbers = []
+    for marker in markers:
+        try:
+            numbers.append(float(marker))
+        except ValueError:
+            continue
+    return numbers
+
+
 def parse_time(text: str, pattern: str) -> float:
     """Seconds since 1970, or NaN if the text is no such time. A time without a zone is UTC."""
     if pattern in UNITS_PER_SECOND:

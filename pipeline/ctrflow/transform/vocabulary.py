@@ -9,7 +9,7 @@ import numpy as np
 from .texts import Array, Texts, load_array
 
 _EMPTY = -1
-_FEW = 48  # texts, which Python finds in the time of one round of NumPy calls
+FEW_TEXTS = 80  # Python finds so many in the time of one round of NumPy calls
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ class Vocabulary:
         """The position of each text, or -1."""
         found = np.full(len(texts), _EMPTY, np.int64)
         rows, at = np.arange(len(texts)), _first_slots(hashes, len(self.slots))
-        while len(rows) > _FEW:
+        while len(rows) > FEW_TEXTS:
             candidates = self.slots[at]
             taken = candidates != _EMPTY
             rows, at, candidates = rows[taken], at[taken], candidates[taken]
             same = texts.equal(rows, self.values, candidates)
             found[rows[same]] = candidates[same]
             rows, at = rows[~same], (at[~same] + 1) & (len(self.slots) - 1)
-        found[rows] = self._find_few(map(texts.__getitem__, rows.tolist()), at.tolist())
+        found[rows] = self.find_few(texts.take(rows), at.tolist())
         return found
 
     def find_hashes(self, hashes: Array) -> Array:
@@ -65,12 +65,12 @@ class Vocabulary:
             rows, at = rows[~same], (at[~same] + 1) & (len(self.slots) - 1)
         return found
 
-    def _find_few(self, texts: Iterable[bytes], starts: Iterable[int]) -> list[int]:
-        """As `find`, one text at a time, each from its slot in `starts`."""
+    def find_few(self, texts: Iterable[bytes], starts: Iterable[int]) -> list[int]:
+        """As `find`, one text at a time, each from its hash or its next slot."""
         slots, offsets, data = self.slots.data, self.values.offsets.data, self.values.data.data
         found, mask = [], len(slots) - 1
-        for text, slot in zip(texts, starts, strict=True):
-            at = slots[slot & mask]
+        for text, start in zip(texts, starts, strict=True):
+            at = slots[slot := start & mask]
             while at != _EMPTY and data[offsets[at] : offsets[at + 1]].tobytes() != text:
                 slot += 1
                 at = slots[slot & mask]

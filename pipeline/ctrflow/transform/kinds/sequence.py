@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..features import FeatureSpec, OnnxGraph
-from ..values import canonical_integer
+from ..values import canonical_bytes
 from .bag import items_of
 
 BRACKETED_PATTERN = r"(?s)^(\[.*\]|\{.*\})$"
@@ -25,10 +25,7 @@ class Listing:
             text = cell.decode(errors="surrogateescape")
             cell = unbracketed(text, separator.decode()).encode(errors="surrogateescape")
         items = [item for part in cell.split(separator) if (item := part.strip())][-self.length :]
-        if not self.is_integer:
-            return items
-        numbers = (canonical_integer(item.decode(errors="replace")) for item in items)
-        return [n.encode() if n else item for n, item in zip(numbers, items, strict=True)]
+        return [canonical_bytes(item) or item for item in items] if self.is_integer else items
 
 
 def unbracketed(text: str, separator: str) -> str:

@@ -1,0 +1,84 @@
+"""A request's cells, checked and cleaned as the readers of files do it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .kinds.vector import partly_finite
+from .spec import LONGEST_TEXT_BYTES, TransformError, TransformSpec
+from .texts import Array
+from .values import PADDING, canonical_bytes, numbers_among
+
+Request = Mapping[str, Array | list[bytes]]  # float32 or UTF-8. A missing value is NaN or b""
+
+_PADDING = PADDING.encode()
+
+
+class CellReader:
+    def __init__(self, spec: TransformSpec) -> None:
+        self._spec, self._kinds = spec, spec.inputs | spec.joined
+        self._markers = {marker.encode() for marker in spec.missing}
+        self._numeric_markers = [np.float32(number) for number in numbers_among(spec.missing)]
+
+    def read(self, request: Request) -> dict[str, Any]:
+        """The columns that the model takes, and that the request has. Texts become lists."""
+        columns: dict[str, Any] = {}
+        for name, kind in self._kinds.items():
+            if (values := request.get(name)) is None:
+                continue
+            if kind == "vector":
+                columns[name] = self._vectors(name, np.asarray(values))
+            elif kind == "number":
+                columns[name] = self._numbers(np.asarray(values).ravel())
+            else:
+                cells = values if isinstance(values, list) else values.ravel().tolist()
+                texts = self._texts(name, cells)
+                columns[name] = [_integer(name, t) for t in texts] if kind == "integer" else texts
+        return columns
+
+    def _numbers(self, values: Array) -> Array:
+        for marker in self._numeric_markers:
+            values = np.where(values == marker, np.float32("nan"), values)
+        return values
+
+    def _texts(self, name: str, texts: list[bytes]) -> list[bytes]:
+        # Few columns have padding or long cells, and joined they are searched several times faster.
+        joined = b"".join(texts)
+        if len(joined.translate(None, _PADDING)) < len(joined):
+            texts = list(map(bytes.strip, texts))
+        if len(joined) > LONGEST_TEXT_BYTES and max(map(len, texts)) > LONGEST_TEXT_BYTES:
+            _refuse_long_texts(name, texts, self._spec.separators.get(name))
+        if self._markers and not self._markers.isdisjoint(texts):
+            texts = [b"" if text in self._markers else text for text in texts]
+        return texts
+
+    def _vectors(self, name: str, values: Array) -> Array:
+        if values.shape[1:] != (length := self._spec.vector_lengths[name],):
+            raise TransformError(
+                f"column {name} takes {length} numbers a row, not {values.shape[1:]}."
+            )
+        for row in np.flatnonzero(partly_finite(values))[:1]:
+            raise TransformError(
+                f"row {row + 1}: column {name} holds a NaN or an infinity among its numbers. For a "
+                "missing vector, send NaN throughout."
+            )
+        return values
+
+
+def _refuse_long_texts(column: str, cells: list[bytes], separator: str | None) -> None:
+    for row, cell in enumerate(cells):
+        size = max(
+            map(len, map(bytes.strip, cell.split(separator.encode()) if separator else [cell]))
+        )
+        if size > LONGEST_TEXT_BYTES:
+            raise TransformError(
+                f"row {row + 1}: column {column} holds {'an item' if separator else 'a value'} of "
+                f"{size:,} bytes, and the limit is {LONGEST_TEXT_BYTES:,}. Shorten or hash it."
+            )
+
+
+def _integer(column: str, text: bytes) -> bytes:
+    if (number := text and canonical_bytes(text)) is None:
+        raise TransformError(f"column {column} holds {text[:60]!r}, which is not an integer.")
+    return number
