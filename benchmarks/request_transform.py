@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 REQUESTS = 30
+CONTEXT = [*(f"I{at}" for at in range(1, 7)), *(f"C{at}" for at in range(1, 14))]  # 19 of 39
 
 
 def read_requests(logs: str, rows: int, count: int) -> Iterator[dict[str, np.ndarray]]:
@@ -23,6 +24,16 @@ def read_requests(logs: str, rows: int, count: int) -> Iterator[dict[str, np.nda
             yield {f"I{at + 1}": numbers[:, [at]] for at in range(13)} | {
                 f"C{at + 1}": cells[:, [14 + at]] for at in range(26)
             }
+
+
+def as_candidates(request: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """All rows get the first one's context."""
+    return {n: own[:1].repeat(len(own), 0) if n in CONTEXT else own for n, own in request.items()}
+
+
+def summary(seconds: list[float], elapsed: float) -> str:
+    """The median, the 99th percentile, and the requests a second."""
+    return json.dumps([*np.percentile(seconds, [50, 99]), len(seconds) / elapsed])
 
 
 def main(folder: str, logs: str, *sizes: str) -> None:

@@ -1,17 +1,25 @@
-"""The time of a request: in the transform alone, and through Triton. Also the metrics' time."""
+"""Serving: the request transform, ranking, Triton, narrow tables and files. Also the metrics."""
 
+import json
 import socket
 import statistics
 import subprocess
 import sys
-from functools import partial
+import tarfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks import etl
 from benchmarks.harness import CRITEO, PEERS, Bench, print_header, print_row, side_program
+from benchmarks.request_transform import CONTEXT
 
 _HERE = Path(__file__).parent
-_FITTED_ROWS = 1_000_000
+_FITTED_ROWS, _ITEMS = 1_000_000, 200
+_RELEASE_1, _OLD, _NEW = "9e111de", "release_1", "today"
+_MEASURES = "Median", "99th percentile", "Requests a second"
 
 
 def request_transform(bench: Bench) -> None:
@@ -35,29 +43,100 @@ def request_transform(bench: Bench) -> None:
         print_row(f"{int(size):,}", *cells)
 
 
-def triton(bench: Bench) -> None:
-    data, out = CRITEO | {"train": bench.logs(bench.scaled(_FITTED_ROWS))}, bench.emptied("served")
-    sections = {"models": {"default": {"steps": 10}}, "export": {"backend": "python"}}
-    config = bench.config("served", data=data, promotion={"to": "none"}, **sections)
-    bench.ctrflow("run", config, "--out", out)
+def against_release_1(bench: Bench) -> None:
+    requests = bench.logs(40_000, seed=1)
+
+    def in_process(code: str) -> Any:
+        script = _HERE / "ranking_latency.py", _trained(bench, code), requests
+        return bench.run(*_python(bench, code), *script, _ITEMS, bench.scaled(300, 3)).result
+
+    def served(count: int, rows: int, clients: int, way: str, code: str) -> Any:
+        client = side_program("triton", "python"), _HERE / "triton_latency.py", addresses[code]
+        model = code + ("_rank" if way == "rank" and code == _NEW else "")
+        return bench.run(*client, model, requests, rows, bench.scaled(count, 3), clients).result
+
+    works = {
+        f"{_ITEMS} candidates, in process": in_process,
+        f"{_ITEMS} candidates, Triton": partial(served, 500, _ITEMS, 1, "rank"),
+        "1 row, Triton": partial(served, 1000, 1, 1, "rows"),
+        "64 rows, Triton": partial(served, 500, 64, 1, "rows"),
+        "1,024 rows, Triton": partial(served, 200, 1024, 1, "rows"),
+        "16 clients with 1 row each, Triton": partial(served, 5000, 1, 16, "rows"),
+    }
+    with ExitStack() as servers:
+        codes = _NEW, _OLD
+        addresses = {own: servers.enter_context(_triton(_trained(bench, own))) for own in codes}
+        print_header("Work", *(t for own in _MEASURES for t in (own, "Release 1", "Speed-up")))
+        for title, work in works.items():
+            runs = bench.in_turns({code: partial(work, code) for code in codes})
+            ours, theirs = (list(map(statistics.median, zip(*runs[c], strict=True))) for c in codes)
+            cells = []
+            for new, old in zip(ours[:2], theirs, strict=False):
+                cells += [f"{new * 1e3:.1f} ms", f"{old * 1e3:.1f} ms", f"{old / new:.1f}"]
+            rates = f"{ours[2]:,.0f}", f"{theirs[2]:,.0f}", f"{ours[2] / theirs[2]:.1f}"
+            print_row(title, *cells, *rates)
+
+
+def files(bench: Bench) -> None:
+    print_header("Rows", "Time", "Peak memory", "Release 1", "Its peak memory", "Speed-up")
+    for rows in map(bench.scaled, (_FITTED_ROWS, 5_000_000)):
+        logs, output = bench.logs(rows), bench.scratch / "scores.parquet"
+
+        def predict(code: str, logs: Path = logs, output: Path = output) -> tuple[float, int]:
+            command = "-m", "ctrflow", "predict", _trained(bench, code), logs, "-o", output
+            done = bench.run(*_python(bench, code), *command)
+            return done.seconds, done.peak_bytes
+
+        runs = bench.in_turns({code: partial(predict, code) for code in (_NEW, _OLD)})
+        ours, theirs = (statistics.median_low(own) for own in runs.values())
+        cells = (f"{own[0]:.1f} s | {own[1] / 1e9:.2f} GB" for own in (ours, theirs))
+        print_row(f"{rows:,}", *cells, f"{theirs[0] / ours[0]:.1f}")
+
+
+def tables(bench: Bench) -> None:
+    out = _trained(bench, _NEW)
+    print_header("Tables", "The model's size", "Of float32's", "AUC", "Calibration")
+    for kind in ("fp16", "int8"):
+        bench.ctrflow("export", out / "config.yaml", "--out", out, f"--set=export.tables={kind}")
+        own = json.loads((out / "export/metrics.json").read_text())["tables"]
+        size = sum(path.stat().st_size for path in out.glob("export/*/*_model/1/**/*.*"))
+        changes = f"{-own['auc_drop']:+.6f}", f"{own['calibration_shift']:+.4%}"
+        print_row(kind, f"{size / 1e6:.1f} MB", f"{own['size_share']:.2f}", *changes)
+    bench.ctrflow("export", out / "config.yaml", "--out", out, "--set=export.tables=fp32")
+
+
+@cache
+def _python(bench: Bench, code: str) -> tuple[str, ...]:
+    if code == _NEW:
+        return (sys.executable,)
+    archive, folder = bench.scratch / "release_1.tar", bench.emptied("release_1_source")
+    bench.run("git", "-C", _HERE.parent, "archive", "-o", archive, _RELEASE_1, "pipeline")
+    with tarfile.open(archive) as stream:
+        stream.extractall(folder, filter="data")
+    return "env", f"PYTHONPATH={folder / 'pipeline'}", sys.executable
+
+
+@cache
+def _trained(bench: Bench, code: str) -> Path:
+    """The run folder of that code's default model."""
+    data, out = CRITEO | {"train": bench.logs(bench.scaled(_FITTED_ROWS))}, bench.emptied(code)
+    export = {"backend": "python"} | ({"rank": {"context": CONTEXT}} if code == _NEW else {})
+    config = bench.config(code, data=data, promotion={"to": "none"}, export=export)
+    bench.run(*_python(bench, code), "-m", "ctrflow", "run", config, "--out", out)
+    return out
+
+
+@contextmanager
+def _triton(out: Path) -> Iterator[str]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [
-        side_program("triton", "tritonserver"),
-        "--allow-http=false",
-        "--allow-metrics=false",
-    ]
+    command = [str(side_program("triton", "tritonserver")), "--allow-http=false"]
     command += [f"--model-repository={out}/export/model_repository", "--exit-timeout-secs=1"]
-    command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}"]
-    client = side_program("triton", "python"), _HERE / "triton_latency.py", f"127.0.0.1:{port}"
-    requests = bench.logs(40_000, seed=1)
-    print_header("Rows", "Median", "99th percentile")
+    command += ["--allow-metrics=false", "--grpc-address=127.0.0.1", f"--grpc-port={port}"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            for rows, count in ((1, 2000), (64, 1000), (1024, 300)):
-                times = bench.run(*client, "served", requests, rows, bench.scaled(count, 3)).result
-                print_row(f"{rows:,}", *(f"{seconds * 1e3:.1f} ms" for seconds in times))
+            yield f"127.0.0.1:{port}"
         finally:
             server.terminate()
 

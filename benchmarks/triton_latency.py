@@ -1,46 +1,49 @@
-"""Runs in Triton's environment. Arguments: ADDRESS MODEL LOGS ROWS REQUESTS.
+"""Runs in Triton's environment. Arguments: ADDRESS MODEL LOGS ROWS REQUESTS CLIENTS.
 
-Sends one request after another over gRPC, and prints the median and 99th percentile in seconds.
+Each client sends one request after another over gRPC. The requests are serialised beforehand, since
+the clients share the server's cores. All rows of a request have one context.
 """
 
-import json
 import sys
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
-from request_transform import read_requests
-from tritonclient import grpc
+from request_transform import CONTEXT, REQUESTS, as_candidates, read_requests, summary
+from tritonclient.grpc import service_pb2
+from tritonclient.utils import serialize_byte_tensor
 
-WARM_UP_REQUESTS, DISTINCT_REQUESTS, SECONDS_TO_START = 10, 30, 120
-
-
-def tensors(request: dict[str, np.ndarray]) -> list[grpc.InferInput]:
-    return [
-        grpc.InferInput(
-            name, list(values.shape), "BYTES" if values.dtype == object else "FP32"
-        ).set_data_from_numpy(values)
-        for name, values in request.items()
-    ]
+SECONDS_TO_START = 120
 
 
-def main(address: str, model: str, logs: str, rows: str, count: str) -> None:
-    requests = list(map(tensors, read_requests(logs, int(rows), DISTINCT_REQUESTS)))
-    client, deadline, seconds = (
-        grpc.InferenceServerClient(address),
-        time.time() + SECONDS_TO_START,
-        [],
-    )
-    while time.time() < deadline:
-        with suppress(grpc.InferenceServerException):
-            if client.is_model_ready(model):
-                break
-        time.sleep(0.2)
-    for number in range(WARM_UP_REQUESTS + int(count)):
+def serialised(model: str, columns: dict[str, np.ndarray]) -> bytes:
+    request = service_pb2.ModelInferRequest(model_name=model)
+    for name, values in as_candidates(columns).items():
+        if model.endswith("_rank"):
+            values = (values[:1] if name in CONTEXT else values).ravel()
+        is_text = values.dtype == object
+        request.inputs.add(name=name, datatype="BYTES" if is_text else "FP32", shape=values.shape)
+        data = serialize_byte_tensor(values).item() if is_text else values.tobytes()
+        request.raw_input_contents.append(data)
+    return bytes(request.SerializeToString())
+
+
+def main(address: str, model: str, logs: str, rows: str, count: str, clients: str) -> None:
+    requests = [serialised(model, own) for own in read_requests(logs, int(rows), REQUESTS)]
+    infer = grpc.insecure_channel(address).unary_unary("/inference.GRPCInferenceService/ModelInfer")
+    for request in requests:
+        infer(request, SECONDS_TO_START, wait_for_ready=True)
+
+    def ask(number: int) -> float:
         started = time.perf_counter()
-        client.infer(model, requests[number % len(requests)])
-        seconds.append(time.perf_counter() - started)
-    print(json.dumps(np.percentile(seconds[WARM_UP_REQUESTS:], [50, 99]).tolist()))
+        infer(requests[number % len(requests)])
+        return time.perf_counter() - started
+
+    with ThreadPoolExecutor(int(clients)) as threads:
+        started = time.perf_counter()
+        seconds = list(threads.map(ask, range(int(count))))
+        print(summary(seconds, time.perf_counter() - started))
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def check_export(
             )
         largest = max(largest, float(differences.max()))
     tolerance = tolerances[saved.spec.features.label]
-    if rankings and not np.allclose(*rankings, 2 * tolerance, 2 * tolerance):
+    if rankings and not np.allclose(rankings[0], rankings[1], 2 * tolerance, 2 * tolerance):
         raise StageError(
             f"The export scores a ranking's items differently from whole rows, {_REMEDY}"
         )

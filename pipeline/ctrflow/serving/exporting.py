@@ -44,15 +44,16 @@ def write_export(
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
 
-    options, ranking = info.options, None
+    options, shared = info.options, None
     for role in info.roles:
         export.folder(role).mkdir(parents=True, exist_ok=True)
     if options.rank:
         unpooled = saved.spec.architecture.unpooled
         ranking = Ranking.of(transform, options.rank.context, unpooled, options.max_batch_size)
         ranking.save(export.folder("_transform"))
+        shared = ranking.shared
         shutil.copyfile(steps / "top_step.py", export.folder("_top") / "model.py")
-    (model := OnnxModel(saved, options.blend, ranking and ranking.shared)).write(export.onnx)
+    (model := OnnxModel(saved, options.blend, shared)).write(export.onnx)
     if options.backend == "python":
         shutil.copyfile(steps / "model_step.py", export.folder("_model") / "model.py")
     export.write_configs(info)
