@@ -50,7 +50,10 @@ class Scores(nn.Module):
     """Each task's scores as they are served."""
 
     def __init__(
-        self, network: Network, statistics: Mapping[str, Mapping[str, Array]] | None = None
+        self,
+        network: Network,
+        statistics: Mapping[str, Mapping[str, Array]] | None = None,
+        held_in: type[TargetStatistics] = TargetStatistics,
     ) -> None:
         """`statistics` are by task."""
         super().__init__()
@@ -58,7 +61,7 @@ class Scores(nn.Module):
         for task in network.signature.tasks:
             if tensors := (statistics or {}).get(task.name):
                 key = network.signature.task_keys[task.name]
-                self.statistics[key] = TargetStatistics(tensors, is_binary=task.is_binary)
+                self.statistics[key] = held_in(tensors, is_binary=task.is_binary)
 
     def forward(
         self, features: Features, ids: Tensor | None = None, slots: Tensor | None = None

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ctrflow.models.layers import side_by_side
+from ctrflow.models.layers import entries, side_by_side
 from ctrflow.transform.texts import Array
 
 # With these, a key's sum of up to 64 products is a whole number that float64 holds exactly.
@@ -91,9 +91,13 @@ class TargetStatistics(nn.Module):
 
     def look_up(self, ids: Tensor) -> Tensor:
         """[rows, keys, n]: the rows, their targets' sum, and for a further task their labels'."""
-        wanted = fingerprints(ids, self.multipliers).unsqueeze(2)
-        places = self.starts[wanted % len(self.starts)] + self.probes
-        return self.counts[(places * (self.keys[places] == wanted)).sum(2)]
+        wanted = fingerprints(ids, self.multipliers)
+        return self.find(wanted.flatten()).view(*wanted.shape, self.counts.shape[1])
+
+    def find(self, wanted: Tensor) -> Tensor:
+        """The counts of each fingerprint."""
+        places = entries(self.starts, wanted % len(self.starts)) + self.probes.unsqueeze(1)
+        return self.counts.index_select(0, (places * (entries(self.keys, places) == wanted)).sum(0))
 
     def inputs(self, dense: Tensor, ids: Tensor, counts: Tensor) -> Tensor:
         parts = [measures(counts, self.prior, is_binary=self._is_binary).flatten(1)]
@@ -111,8 +115,14 @@ class TargetStatistics(nn.Module):
 
 def plain_inputs(dense: Tensor, ids: Tensor, flags: Tensor, ramps: Tensor) -> list[Tensor]:
     """What the MLP gets beside the statistics: the frequent ids, and the dense values."""
-    parts = [(ids.long()[:, flags[0]] == flags[1]).float()] if flags.shape[1] else []
+    parts = (
+        [(ids.long().gather(1, flags[0].expand(ids.shape[0], -1)) == flags[1]).float()]
+        if flags.shape[1]
+        else []
+    )
     parts += [dense] if ramps.shape[1] else []
     if ramps.numel():
-        parts.append(((dense.unsqueeze(2) - ramps[0]) * ramps[1]).clamp(0, 1).flatten(1))
+        columns = torch.arange(ramps[0].numel(), device=dense.device) // ramps.shape[2]
+        repeated = dense.gather(1, columns.expand(dense.shape[0], -1))
+        parts.append(((repeated - ramps[0].flatten()) * ramps[1].flatten()).clamp(0, 1))
     return parts

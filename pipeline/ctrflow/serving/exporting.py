@@ -7,10 +7,10 @@ from pathlib import Path
 from ctrflow import storage
 from ctrflow import transform as runtime
 from ctrflow.artifacts.model_files import StoredModel
-from ctrflow.config.export import TableType
+from ctrflow.config.export import ExportConfig, TableType
 from ctrflow.errors import StageError
 from ctrflow.serving import sample, triton_steps
-from ctrflow.serving.onnx_model import OnnxModel
+from ctrflow.serving.onnx_model import write_onnx
 from ctrflow.serving.repository import RUNTIME_PACKAGE, Export, ExportInfo, renew_checksums
 from ctrflow.serving.session import Session
 from ctrflow.serving.triton_config import RANK_SUFFIX
@@ -24,7 +24,7 @@ from ctrflow.transform.texts import Array
 
 def write_export(
     export: Export, saved: StoredModel, info: ExportInfo, snapshot: Path | None
-) -> OnnxModel:
+) -> None:
     """With float32 tables, and without the samples and `ctrflow.json`."""
     transform, schema = TransformSpec.load(saved.transform_folder), saved.spec.features
     if transform.fingerprint != schema.transform:
@@ -44,20 +44,18 @@ def write_export(
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
 
-    options, shared = info.options, None
+    options = info.options
     for role in info.roles:
         export.folder(role).mkdir(parents=True, exist_ok=True)
     if options.rank:
         unpooled = saved.spec.architecture.unpooled
         ranking = Ranking.of(transform, options.rank.context, unpooled, options.max_batch_size)
         ranking.save(export.folder("_transform"))
-        shared = ranking.shared
         shutil.copyfile(steps / "top_step.py", export.folder("_top") / "model.py")
-    (model := OnnxModel(saved, options.blend, shared)).write(export.onnx)
+    _write_model(export, saved, options.blend, "fp32")
     if options.backend == "python":
         shutil.copyfile(steps / "model_step.py", export.folder("_model") / "model.py")
     export.write_configs(info)
-    return model
 
 
 def complete_export(export: Export, info: ExportInfo, request: dict[str, Array]) -> None:
@@ -70,7 +68,14 @@ def complete_export(export: Export, info: ExportInfo, request: dict[str, Array])
     export.write_info(info.model_copy(update={"sample_scores": scores[:, 0].tolist()}))
 
 
-def narrow_tables(export: Export, model: OnnxModel, kind: TableType) -> None:
+def narrow_tables(export: Export, saved: StoredModel, options: ExportConfig) -> None:
     remove = shutil.rmtree if export.onnx.is_dir() else os.remove
     remove(export.onnx)
-    model.write(export.onnx, kind)
+    _write_model(export, saved, options.blend, options.tables)
+
+
+def _write_model(
+    export: Export, saved: StoredModel, blend: dict[str, float], tables: TableType
+) -> None:
+    ranking = Ranking.load(export.folder("_transform"))
+    write_onnx(export.onnx, saved, blend, ranking.shared if ranking else None, tables)

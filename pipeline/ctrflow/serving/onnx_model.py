@@ -6,7 +6,6 @@ So the tables go from the model's files to the export chunk by chunk, and never 
 import logging
 import warnings
 from collections.abc import Mapping
-from copy import deepcopy
 from pathlib import Path
 
 import onnx
@@ -22,9 +21,11 @@ from ctrflow.models.building import Scores, saved_network
 from ctrflow.models.contexts import Contexts
 from ctrflow.models.items import Items
 from ctrflow.models.layers import side_by_side
+from ctrflow.models.narrow_statistics import NarrowStatistics
 from ctrflow.models.network import Features
 from ctrflow.models.plugins import naming_mistakes
 from ctrflow.models.spec import ModelSpec
+from ctrflow.models.target_statistics import TargetStatistics
 from ctrflow.serving.onnx_lookups import FIRSTS, OWNERS, lookup_nodes
 from ctrflow.serving.onnx_tables import add_tables
 from ctrflow.serving.signature import TensorSpec, model_inputs, model_outputs, output_names
@@ -38,41 +39,39 @@ LARGEST_INLINE_BYTES = 256 << 20
 _TYPES = {"FP32": TensorProto.FLOAT, "INT64": TensorProto.INT64}
 
 
-class OnnxModel:
-    def __init__(
-        self, saved: StoredModel, blend: Mapping[str, float], shared: list[str] | None
-    ) -> None:
-        """`shared` are the features of a ranking request's context, if the export takes such."""
-        self._saved, self._has_blend, self._shared = saved, bool(blend), shared
-        spec = saved.spec
-        with naming_mistakes(spec.architecture.name, spec.signature, "cannot be exported"):
-            self._traced = _trace(saved, blend, shared)
+def write_onnx(
+    path: Path,
+    saved: StoredModel,
+    blend: Mapping[str, float],
+    shared: list[str] | None,
+    storage: TableType,
+) -> None:
+    """Write the file `path`; or a folder of that name, which holds the model and its tables.
 
-    def write(self, path: Path, storage: TableType = "fp32") -> None:
-        """Write the file `path`; or a folder of that name, which holds the model and its tables."""
-        spec, model = self._saved.spec, deepcopy(self._traced)
-        graph, groups = model.graph, groups_of(spec)
-        if sum(4 * group.rows * group.width for group in groups) > LARGEST_INLINE_BYTES:
-            path.mkdir()
-            folder, path = path, path / path.name
-        else:
-            folder = None
-        for group in groups:
-            add_tables(graph, self._saved, group, storage, folder)
-        nodes = [*lookup_nodes(graph, spec, storage, self._shared), *graph.node]
-        for part in (graph.node, graph.input, graph.output, graph.value_info, graph.metadata_props):
-            del part[:]
-        graph.node.extend(nodes)
-        inputs = model_inputs(spec.features, can_rank=self._shared is not None)
-        graph.input.extend(map(_value_info, inputs))
-        graph.output.extend(
-            map(_value_info, model_outputs(spec.features, has_blend=self._has_blend))
-        )
-        for entry in (*graph.node, *graph.initializer):
-            entry.ClearField("metadata_props")  # stack traces, in a field that needs IR version 10
-        model.ir_version = IR_VERSION
-        path.write_bytes(model.SerializeToString())
-        onnx.checker.check_model(path)
+    `shared` are the features of a ranking request's context, if the export takes such requests.
+    """
+    spec = saved.spec
+    with naming_mistakes(spec.architecture.name, spec.signature, "cannot be exported"):
+        model = _trace(saved, blend, shared, storage)
+    graph, groups = model.graph, groups_of(spec)
+    if sum(4 * group.rows * group.width for group in groups) > LARGEST_INLINE_BYTES:
+        path.mkdir()
+        folder, path = path, path / path.name
+    else:
+        folder = None
+    for group in groups:
+        add_tables(graph, saved, group, storage, folder)
+    nodes = [*lookup_nodes(graph, spec, storage, shared), *graph.node]
+    for part in (graph.node, graph.input, graph.output, graph.value_info, graph.metadata_props):
+        del part[:]
+    graph.node.extend(nodes)
+    graph.input.extend(map(_value_info, model_inputs(spec.features, can_rank=shared is not None)))
+    graph.output.extend(map(_value_info, model_outputs(spec.features, has_blend=bool(blend))))
+    for entry in (*graph.node, *graph.initializer):
+        entry.ClearField("metadata_props")  # stack traces, in a field that needs IR version 10
+    model.ir_version = IR_VERSION
+    path.write_bytes(model.SerializeToString())
+    onnx.checker.check_model(path)
 
 
 class _Traced(nn.Module):
@@ -127,9 +126,10 @@ def _examples(spec: ModelSpec, *, needs_ids: bool) -> dict[str, Tensor]:
 
 
 def _trace(
-    saved: StoredModel, blend: Mapping[str, float], shared: list[str] | None
+    saved: StoredModel, blend: Mapping[str, float], shared: list[str] | None, storage: TableType
 ) -> onnx.ModelProto:
-    scores = Scores(saved_network(saved.spec, saved.dense_weights()), saved.statistics())
+    held_in = TargetStatistics if storage == "fp32" else NarrowStatistics
+    scores = Scores(saved_network(saved.spec, saved.dense_weights()), saved.statistics(), held_in)
     examples = _examples(saved.spec, needs_ids=bool(scores.statistics))
     if shared:
         examples |= {FIRSTS: torch.tensor([0, 2]), OWNERS: torch.tensor([0, 0, 1])}

@@ -25,7 +25,7 @@ def evaluate(run: Run, name: str) -> Manifest:
         from ctrflow.training.pytorch.model import TorchModel, choose_device
         from ctrflow.training.pytorch.threads import sharing_cores
 
-        dataset, metrics, curves = Dataset.load(run.folder / "etl"), {}, {}
+        dataset, metrics, curves = Dataset.load(run.folder / "etl"), {}, storage.Json()
         config, task = run.config.models[name], dataset.features.tasks[0]
         is_tensorflow_gpu = config.backend == "tensorflow" and config.device == "cuda"
         device = choose_device("auto" if is_tensorflow_gpu else config.device)

@@ -53,7 +53,7 @@ def export(run: Run) -> Manifest:
             saved, written = StoredModel(model_folder), Export(repository, run.config.name)
             info = _info(saved, run.config.data, run.config.export, run.folder / "etl")
             with _snapshot(run) as snapshot:
-                onnx = write_export(written, saved, info, snapshot)
+                write_export(written, saved, info, snapshot)
             checked = check_export(
                 written, info, saved, raw, encoded, scores, run.config.etl.engine
             )
@@ -62,9 +62,9 @@ def export(run: Run) -> Manifest:
                 "summary": f"{len(raw):,} raw rows score within {difference:.0e} of evaluation",
                 "largest_difference": difference,
             }
-            if (tables := info.options.tables) != "fp32":
+            if info.options.tables != "fp32":
                 before = _size(written)
-                narrow_tables(written, onnx, tables)
+                narrow_tables(written, saved, info.options)
                 facts |= _measure_rounding(Measuring.of(run, name, saved), written, before, work)
                 facts["summary"] += f"; {facts['rounding']}"
             info = info.model_copy(update={"tolerance": checked.tolerance})

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from ctrflow.deferred import functional, nn, torch
+from ctrflow.models.contexts import Contexts
 from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats, layers
 from ctrflow.models.settings import HIGH_RATES, InputCounts, Tables, TopMlp, TrainingDefaults
+
+if TYPE_CHECKING:
+    # Over fields: their vectors, their squares, and their products with the MLP's first layer.
+    _Sums = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 # Precisions of the weights' priors. A logit adds up a term for each column and each pair, so the
 # first two are multiplied by the number of columns.
@@ -104,7 +110,12 @@ class AutoFM(Network):
         wides = _TASK_SCALE * ids[0][:, :, self.width :].sum(1) if ids and self.tasks else None
         ids = [own[:, :, : self.width] if self.tasks else own for own in ids]
         of_numbers = [self.dense_fields(numbers)] if self.dense_fields else []
-        first = self._with_ids(dense, ids, [*of_numbers, *of_counters, *projected])
+        others = [*of_numbers, *of_counters, *projected]
+        if features.contexts:
+            sums = self._sums_by_context(features.contexts, ids, numbers, others[len(of_numbers) :])
+        else:
+            sums = self._sums(layers.side_by_side(*ids, *others), slice(None))
+        first = self._with_ids(dense, sums, others)
         if not self.tower:
             return [self._with_wides(first, wides)]
         inputs = layers.side_by_side(dense, *(fields.flatten(1) for fields in projected))
@@ -137,33 +148,63 @@ class AutoFM(Network):
         pairs = zip(self.tasks, wides.split(1, dim=1), strict=True)
         return outputs | {task: outputs[task] + own for task, own in pairs}
 
-    def _with_ids(
-        self, dense: torch.Tensor, ids: list[torch.Tensor], others: list[torch.Tensor]
-    ) -> dict[str, torch.Tensor]:
+    def _sums(self, fields: torch.Tensor, places: list[int] | slice) -> _Sums:
+        """Of the fields at these places. The first layer has zeros for their wide weights."""
         # Whole vectors are summed and multiplied, and the small results cut: slices are slow.
-        fields, main = layers.side_by_side(*ids, *others), self.signature.tasks[0].name
-        sums, squares = fields.sum(1), (fields * fields).sum(1)
+        weight = self._first.weight[:, : self.fields * (self.width - 1)]
+        weight = functional.pad(torch.unflatten(weight, 1, (self.fields, -1))[:, places], (0, 1))
+        bias = self._first.bias if isinstance(places, slice) or 0 in places else None
+        hidden = functional.linear(fields.flatten(1), weight.flatten(1), bias)
+        return fields.sum(1), (fields * fields).sum(1), hidden
+
+    def _sums_by_context(
+        self,
+        contexts: Contexts,
+        ids: list[torch.Tensor],
+        numbers: torch.Tensor,
+        others: list[torch.Tensor],
+    ) -> _Sums:
+        """The ids and numbers of a ranking request's context are summed once."""
+        names, totals = [*self.signature.looked_up, *self.signature.numbers[self.components :]], []
+        for is_shared in (True, False):
+            places = [at for at, own in enumerate(names) if (own in contexts.features) == is_shared]
+            of_ids = [at for at in places if at < self.features]
+            of_numbers = [at - self.features for at in places[len(of_ids) :]]
+            rows = contexts.once if is_shared else torch.clone
+            parts = [rows(ids[0]).index_select(1, torch.tensor(of_ids))] if of_ids else []
+            if self.dense_fields and of_numbers:
+                parts.append(self.dense_fields(rows(numbers), of_numbers))
+            if not is_shared:
+                parts, places = parts + others, [*places, *range(len(names), self.fields)]
+            if parts:
+                own = self._sums(layers.side_by_side(*parts), places)
+                totals.append(map(contexts.spread, own) if is_shared else own)
+        sums, squares, hidden = (sum(own[1:], own[0]) for own in zip(*totals, strict=True))
+        return sums, squares, hidden
+
+    def _with_ids(
+        self, dense: torch.Tensor, summed: _Sums, others: list[torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
+        (sums, squares, hidden), main = summed, self.signature.tasks[0].name
         terms, wide = (sums * sums - squares)[:, :-1] / 2, sums[:, -1:]
-        hidden, deep = self._deep(dense, fields)
+        hidden, deep = self._deep(dense, hidden)
         if not self.terms:
             return {main: deep + torch.cat([terms, wide], dim=1).sum(1, keepdim=True)}
         outputs = {main: deep + wide + self.terms(terms)}
         shared = layers.side_by_side(wide, dense, *(own.flatten(1) for own in others), hidden)
         return outputs | {task: head(terms, shared) for task, head in self._heads.items()}
 
-    def _deep(self, dense: torch.Tensor, fields: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The last hidden layer and the output of the MLP over the factors and the dense values.
-
-        It has zeros for the wide weights.
-        """
-        first, *others = *self.top, self.output
+    @property
+    def _first(self) -> nn.Linear:
+        first, *_ = *self.top, self.output
         assert isinstance(first, nn.Linear)
-        factors = self.fields * (self.width - 1)
-        of_factors = torch.unflatten(first.weight[:, :factors], 1, (-1, self.width - 1))
-        weight = functional.pad(of_factors, (0, 1)).flatten(1)
-        hidden = functional.linear(fields.flatten(1), weight, first.bias)
+        return first
+
+    def _deep(self, dense: torch.Tensor, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The MLP's last hidden layer and output, from the factors' part of its first layer."""
+        _, *others = *self.top, self.output
         if dense.shape[1]:
-            hidden = torch.addmm(hidden, dense, first.weight[:, factors:].T)
+            hidden = torch.addmm(hidden, dense, self._first.weight[:, -dense.shape[1] :].T)
         last = hidden[:, :0]
         for layer in others:
             last, hidden = hidden, layer(hidden)

@@ -24,6 +24,11 @@ def hidden_layers(settings: TopMlp, widths: list[int]) -> nn.Sequential:
     return mlp(widths, batch_norm=settings.batch_norm, dropout=settings.dropout)
 
 
+def entries(table: Tensor, places: Tensor) -> Tensor:
+    """`table[places]` for a flat table, in the form that ONNX Runtime runs fastest."""
+    return table.gather(0, places.flatten()).view_as(places)
+
+
 class Bottom(nn.Sequential):
     """From the dense columns to one vector of `width`."""
 

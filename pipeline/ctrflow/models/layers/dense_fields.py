@@ -48,29 +48,27 @@ class DenseFields(nn.Module):
             ramps = (values[:, None] - self.starts[at].numpy()) * self.slopes[at].numpy()
             self.means[at] = torch.from_numpy(ramps.clip(0, 1).mean(0, np.float64))
 
-    def forward(self, dense: Tensor) -> Tensor:
-        """From [rows, columns] to [rows, columns, width]."""
-        values = dense.T.unsqueeze(2)
-        ramps = ((values - self.starts.unsqueeze(1)) * self.slopes.unsqueeze(1)).clamp(0, 1)
-        inputs = torch.cat([(ramps - self.means.unsqueeze(1)) * _RAMP_HEIGHT, values], dim=2)
-        smooth = torch.bmm(inputs, self.weight).transpose(0, 1)
-        steps = self.bins.flatten().index_select(0, self._bin_numbers(dense))
-        return smooth + nn.functional.pad(
-            steps.view_as(dense).unsqueeze(2), (smooth.shape[2] - 1, 0)
+    def forward(self, dense: Tensor, columns: list[int] | None = None) -> Tensor:
+        """From [rows, columns] to [rows, columns, width], for all or for some of the columns."""
+        own = dense.T, self.starts, self.slopes, self.means, self.weight, self.edges, self.bins
+        values, starts, slopes, means, weight, edges, bins = (
+            own if columns is None else (part[columns] for part in own)
         )
+        steps = bins.gather(1, _bin_numbers(values, edges)).T
+        values = values.unsqueeze(2)
+        ramps = ((values - starts.unsqueeze(1)) * slopes.unsqueeze(1)).clamp(0, 1)
+        inputs = torch.cat([(ramps - means.unsqueeze(1)) * _RAMP_HEIGHT, values], dim=2)
+        smooth = torch.bmm(inputs, weight).transpose(0, 1)
+        return smooth + nn.functional.pad(steps.unsqueeze(2), (smooth.shape[2] - 1, 0))
 
-    def _bin_numbers(self, dense: Tensor) -> Tensor:
-        """Over all columns. It is a binary search, since ONNX has no `searchsorted`."""
-        firsts = torch.arange(len(self.edges), device=dense.device) * _BINS
-        numbers, values, edges = (
-            firsts.expand_as(dense).flatten(),
-            dense.flatten(),
-            self.edges.flatten(),
-        )
-        for power in reversed(range(_BINS.bit_length() - 1)):
-            middles = edges[(1 << power) - 1 :].index_select(0, numbers)
-            numbers = numbers + (values > middles).long() * (1 << power)
-        return numbers
+
+def _bin_numbers(values: Tensor, edges: Tensor) -> Tensor:
+    """[columns, rows]. It is a binary search, since ONNX has no `searchsorted`."""
+    numbers = torch.zeros_like(values, dtype=torch.int64)
+    for power in reversed(range(_BINS.bit_length() - 1)):
+        middles = edges[:, (1 << power) - 1 :].gather(1, numbers)
+        numbers = numbers + (values > middles).long() * (1 << power)
+    return numbers
 
 
 def _knots(values: Array, most: int) -> Array:
