@@ -115,11 +115,8 @@ class TargetStatistics(nn.Module):
 
 def plain_inputs(dense: Tensor, ids: Tensor, flags: Tensor, ramps: Tensor) -> list[Tensor]:
     """What the MLP gets beside the statistics: the frequent ids, and the dense values."""
-    parts = (
-        [(ids.long().gather(1, flags[0].expand(ids.shape[0], -1)) == flags[1]).float()]
-        if flags.shape[1]
-        else []
-    )
+    flagged = ids.long().gather(1, flags[0].expand(ids.shape[0], -1))
+    parts = [(flagged == flags[1]).float()] if flags.shape[1] else []
     parts += [dense] if ramps.shape[1] else []
     if ramps.numel():
         columns = torch.arange(ramps[0].numel(), device=dense.device) // ramps.shape[2]

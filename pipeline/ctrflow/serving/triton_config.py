@@ -130,9 +130,9 @@ class Ensemble:
 
     @property
     def _threads(self) -> list[str]:
-        count = min((self.cores or 0) // self._instances, _MOST_THREADS)
+        count = min(max((self.cores or 0) // self._instances // 2, 1), _MOST_THREADS)
         entry = f'key: "intra_op_thread_count" value {{ string_value: "{count}" }}'
-        return [f"parameters {{ {entry} }}"] if count else []
+        return [f"parameters {{ {entry} }}"] if self.cores else []
 
     def _ensemble(
         self,

@@ -45,7 +45,7 @@ class CellReader:
     def _texts(self, name: str, texts: list[bytes]) -> list[bytes]:
         # Few columns have padding or long cells, and joined they are searched several times faster.
         joined = b"".join(texts)
-        if len(joined.translate(None, _PADDING)) < len(joined):
+        if any(map(joined.__contains__, _PADDING)):
             texts = list(map(bytes.strip, texts))
         if len(joined) > LONGEST_TEXT_BYTES and max(map(len, texts)) > LONGEST_TEXT_BYTES:
             _refuse_long_texts(name, texts, self._spec.separators.get(name))
