@@ -25,6 +25,7 @@ SUITES = {
     "busy": training.busy,
     "requests": serving.request_transform,
     "triton": serving.against_release_1,
+    "endurance": serving.endurance,
     "files": serving.files,
     "tables": serving.tables,
     "metrics": serving.metrics,

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import psutil
 
 from benchmarks import etl
 from benchmarks.harness import CRITEO, PEERS, Bench, print_header, print_row, side_program
@@ -20,6 +22,11 @@ _HERE = Path(__file__).parent
 _FITTED_ROWS, _ITEMS = 1_000_000, 200
 _RELEASE_1, _OLD, _NEW = "9e111de", "release_1", "today"
 _MEASURES = "Median", "99th percentile", "Requests a second"
+
+
+class _Server(NamedTuple):
+    address: str
+    pid: int
 
 
 def request_transform(bench: Bench) -> None:
@@ -51,9 +58,8 @@ def against_release_1(bench: Bench) -> None:
         return bench.run(*_python(bench, code), *script, _ITEMS, bench.scaled(300, 3)).result
 
     def served(count: int, rows: int, clients: int, way: str, code: str) -> Any:
-        client = side_program("triton", "python"), _HERE / "triton_latency.py", addresses[code]
         model = code + ("_rank" if way == "rank" and code == _NEW else "")
-        return bench.run(*client, model, requests, rows, bench.scaled(count, 3), clients).result
+        return _ask(bench, servers[code], model, rows, count, clients)
 
     works = {
         f"{_ITEMS} candidates, in process": in_process,
@@ -63,9 +69,9 @@ def against_release_1(bench: Bench) -> None:
         "1,024 rows, Triton": partial(served, 200, 1024, 1, "rows"),
         "16 clients with 1 row each, Triton": partial(served, 5000, 1, 16, "rows"),
     }
-    with ExitStack() as servers:
-        codes = _NEW, _OLD
-        addresses = {own: servers.enter_context(_triton(_trained(bench, own))) for own in codes}
+    codes = _NEW, _OLD
+    with ExitStack() as stack:
+        servers = {code: stack.enter_context(_triton(_trained(bench, code))) for code in codes}
         print_header("Work", *(t for own in _MEASURES for t in (own, "Release 1", "Speed-up")))
         for title, work in works.items():
             runs = bench.in_turns({code: partial(work, code) for code in codes})
@@ -75,6 +81,18 @@ def against_release_1(bench: Bench) -> None:
                 cells += [f"{new * 1e3:.1f} ms", f"{old * 1e3:.1f} ms", f"{old / new:.1f}"]
             rates = f"{ours[2]:,.0f}", f"{theirs[2]:,.0f}", f"{ours[2] / theirs[2]:.1f}"
             print_row(title, *cells, *rates)
+
+
+def endurance(bench: Bench) -> None:
+    print_header("Requests", "After the first 5,000", "After 100,000 more")
+    for title, model, rows in (("1 row", _NEW, 1), ("20 candidates", f"{_NEW}_rank", 20)):
+        with _triton(_trained(bench, _NEW)) as server:
+            processes, sizes = psutil.Process(server.pid), []
+            for count in (5000, 100_000):
+                _ask(bench, server, model, rows, count, clients=16)
+                running = [processes, *processes.children(recursive=True)]
+                sizes.append(sum(own.memory_full_info().pss for own in running))
+            print_row(title, *(f"{size / 1e6:.0f} MB" for size in sizes))
 
 
 def files(bench: Bench) -> None:
@@ -126,8 +144,14 @@ def _trained(bench: Bench, code: str) -> Path:
     return out
 
 
+def _ask(bench: Bench, server: _Server, model: str, rows: int, count: int, clients: int) -> Any:
+    client = side_program("triton", "python"), _HERE / "triton_latency.py", server.address
+    requests = bench.logs(40_000, seed=1)
+    return bench.run(*client, model, requests, rows, bench.scaled(count, 3), clients).result
+
+
 @contextmanager
-def _triton(out: Path) -> Iterator[str]:
+def _triton(out: Path) -> Iterator[_Server]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -136,7 +160,7 @@ def _triton(out: Path) -> Iterator[str]:
     command += ["--allow-metrics=false", "--grpc-address=127.0.0.1", f"--grpc-port={port}"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            yield f"127.0.0.1:{port}"
+            yield _Server(f"127.0.0.1:{port}", server.pid)
         finally:
             server.terminate()
 

@@ -20,7 +20,7 @@ def tables(*arguments):
 def test_the_speed_benchmarks_print_their_tables(side_environment):
     for name in ("nvtabular", "triton"):
         side_environment(name)
-    rows = {"etl": 3, "training": 3, "requests": 2, "triton": 3}
+    rows = {"etl": 3, "training": 3, "requests": 2, "triton": 6, "files": 2}
     printed = tables("--scale=0.004", *rows)
     assert {suite: len(table) for suite, table in printed.items()} == rows
     assert all(re.match(r"\d", c) for t in printed.values() for row in t for c in row[1:])

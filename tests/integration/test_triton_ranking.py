@@ -25,7 +25,7 @@ PYTHON = {"backend": "python"}
 def body(columns, top=None, *, as_rows=False):
     inputs = [] if top is None else [{"name": "top", "datatype": "INT32", "data": [top]}]
     for name, values in columns.items():
-        is_text = pd.api.types.is_string_dtype(values)
+        is_text = values.dtype == "str"
         data = list(values) if is_text else np.ravel(values.tolist()).astype(float).tolist()
         inputs.append({"name": name, "datatype": "BYTES" if is_text else "FP32", "data": data})
     return {"inputs": [own | {"shape": [len(own["data"]), *[1] * as_rows]} for own in inputs]}
@@ -43,6 +43,7 @@ def ask(server, model, request, session=requests):
 
 
 def assert_ranked(answer, due, top=None):
+    assert isinstance(answer, dict), answer
     np.testing.assert_allclose(answer["scores"], np.sort(due)[::-1][:top], atol=1e-5)
     np.testing.assert_allclose(answer["scores"], due[answer["places"]], atol=1e-5)
     assert len(set(answer["places"])) == len(answer["places"])
@@ -89,7 +90,7 @@ def test_every_feature_with_rankings_and_rows_in_one_batch(triton, tmp_path):
             ask(server, "every_rank", ranking(rows, context, items, top)), due[items], top
         )
         whole = ask(server, "every", body(fresh[at : at + 3], as_rows=True))
-        np.testing.assert_allclose(whole["score"], model.predict(fresh[at : at + 3]), atol=1e-5)
+        np.testing.assert_allclose(whole["__score__"], model.predict(fresh[at : at + 3]), atol=1e-5)
         request, message = refused[at % len(refused)]
         assert message in ask(server, "every_rank", request)
 

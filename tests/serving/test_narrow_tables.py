@@ -24,7 +24,7 @@ def exported(tables):
 def test_the_reported_size_and_cost_are_the_true_ones():
     logs = pair_logs(24_000)
     logs.assign(site=np.arange(len(logs)) // 2).to_csv("train.csv", index=False)
-    models = {"m": {"epochs": 1, "top_mlp": [8]}}
+    models = {"m": {"architecture": "autofm", "epochs": 1, "top_mlp": [8]}}
     write_config(data=PAIRS, etl={"min_count": 1}, models=models)
     whole, exact = exported("fp32")
     assert Path("out/train/m/model/statistics.safetensors").exists()
@@ -42,7 +42,7 @@ def test_the_reported_size_and_cost_are_the_true_ones():
 
 
 def test_a_cost_past_the_limit_fails_and_the_gate_judges_the_rounded_scores(cli, monkeypatch):
-    monkeypatch.setattr("ctrflow.serving.onnx_tables._LARGEST_INT8", 0.501)  # a visible cost
+    monkeypatch.setattr("ctrflow.serving.onnx_tables._LARGEST_INT8", 0.4)  # all round to 0
     shop_logs(4000).to_csv("train.csv", index=False)
     write_config(name="rounded", data=SHOP, models={"m": SMALL}, export={"tables": "int8"})
     run = ["run", "config.yaml", "--out=out"]
