@@ -1,75 +1,55 @@
-"""From a request's texts to ids: by a dict for a small vocabulary, or else by its mapped index."""
+"""From a request's texts to ids."""
 
 from collections.abc import Mapping
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from .ids import MISSING_ID, UNKNOWN_ID
 from .saved import SavedTransform, ids_of
+from .shared_index import BYTES_PER_VALUE, SharedIndex
 from .texts import Array, Texts
 from .vocabulary import FEW_TEXTS
 
-_DICT_BYTES_PER_VALUE = 120  # beside its text
-_MOST_BYTES_OF_A_DICT, _MOST_BYTES = 4 << 20, 32 << 20
-_UNSURE = -1
+_MOST_SHARED_BYTES = 32 << 20
+_TEXTS_AT_ONCE = 13_000  # larger arrays leave the cache, and the allocator returns their pages
 
 
 class IdFinder:
+    """The smallest vocabularies share an index, since NumPy's calls take a request's time."""
+
     def __init__(self, transform: SavedTransform) -> None:
-        self._transform, tables = transform, transform.vocabularies
-        self._dicts: dict[str, tuple[dict[bytes, int], int]] = {}  # each with the id of other texts
-        left = _MOST_BYTES
-        for name in sorted(tables, key=lambda name: len(tables[name].values)):
-            values, buckets = tables[name].values, transform.tables[name].buckets
-            size = _DICT_BYTES_PER_VALUE * len(values) + len(values.data)
-            if size <= min(_MOST_BYTES_OF_A_DICT, left):
-                left -= size
-                numbered = enumerate(values.take(np.arange(len(values))), UNKNOWN_ID + buckets)
-                ids = {text: own for own, text in numbered} | {b"": MISSING_ID}
-                self._dicts[name] = ids, UNKNOWN_ID if buckets == 1 else _UNSURE
+        self._vocabularies = tables = transform.vocabularies
+        sizes = {n: BYTES_PER_VALUE * len(v.values) + len(v.values.data) for n, v in tables.items()}
+        totals = accumulate(sorted(sizes.values()))
+        by_size = zip(sorted(sizes, key=sizes.__getitem__), totals, strict=True)
+        shared = [name for name, total in by_size if total <= _MOST_SHARED_BYTES]
+        self._index = SharedIndex([tables[name] for name in shared])
         features = [own for own in transform.spec.sparse if own.table in tables]
-        self._small = {own.name: own.table for own in features if own.table in self._dicts}
-        self._large = {own.name: own.table for own in features if own.table not in self._dicts}
+        self._features = sorted(features, key=lambda own: own.table not in shared)
+        names = [own.table for own in self._features]
+        self._numbers = np.array([shared.index(n) for n in names if n in shared], np.int64)
+        self._buckets = np.array([transform.tables[name].buckets for name in names], np.int64)
 
     def find(self, columns: Mapping[str, list[bytes]]) -> dict[str, Array]:
         """The ids of each column that has a vocabulary."""
-        found: dict[str, Array] = {}
-        for tables, find in ((self._small, self._in_dicts), (self._large, self._in_indexes)):
-            if cells := [columns[name] for name in tables]:
-                ends = list(accumulate(map(len, cells), initial=0))
-                ids = find(cells, ends)
-                found.update(zip(tables, [ids[a:b] for a, b in pairwise(ends)], strict=True))
-        return found
+        cells, ids, start, count = [columns[own.name] for own in self._features], [], 0, 0
+        for stop, own in enumerate(cells, 1):
+            if (count := count + len(own)) >= _TEXTS_AT_ONCE or stop == len(cells):
+                ids += self._find(cells[start:stop], slice(start, stop))
+                start, count = stop, 0
+        return {feature.name: own for feature, own in zip(self._features, ids, strict=True)}
 
-    def _in_dicts(self, cells: list[list[bytes]], ends: list[int]) -> Array:
-        dicts = [self._dicts[table] for table in self._small.values()]
-        found = (
-            map(d.get, own, repeat(other)) for (d, other), own in zip(dicts, cells, strict=True)
-        )
-        ids = np.fromiter(chain.from_iterable(found), np.int64, ends[-1])
-        if len(places := np.flatnonzero(ids == _UNSURE)):  # which hash into buckets
-            flat = list(chain.from_iterable(cells))
-            texts = Texts.of([flat[at] for at in places.tolist()])
-            buckets = self._buckets(self._small, ends)[places]
-            ids[places] = ids_of(texts.lengths == 0, texts.hashes(), ids[places], buckets)
-        return ids
-
-    def _in_indexes(self, cells: list[list[bytes]], ends: list[int]) -> Array:
-        """The texts of all columns hash at once."""
-        texts = Texts.of(list(chain.from_iterable(cells)))
+    def _find(self, cells: list[list[bytes]], features: slice) -> list[Array]:
+        counts, shared = list(map(len, cells)), len(self._numbers[features])
+        ends, texts = list(accumulate(counts, initial=0)), Texts.of_columns(cells)
         hashes, found = texts.hashes(), np.empty(len(texts), np.int64)
-        for table, own, (start, end) in zip(
-            self._large.values(), cells, pairwise(ends), strict=True
-        ):
-            vocabulary, span = self._transform.vocabularies[table], slice(start, end)
-            if len(own) <= FEW_TEXTS:
-                found[span] = vocabulary.find_few(own, hashes[span].tolist())
+        numbers, end = self._numbers[features].repeat(counts[:shared]), ends[shared]
+        found[:end] = self._index.find(texts.part(0, end), hashes[:end], numbers)
+        for at, feature in enumerate(self._features[features][shared:], shared):
+            vocabulary, (start, end) = self._vocabularies[feature.table], ends[at : at + 2]
+            if end - start <= FEW_TEXTS:
+                found[start:end] = vocabulary.find_few(cells[at], hashes[start:end].tolist())
             else:
-                column = Texts(texts.offsets[start : end + 1], texts.data)
-                found[span] = vocabulary.find(column, hashes[span])
-        return ids_of(texts.lengths == 0, hashes, found, self._buckets(self._large, ends))
-
-    def _buckets(self, tables: dict[str, str], ends: list[int]) -> Array:
-        counts = [self._transform.tables[table].buckets for table in tables.values()]
-        return np.array(counts).repeat(np.diff(ends))
+                found[start:end] = vocabulary.find(texts.part(start, end), hashes[start:end])
+        ids = ids_of(texts.lengths == 0, hashes, found, self._buckets[features].repeat(counts))
+        return [ids[start:end] for start, end in pairwise(ends)]

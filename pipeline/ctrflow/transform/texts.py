@@ -49,6 +49,16 @@ class Texts:
         return cls(offsets, np.frombuffer(b"".join(values) + bytes(WORD), np.uint8))
 
     @classmethod
+    def of_columns(cls, columns: Sequence[Sequence[bytes]]) -> "Texts":
+        """End to end. Finding NULs between the texts is quicker than taking each one's length."""
+        joined = b"\0".join([b"", *(b"\0".join(own) for own in columns if len(own)), b""])
+        borders = np.flatnonzero(np.frombuffer(joined, np.uint8) == 0)
+        if len(borders) != 1 + sum(map(len, columns)):  # a text has one too
+            return cls.of([text for own in columns for text in own])
+        data = np.frombuffer(joined.translate(None, b"\0") + bytes(WORD), np.uint8)
+        return cls(borders - np.arange(len(borders)), data)
+
+    @classmethod
     def load(cls, folder: Path) -> "Texts":
         return cls(load_array(folder / "offsets.npy"), load_array(folder / "text.npy"))
 
@@ -62,6 +72,9 @@ class Texts:
 
     def __getitem__(self, index: int) -> bytes:
         return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes()
+
+    def part(self, start: int, stop: int) -> "Texts":
+        return Texts(self.offsets[start : stop + 1], self.data)
 
     def take(self, indices: Array) -> list[bytes]:
         starts, stops = self.offsets[indices].tolist(), self.offsets[indices + 1].tolist()

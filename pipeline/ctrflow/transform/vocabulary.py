@@ -86,8 +86,11 @@ def empty_slots(values: int) -> Array:
 
 def place(slots: Array, values: Texts, first_position: int) -> None:
     """Add the next values to an index."""
-    positions = np.arange(first_position, first_position + len(values))
-    at = _first_slots(values.hashes(), len(slots))
+    place_hashes(slots, values.hashes(), np.arange(first_position, first_position + len(values)))
+
+
+def place_hashes(slots: Array, hashes: Array, positions: Array) -> None:
+    at = _first_slots(hashes, len(slots))
     while len(positions):
         free = slots[at] == _EMPTY
         # The last write wins, so reversed order gives frequent values the nearest slots.
