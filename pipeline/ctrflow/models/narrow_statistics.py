@@ -48,7 +48,7 @@ class NarrowStatistics(TargetStatistics):
 
 def _probes(buckets: int) -> Array:
     """[2 * slots, 1]: the slots of each half's first bucket. Slot 0 stands for an absent key."""
-    return (np.array([[1], [1 + buckets * _SLOTS]]) + np.arange(_SLOTS)).reshape(-1, 1)
+    return np.reshape(np.array([[1], [1 + buckets * _SLOTS]]) + np.arange(_SLOTS), (-1, 1))
 
 
 def _place(keys: Array, moduli: Array) -> Array | None:
