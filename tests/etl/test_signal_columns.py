@@ -41,7 +41,18 @@ def test_a_missing_outcome_is_unknown_unless_it_could_not_happen():
     np.testing.assert_array_equal(rows["__task_buy__"], [0, np.nan, 1])
 
 
-@pytest.mark.parametrize("cell", ["c|a|b", " c | a |b|", '["c", "a", "b"]', "['c' 'a' 'b']"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "c|a|b",
+        " c | a |b|",
+        '["c", "a", "b"]',
+        "['c' 'a' 'b']",
+        "('c', 'a', 'b')",
+        "(c)|a|b",
+        "[np.str_('a'), np.str_('b')]",
+    ],
+)
 def test_a_sequence_keeps_its_newest_items_in_order_and_shares_their_ids(cell):
     write(cell, "", "[]")
     rows = run_etl(**ALL, sequences={"x": {"of": "item", "length": 2}}).rows("valid")
@@ -65,6 +76,7 @@ def test_a_vector_may_be_written_in_many_ways(cell):
         (("1|2", "1|2", "1|2|3"), {"vectors": "x"}, "holds 3 number(s), and not 2"),
         (("1|2", "1|2", "1|b"), {"vectors": "x"}, "is not a list of numbers"),
         (("1|2", "1|2", "1|nan"), {"vectors": "x"}, "a missing or an infinite number"),
+        (("a", "a", "[1 2 ... 8 9]"), {"sequences": {"x": {"of": "item"}}}, "was shortened"),
         ((0, 1, 1.5), {"position": "x"}, "is not a whole number"),
         ((0, 1, -1), {"position": "x"}, "is not a whole number"),
     ],

@@ -62,6 +62,7 @@ def test_every_form_of_items_gives_the_same_answer(every):
         typed.to_dict("records"),
         pa.Table.from_pandas(typed),
         pl.from_pandas(typed),
+        pl.from_pandas(typed).lazy(),
         typed.rename(columns=str.title),
     ):
         np.testing.assert_array_equal(model.rank(rows[CONTEXT][1:2], form), due)
@@ -71,10 +72,25 @@ def test_bare_ids_get_their_other_columns_from_the_join(every):
     model, rows = every
     context, ids = rows.drop(columns="item").iloc[1].to_dict(), [3, 99, 3, 0, 17]
     due = model.predict(pd.DataFrame([context | {"item": own} for own in ids]))
-    for form in (ids, np.array(ids), pd.Series(ids), list(map(str, ids))):
+    for form in (
+        ids,
+        np.array(ids),
+        pd.Series(ids),
+        pl.Series(ids),
+        pa.array(ids),
+        list(map(str, ids)),
+    ):
         places, scores = model.rank(context, form, top=4)
         np.testing.assert_allclose(scores, np.sort(due)[::-1][:4], atol=1e-5)
         np.testing.assert_allclose(scores, due[places], atol=1e-5)
+
+
+def test_a_masked_number_is_missing(every):
+    model, rows = every
+    context, items = split(rows[:2], CONTEXT, 1)
+    masked = items.to_dict("list") | {"price": np.ma.array([1.0, 500.0], mask=[False, True])}
+    due = model.rank(context, items.assign(price=[1.0, None]))
+    np.testing.assert_array_equal(model.rank(context, masked), due)
 
 
 def test_no_items_one_item_and_a_top_past_their_number(every):
@@ -92,6 +108,11 @@ def test_mistakes_are_named(every):
         ((context, items, -1), "top is"),
         ((context, rows), "is in the context and in the items"),
         ((context, items.drop(columns="device")), "device"),
+        ((context, items.assign(USER="u1")), "user is in the context and in the items"),
+        ((rows.iloc[1].to_dict(), {"itme": [1, 2]}), "none of the model's inputs.* mean item"),
+        ((context, [{}, {}]), "empty dicts"),
+        ((context, {"item": [], "price": [1]}), "differ in length"),
+        ((context, items[:2].assign(item=["1", "junk"])), 'row 2: column item holds "junk"'),
         ((context, [1, 2]), "It lacks"),
         ((context | {"when": "yesterday"}, items), "column when holds"),
         ((context, items.assign(price="cheap")), "price"),
@@ -131,6 +152,15 @@ def test_tasks_sequences_and_vectors_are_ranked_by_the_blend():
     for task in ("label", "buy", "blend"):
         assert_ranks_as_predicted(model, once, items, task)
     np.testing.assert_array_equal(model.rank(once, items), model.rank(once, items, task="blend"))
+    due = model.rank(once | {"query": None}, items)
+    for missing in ([], [np.nan] * 6):
+        assert_ranks_as_predicted(model, once | {"query": missing}, items, "blend")
+        np.testing.assert_array_equal(model.rank(once | {"query": missing}, items), due)
+    for printed in ("(3, 19)", "[np.int64(3), np.int64(19)]"):
+        ranked = model.rank(once | {"recent": printed}, items)
+        np.testing.assert_array_equal(ranked, model.rank(once | {"recent": "3|19"}, items))
+    with pytest.raises(ctrflow.UserError, match="was shortened"):
+        model.rank(once | {"recent": "[1 2 ... 8 9]"}, items)
 
 
 def test_a_file_of_many_blocks_is_scored_in_order(today, cli, monkeypatch):

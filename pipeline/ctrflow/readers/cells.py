@@ -18,6 +18,7 @@ from ctrflow.readers.times import parse_times
 from ctrflow.readers.vectors import Floats, holds_numbers
 from ctrflow.schema.features import POSITION, WEIGHT, task_column
 from ctrflow.schema.positions import slots_of
+from ctrflow.transform.kinds.sequence import SHORTENED, SHORTENED_PATTERN
 from ctrflow.transform.kinds.vector import partly_finite
 from ctrflow.transform.spec import LONGEST_TEXT_BYTES
 from ctrflow.transform.texts import Array
@@ -92,6 +93,9 @@ class _Converter:
                 columns[name] = self._vectors(name, raw[name])
             else:
                 text = self._text(name, raw[name])
+                if name in spec.lengths:
+                    is_short = pc.match_substring_regex(text.dictionary, SHORTENED_PATTERN)
+                    self._reject_values(to_numpy(is_short), name, text, SHORTENED)
                 columns[name] = self._integers(name, text) if kind == "integer" else text
         for name, task in spec.tasks.items():
             self._task(name, task, raw[task.column])

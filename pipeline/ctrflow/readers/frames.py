@@ -46,6 +46,8 @@ def named_columns(frame: Any) -> list[tuple[str, Any]]:
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
         keys = dict.fromkeys(key for row in frame for key in row)
         frame = {key: [row.get(key) for row in frame] for key in keys}
+    if hasattr(type(frame), "collect_schema") and hasattr(type(frame), "collect"):
+        frame = frame.collect()  # Polars' lazy frame
     if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
         raise UserError(
             f"A {type(frame).__name__} cannot be scored. Pass a data frame, an Arrow table, a "

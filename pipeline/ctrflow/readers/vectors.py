@@ -58,5 +58,6 @@ class Floats:
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
-    """Of a list's type."""
-    return bool(pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
+    """Of a list's type. Arrow gives lists of nothing but NaN the null type."""
+    checks = pa.types.is_floating, pa.types.is_integer, pa.types.is_null
+    return any(check(kind.value_type) for check in checks)

@@ -6,8 +6,9 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from ctrflow.errors import UserError, listed, quoted
+from ctrflow.errors import UserError, listed, nearest, quoted
 from ctrflow.readers.frames import named_columns
 from ctrflow.readers.layout import ReadSpec, folded, match_columns
 from ctrflow.serving.repository import Export
@@ -47,11 +48,15 @@ class Ranker:
         return Ranked(places, scores[places])
 
     def _item_columns(self, items: Any, once: Columns) -> Columns:
-        is_flat = isinstance(items, list | tuple | range) or getattr(items, "ndim", 0) == 1
-        if not is_flat:
+        is_array = (
+            isinstance(items, pa.Array | pa.ChunkedArray) or len(getattr(items, "shape", ())) == 1
+        )
+        if not is_array and not isinstance(items, list | tuple | range):
             return named_columns(items)
         refuse_too_many(len(items), self._most_items)
         if all(isinstance(own, Mapping) for own in items):
+            if len(items) and not any(items):
+                raise UserError("The items are empty dicts. Give each one its own inputs.")
             return named_columns(list(items))
         given = {folded(name) for name, _ in once}
         if len(lacking := [n for n in self._spec.columns if folded(n) not in given]) != 1:
@@ -64,8 +69,7 @@ class Ranker:
     def _score(self, once: Columns, items: Columns) -> Array:
         for name in (n for n, own in items if isinstance(own, str) or not isinstance(own, Sized)):
             raise UserError(f"The items' column {name} is a single value. Put it in the context.")
-        refuse_too_many(rows := max((len(own) for _, own in items), default=0), self._most_items)
-        if not rows:
+        if not (rows := count_items({}, dict(items), self._most_items)):
             return np.empty((0, len(self._session.outputs)), np.float32)
         spec, places = self._matched(*(tuple(name for name, _ in own) for own in (once, items)))
         context, listed_items = (
@@ -74,7 +78,6 @@ class Ranker:
                 (once, items), places, ("The context", "The items"), strict=True
             )
         )
-        rows = count_items(context, listed_items, self._most_items) if listed_items else rows
         request, ranking = context | listed_items, self._ranking
         if not ranking or not listed_items.keys().isdisjoint(ranking.context):
             return self._session.score(self._transform.encode_items(request, rows))
@@ -86,13 +89,24 @@ class Ranker:
     ) -> tuple[ReadSpec, list[dict[str, int]]]:
         """Each input's place among the context's columns, or among the items'."""
         spec = self._spec.with_those_of([*context, *items], self._transform.spec.joined)
-        for name in (name for name in spec.columns if name in context and name in items):
+        in_context, in_items = (_inputs_among(names, spec) for names in (context, items))
+        for name in (name for name in in_context if name in in_items):
             raise UserError(f"Column {name} is in the context and in the items. Keep it in one.")
+        if not in_items:
+            raise UserError(
+                f"The items have none of the model's inputs, so all would score alike. Their "
+                f"columns are {listed(items)}.{nearest(items[0], spec.columns)}"
+            )
         places, _ = match_columns([*context, *items], spec, "The request")
         return spec, [
             {name: at for name, at in places.items() if at < len(context)},
             {name: at - len(context) for name, at in places.items() if at >= len(context)},
         ]
+
+
+def _inputs_among(names: tuple[str, ...], spec: ReadSpec) -> list[str]:
+    respelled = {folded(name) for name in names if name not in spec.columns}
+    return [name for name in spec.columns if name in names or folded(name) in respelled]
 
 
 def _context_columns(context: Any) -> Columns:

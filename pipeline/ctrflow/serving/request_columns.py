@@ -43,7 +43,7 @@ def request_cells(column: pa.Array, kind: str) -> Array:
 def _plain(values: Any, kind: str, separator: str | None) -> Array | list[bytes]:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         values = values.to_pylist()
-    if isinstance(values, str | bytes | dict):
+    if isinstance(values, str | bytes | dict | np.ma.MaskedArray):
         raise TypeError
     if kind in ("number", "vector"):
         if isinstance(values, list) and kind == "number" and _NUMBERS.issuperset(map(type, values)):
@@ -51,6 +51,8 @@ def _plain(values: Any, kind: str, separator: str | None) -> Array | list[bytes]
         else:
             numbers = np.asarray(list(values) if kind == "vector" else values)
         if numbers.dtype.kind not in "iuf" or numbers.ndim != 1 + (kind == "vector"):
+            raise TypeError
+        if not numbers.size:  # empty lists, which are missing vectors
             raise TypeError
         with np.errstate(over="ignore"):
             return numbers.astype(np.float32)

@@ -14,7 +14,7 @@ from .inputs import Inputs, as_tensors, pack
 from .kinds.dense import DenseColumns
 from .kinds.sequence import Listing
 from .past import value_hashes
-from .request_cells import CellReader, Request
+from .request_cells import CellReader, Request, bad_cell
 from .request_ids import IdFinder
 from .saved import SavedTransform
 from .spec import CROSS_SEPARATOR, Table, TransformError, TransformSpec
@@ -110,9 +110,7 @@ class RequestTransform(SavedTransform):
                 found = values.take(rows) if isinstance(values, Texts) else values[rows]
                 columns[name] = known[name] if name in known else _filled(columns.get(name), found)
         if time := self.spec.time:
-            texts = columns[time.column]
-            parsed = {text: _time(time.column, text, time.format) for text in dict.fromkeys(texts)}
-            seconds = np.array([parsed[text] for text in texts])
+            seconds = _seconds(time.column, columns[time.column], time.format)
             for name, feature in time.features.items():
                 numbers = time_feature(seconds, feature).tolist()
                 columns[name] = [b"%d" % number if number >= 0 else b"" for number in numbers]
@@ -160,11 +158,13 @@ def _items(
     return list(chain.from_iterable(bags)), np.array([len(bag) for bag in bags], np.int64)
 
 
-def _time(column: str, text: bytes, pattern: str) -> float:
-    seconds = parse_time(text.decode(errors="replace"), pattern)
-    if text and np.isnan(seconds):
-        raise TransformError(f"column {column} holds {text[:60]!r}, not a time in {pattern} form.")
-    return seconds
+def _seconds(column: str, texts: list[bytes], pattern: str) -> Array:
+    parsed = {
+        own: parse_time(own.decode(errors="replace"), pattern) for own in dict.fromkeys(texts)
+    }
+    for text in (text for text, seconds in parsed.items() if text and np.isnan(seconds)):
+        raise bad_cell(column, texts, text, f"is not a time in {pattern} form")
+    return np.array([parsed[text] for text in texts])
 
 
 def _identity_ids(column: str, table: Table, texts: list[bytes]) -> Array:

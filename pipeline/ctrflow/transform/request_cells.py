@@ -1,10 +1,13 @@
 """A request's cells, checked and cleaned as the readers of files do it."""
 
+import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from .kinds.sequence import SHORTENED, SHORTENED_PATTERN
 from .kinds.vector import partly_finite
 from .spec import LONGEST_TEXT_BYTES, TransformError, TransformSpec
 from .texts import Array
@@ -34,7 +37,7 @@ class CellReader:
             else:
                 cells = values if isinstance(values, list) else values.ravel().tolist()
                 texts = self._texts(name, cells)
-                columns[name] = [_integer(name, t) for t in texts] if kind == "integer" else texts
+                columns[name] = _integers(name, texts) if kind == "integer" else texts
         return columns
 
     def _numbers(self, values: Array) -> Array:
@@ -49,15 +52,17 @@ class CellReader:
             texts = list(map(bytes.strip, texts))
         if len(joined) > LONGEST_TEXT_BYTES and max(map(len, texts)) > LONGEST_TEXT_BYTES:
             _refuse_long_texts(name, texts, self._spec.separators.get(name))
+        if name in self._spec.sequences and b"..." in joined:
+            for text in filter(re.compile(SHORTENED_PATTERN.encode()).match, texts):
+                raise bad_cell(name, texts, text, SHORTENED)
         if self._markers and not self._markers.isdisjoint(texts):
             texts = [b"" if text in self._markers else text for text in texts]
         return texts
 
     def _vectors(self, name: str, values: Array) -> Array:
         if values.shape[1:] != (length := self._spec.vector_lengths[name],):
-            raise TransformError(
-                f"column {name} takes {length} numbers a row, not {values.shape[1:]}."
-            )
+            size = np.prod(values.shape[1:], dtype=int)
+            raise TransformError(f"column {name} takes {length} numbers a row, and not {size}.")
         for row in np.flatnonzero(partly_finite(values))[:1]:
             raise TransformError(
                 f"row {row + 1}: column {name} holds a NaN or an infinity among its numbers. For a "
@@ -78,7 +83,17 @@ def _refuse_long_texts(column: str, cells: list[bytes], separator: str | None) -
             )
 
 
-def _integer(column: str, text: bytes) -> bytes:
-    if (number := text and canonical_bytes(text)) is None:
-        raise TransformError(f"column {column} holds {text[:60]!r}, which is not an integer.")
-    return number
+def _integers(column: str, texts: list[bytes]) -> list[bytes]:
+    numbers = []
+    for text in texts:
+        if (number := text and canonical_bytes(text)) is None:
+            raise bad_cell(column, texts, text, "is not an integer")
+        numbers.append(number)
+    return numbers
+
+
+def bad_cell(column: str, texts: list[bytes], text: bytes, why: str) -> TransformError:
+    shown = json.dumps(text[:60].decode(errors="replace"), ensure_ascii=False)
+    return TransformError(
+        f"row {texts.index(text) + 1}: column {column} holds {shown}, which {why}."
+    )

@@ -8,8 +8,12 @@ from ..features import FeatureSpec, OnnxGraph
 from ..values import canonical_bytes
 from .bag import items_of
 
-BRACKETED_PATTERN = r"(?s)^(\[.*\]|\{.*\})$"
+# A tuple is told by its first item, since ids may have round brackets of their own.
+BRACKETED_PATTERN = r"""(?s)^(\[.*\]|\{.*\}|\(((['"]|-?[0-9.]+,|np\.).*)?\))$"""
+SHORTENED_PATTERN = r"(?s)^\[.*\s\.\.\.[,\s].*\]$"
+SHORTENED = "was shortened with ... when it was printed (save all of its items)"
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,|;]+)""")
+_NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(("[^"]*"|'[^']*'|[^()]*)\)""")
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Listing:
     is_integer: bool = False  # as `of` is, so that 260.0 is the item 260
 
     def items(self, cell: bytes, separator: bytes) -> list[bytes]:
-        if cell[:1] in b"[{":
+        if cell[:1] in b"[{(":
             text = cell.decode(errors="surrogateescape")
             cell = unbracketed(text, separator.decode()).encode(errors="surrogateescape")
         items = [item for part in cell.split(separator) if (item := part.strip())][-self.length :]
@@ -32,7 +36,8 @@ def unbracketed(text: str, separator: str) -> str:
     """From a list as Python, JSON, NumPy or PostgreSQL print it."""
     if not re.match(BRACKETED_PATTERN, text):
         return text
-    return separator.join("".join(groups) for groups in _ITEM.findall(text[1:-1]))
+    items = _ITEM.findall(_NUMPY_SCALAR.sub(r"\1", text[1:-1]))
+    return separator.join("".join(groups) for groups in items)
 
 
 class OnnxItems(NamedTuple):
