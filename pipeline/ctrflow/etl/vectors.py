@@ -33,8 +33,9 @@ def find_lengths(data: DataConfig, inputs: Inputs, logs: ReadSpec) -> dict[str, 
                 break
         if not counts:
             raise UserError(
-                f"column {name} holds no vector in a row that can be read. Write them like "
-                "[0.1, -2.5] or 0.1|-2.5, or remove it from data.vectors."
+                f"column {name} holds no vector in a row that can be read. Check that its files "
+                "have rows, and write vectors like [0.1, -2.5] or 0.1|-2.5. Or remove it from "
+                "data.vectors."
             )
         lengths[name] = counts.most_common(1)[0][0]
         if lengths[name] > LONGEST_VECTOR:
