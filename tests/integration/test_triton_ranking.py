@@ -92,7 +92,9 @@ def test_every_feature_with_rankings_and_rows_in_one_batch(triton, tmp_path):
         whole = ask(server, "every", body(fresh[at : at + 3], as_rows=True))
         np.testing.assert_allclose(whole["__score__"], model.predict(fresh[at : at + 3]), atol=1e-5)
         request, message = refused[at % len(refused)]
-        assert message in ask(server, "every_rank", request)
+        reply = requests.post(f"{server.url}/v2/models/every_rank/infer", json=request)
+        assert reply.status_code == 400
+        assert message in reply.json()["error"]
 
     uneven = {name: fresh[name][: 1 if name in context else 4 + (name == "item")] for name in fresh}
     refused = [

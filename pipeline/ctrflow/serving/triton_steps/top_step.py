@@ -14,9 +14,8 @@ class TritonPythonModel:
         """`items` is one of their columns. If it is empty, the model has scored a blank row."""
         top = int(inputs["top"].as_numpy()[0]) if "top" in inputs else None
         if top is not None and top < 0:
-            return triton.InferenceResponse(
-                [], triton.TritonError(f"top is {top}. Send 0 or more.")
-            )
+            message, code = f"top is {top}. Send 0 or more.", triton.TritonError.INVALID_ARG
+            return triton.InferenceResponse([], triton.TritonError(message, code))
         scores = inputs["unranked"].as_numpy()[: None if all(inputs["items"].shape()) else 0, 0]
         places = np.argsort(-scores, kind="stable")[:top]
         return triton.InferenceResponse(

@@ -44,6 +44,7 @@ class TritonPythonModel:
 
 def response(answer: Any) -> Any:
     if isinstance(answer, ValueError):
-        return triton.InferenceResponse([], triton.TritonError(str(answer)))
+        error = triton.TritonError(str(answer), triton.TritonError.INVALID_ARG)
+        return triton.InferenceResponse([], error)
     tensors = [triton.Tensor(f"__{name}__", values) for name, values in answer.items()]
     return triton.InferenceResponse(tensors)
