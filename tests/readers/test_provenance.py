@@ -84,7 +84,7 @@ def test_wide_parquet_files_with_one_first_column_differ():
 def test_the_gate_passes_other_rows_under_the_same_wide_header():
     wide(1500).to_csv("train.csv", index=False)
     wide(600, seed=1).to_csv("valid.csv", index=False)
-    config = write_config(name="wide", data=SHOP | {"valid": "valid.csv"}, models={"m": SMALL})
+    config = write_config(name="long", data=SHOP | {"valid": "valid.csv"}, models={"m": SMALL})
     assert ctrflow.run(config, "out").reasons == []
 
     # A finished ETL of version 1 stays current, so its records lack what tells the files apart.

@@ -18,7 +18,7 @@ from ctrflow.readers.typed_values import as_written, python_bytes
 
 _SCALAR_TYPES = {str: "string", int: "int64", float: "double", bool: "bool"}
 _STRING_OR_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([\[{]+)|([\]}]+)')
-_KEPT_DEPTH = 8
+_KEPT_DEPTH, _SAFE_DEPTH = 8, 500
 
 
 def detect_json_lines(
@@ -94,10 +94,10 @@ def parse_row(line: bytes) -> dict[str, Any] | None:
     """Its values keep bytes that are not UTF-8, so that each is decoded by itself, as in CSV."""
     text = line.decode(errors="surrogateescape")
     try:
-        try:
-            row = json.loads(text)
-        except RecursionError:  # it may be in a column that nothing reads
-            row = json.loads(_shallow(text))
+        # Deep nesting may be in a column that nothing reads. Catching RecursionError would not do,
+        # since the finalisers of other objects fail if they happen to run near the limit.
+        may_be_deep = text.count("[") + text.count("{") > _SAFE_DEPTH
+        row = json.loads(_shallow(text) if may_be_deep else text)
     except ValueError:
         return None
     if not isinstance(row, dict):
