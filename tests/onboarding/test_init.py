@@ -164,6 +164,16 @@ def test_outcomes_sequences_vectors_and_position(cli, form):
     assert (data["dense"], data["multi_valued"]) == (["like_count"], {"tags": "|"})
 
 
+def test_an_outcome_that_nearly_follows_the_label_is_pointed_out(cli):
+    rows = np.arange(2000)
+    bought = (rows % 20 == 0) | (rows == 1)
+    logs = pd.DataFrame({"click": rows % 4 == 0, "user": rows % 7, "conversion": bought})
+    logs.astype(int).to_csv("logs.csv", index=False)
+    data, text = init(cli, "logs.csv", "--label", "click")
+    assert data["tasks"] == {"conversion": "conversion"}
+    assert "follows the label in all but 1 of its 101 positive rows" in text
+
+
 def test_kuairands_outcomes_are_all_tasks(cli, real_data):
     data, _ = init(cli, real_data / "kuairand/logs", "--label", "is_click")
     names = pd.read_parquet(real_data / "kuairand/logs").columns

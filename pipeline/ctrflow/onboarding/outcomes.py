@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ctrflow.config.outcomes import BLEND, MAIN
+from ctrflow.errors import quoted
 from ctrflow.onboarding.labels import LabelGuess, is_set_on_clicks_alone, plain_clicks
 from ctrflow.onboarding.roles import Column
 from ctrflow.storage import Json
@@ -21,6 +22,8 @@ _AMOUNTS = (
     "revenue|gmv|(order|purchase|conversion) (value|amount)"
 )
 _AROUND = "((is|has|was|did) )?({})( (bool|flag|label|ms|s|sec|secs|seconds|usd))?"
+_STRAY_SHARE = 0.05
+_MOST_CLICK_RATE = 0.75  # above it, any outcome seems to follow the label
 
 
 def as_task(column: Column, label: LabelGuess) -> str | Json | None:
@@ -42,6 +45,19 @@ def as_task(column: Column, label: LabelGuess) -> str | Json | None:
         return None
     keys = ({} if clicks else {"task": "regression"}) | ({"given": MAIN} if follows else {})
     return {"column": column.name, **keys} if keys else column.name
+
+
+def doubt_about(column: Column, label: LabelGuess) -> str | None:
+    """For a binary task that would be `given: label` but for a few rows."""
+    if not (clicks := plain_clicks(column)) or np.nanmean(label.target) > _MOST_CLICK_RATE:
+        return None
+    targets = label.target[[clicks.get(text) == 1 for text in column.texts.tolist()]]
+    if not 0 < (strays := int((targets == 0).sum())) <= _STRAY_SHARE * len(targets):
+        return None
+    return (
+        f"{quoted(column.name)} follows the label in all but {strays:,} of its {len(targets):,} "
+        "positive rows. If those are errors, give its task `given: label`, and set bad_rows: skip."
+    )
 
 
 def task_name(column: Column, taken: Collection[str]) -> str:

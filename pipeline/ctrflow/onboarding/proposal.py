@@ -22,7 +22,7 @@ from ctrflow.onboarding.labels import (
     leak_reason,
 )
 from ctrflow.onboarding.lists import as_sequence
-from ctrflow.onboarding.outcomes import as_task, task_name
+from ctrflow.onboarding.outcomes import as_task, doubt_about, task_name
 from ctrflow.onboarding.roles import ROW_ID, Column, Role, guess_role
 from ctrflow.onboarding.sampling import FileSample, take_sample
 from ctrflow.readers.layout import ReadSpec
@@ -56,6 +56,7 @@ def propose(data: str, label: str | None, folder: Path | None) -> str:
         raise UserError(" ".join([f"{data} has no column to learn from.", *left_out]))
 
     used += outcomes
+    doubts = filter(None, (doubt_about(column, guess) for column in outcomes))
     is_below = folder and "://" not in location and Path(location).is_relative_to(folder)
     settings: dict[str, Setting] = {
         "train": (os.path.relpath(location, folder) if is_below else location, ""),
@@ -77,7 +78,7 @@ def propose(data: str, label: str | None, folder: Path | None) -> str:
         f"name: {inline_yaml(_name(location))}",
         "data:",
         *(line for key, setting in settings.items() for line in _lines(key, *setting)),
-        *(f"  # {_printable(reason)}" for reason in left_out),
+        *(f"  # {_printable(reason)}" for reason in (*doubts, *left_out)),
     ]
     text = "\n".join(lines) + "\n"
     config = validate(Config, parse_yaml(text), "The proposed config")
