@@ -32,6 +32,23 @@ def test_suspicious_categories(capsys, values, warning):
     assert warning in printed if warning else "warning" not in printed
 
 
+@pytest.mark.parametrize(
+    ("values", "missing", "warning"),
+    [
+        ([0.1] * 100, [], "task watch is 0.1 in every training row"),
+        ([None] * 100, [], "no training row has a value for task watch"),
+        ([-1, 900, *range(8)] * 10, [], "list them in data.missing"),
+        ([-1, 900, *range(8)] * 10, ["-1"], None),
+    ],
+)
+def test_suspicious_tasks(capsys, values, missing, warning):
+    pd.DataFrame({"y": [0, 1] * 50, "c": "a", "ms": values}).to_csv("train.csv", index=False)
+    tasks = {"watch": {"column": "ms", "task": "regression"}}
+    run_etl_stage(categorical="c", tasks=tasks, missing=missing)
+    printed = capsys.readouterr().err
+    assert warning in printed if warning else "warning" not in printed
+
+
 def test_held_out_files_that_are_saved_otherwise(capsys):
     write("train.csv", c=["1", "2"], x=[1, 2])
     write("valid.csv", c=["1.0", "2.0"], x=["inf", ""])

@@ -14,13 +14,34 @@ def test_a_model_that_gives_up_a_task_is_rejected_unless_the_task_is_not_guarded
     (logs := signals.outcomes(12_000)).to_parquet("train.parquet")
     signals.outcomes(8000, seed=1).to_parquet("valid.parquet")
     data = {"train": "train.parquet", "valid": "valid.parquet", "label": "y", **signals.TASKS}
-    config = write_config(name="guarded", data=data, models={"m": {"epochs": 4}})
+    config = write_config(name="guarded_tasks", data=data, models={"m": {"epochs": 4}})
     assert ctrflow.run(config, "first").outcome == "promoted"
     logs.assign(liked=np.roll(logs["liked"], 1)).to_parquet("train.parquet")
     result = ctrflow.run(config, "second")
     assert result.outcome == "rejected"
     assert all(reason.startswith("Task like:") for reason in result.reasons)
     assert ctrflow.run(config, "second", {"promotion.tasks": ["buy"]}).outcome == "promoted"
+
+
+def test_a_task_whose_logging_breaks_is_rejected_and_a_dropped_one_is_named(cli):
+    logs, later = signals.outcomes(8000), signals.outcomes(4000, seed=1)
+    data = {"train": "train.parquet", "valid": "valid.parquet", "label": "y", **signals.TASKS}
+    config = write_config(name="broken", data=data, models={"m": {"epochs": 4}})
+
+    def run(out, train, valid):
+        train.to_parquet("train.parquet")
+        valid.to_parquet("valid.parquet")
+        return ctrflow.run(config, out)
+
+    assert run("sound", logs, later).outcome == "promoted"
+    [reason] = run("both", logs.assign(liked=0), later.assign(liked=0)).reasons
+    assert reason.startswith("Task like: It is 0 in every training row")
+    [reason] = run("newest", logs[:-1], later.assign(liked=0)).reasons
+    assert reason.startswith("Task like: No positive was observed")
+
+    data["tasks"] = {name: data["tasks"][name] for name in ("buy", "watch")}
+    write_config(name="broken", data=data, models={"m": {"epochs": 4}})
+    assert "Version 1 serves score_like, and this model" in cli("run", "config.yaml", "--out=less")
 
 
 @pytest.mark.parametrize("architecture", ["autofm", "ple"])

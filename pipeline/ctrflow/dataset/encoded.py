@@ -42,6 +42,10 @@ class LabelStats(BaseModel):
     skewness: float
     has_negatives: bool
 
+    @property
+    def is_constant(self) -> bool:
+        return self.share > 0 and self.deviation <= 1e-6 * abs(self.mean)
+
 
 class SplitInfo(BaseModel, serialize_by_alias=True, validate_by_name=True):
     rows: int

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ctrflow.config import DataConfig, EtlConfig
+from ctrflow.dataset.encoded import LabelStats
 from ctrflow.errors import listed, quoted
 from ctrflow.etl.profile import ALARMING_RISE, SPELLING_MATTERS, ColumnStats
 from ctrflow.etl.vocabularies import FittedTable
+from ctrflow.schema.tasks.skewed import LEAST_SKEWNESS
 
 _NEARLY_ALL = 0.999
 _INTEGER_HINT = "If they are integers, list the column under data.integer."
@@ -44,6 +46,20 @@ def of_values(etl: EtlConfig, fitted: FittedTable) -> Iterator[str]:
             f"no value of column {name} occurs {etl.categorical_options(name).min_count} "
             "times in training, so it tells the model nothing. Drop it, or lower etl.min_count."
         )
+
+
+def of_tasks(data: DataConfig, trained: Mapping[str, LabelStats]) -> Iterator[str]:
+    for name, task in data.tasks.items():
+        stats, check = trained[name], f"Check column {task.column}."
+        if not stats.share:
+            yield f"no training row has a value for task {name}. {check}"
+        elif stats.is_constant:
+            yield f"task {name} is {stats.mean:g} in every training row. {check}"
+        elif stats.has_negatives and stats.skewness >= LEAST_SKEWNESS:
+            yield (
+                f"task {name} is skewed but has negative values, so it trains with squared error "
+                "and can score below 0. If they mean unknown, list them in data.missing."
+            )
 
 
 def of_rates(data: DataConfig, etl: EtlConfig, stats: Mapping[str, ColumnStats]) -> Iterator[str]:

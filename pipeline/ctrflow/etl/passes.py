@@ -131,11 +131,15 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     for at, rows in parsed.unmatched.items():
         keys, share = " and ".join(config.data.joins[at].keys), rows / sum(input_rows.values())
         progress.say(f"etl: data.joins.{at} lacks the {keys} of {rows:,} row(s), {share:.1%}")
-    for warning in input_warnings.of_rates(config.data, config.etl, stats):
+    splits = {split: own.split_info(files=files[split]) for split, own in stats.items()}
+    for warning in (
+        *input_warnings.of_tasks(config.data, splits["train"].labels),
+        *input_warnings.of_rates(config.data, config.etl, stats),
+    ):
         progress.warn(warning)
     return Dataset(
         features=schema_of(config.data, spec),
-        splits={split: own.split_info(files=files[split]) for split, own in stats.items()},
+        splits=splits,
         digests=_digests(parsed.partitions, counted),
         logit_offset=config.data.logit_offset,
         read=_read_files(inputs, parsed.spans, splitter),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from ctrflow.config.promotion import PromotionConfig
+from ctrflow.dataset.encoded import LabelStats
 from ctrflow.errors import quoted
 from ctrflow.evaluation.comparison import Compared
 from ctrflow.evaluation.leaks import Leak
@@ -50,10 +51,21 @@ def on_its_own(metrics: Metrics, rules: PromotionConfig) -> Iterator[Check]:
         yield _calibration(f"Calibration by {column}", slices, rules)
 
 
-def task_on_its_own(name: str, metrics: Metrics, rules: PromotionConfig) -> Iterator[Check]:
+def task_on_its_own(
+    trained: LabelStats, metrics: Metrics, rules: PromotionConfig
+) -> Iterator[Check]:
     """The limits on accuracy are for the label. Another task is held to the champion's."""
-    if metrics.get("auc") is not None:
-        yield of_task(name, _calibration("Calibration", {"": metrics}, rules, "positive"))
+    # Such a model is well calibrated on rows from the same broken log.
+    if trained.is_constant:
+        detail = (
+            f"It is {trained.mean:g} in every training row, so the model cannot learn it. Check "
+            "its column, or list only the other tasks in promotion.tasks."
+        )
+        yield Check("Values", False, detail)
+    if not metrics["rows"]:
+        yield Check("Values", True, "No validation row has a value, so it is not checked.")
+    elif "auc" in metrics:
+        yield _calibration("Calibration", {"": metrics}, rules, "positive")
 
 
 def of_task(name: str, check: Check) -> Check:
@@ -72,13 +84,14 @@ def without_leak(leak: Leak, rules: PromotionConfig) -> Check:
 
 
 def against_champion(
-    task: TaskSpec, compared: Compared, version: int, rules: PromotionConfig
+    task: TaskSpec, compared: Compared, version: int, rules: PromotionConfig, *, has_position: bool
 ) -> Iterator[Check]:
     ours, theirs = compared.candidate, compared.champion
+    how = " with the position" if has_position else ""
 
     def check(name: str, key: str, loss: float, tolerance: float, z: float) -> Check:
         p = NormalDist().cdf(-z)
-        detail = f"{name} is {ours[key]:.4f}, against {theirs[key]:.4f} for version {version}"
+        detail = f"{name}{how} is {ours[key]:.4f}, against {theirs[key]:.4f} for version {version}"
         if loss <= tolerance:
             detail += "." if loss <= 0 else ": worse, but within the tolerance."
         else:

@@ -21,7 +21,7 @@ from ctrflow.etl.profile import ColumnStats
 from ctrflow.evaluation import gate_rules
 from ctrflow.evaluation.breakdown import group_hashes
 from ctrflow.evaluation.comparison import Compared, Comparison
-from ctrflow.evaluation.gate_rules import Check
+from ctrflow.evaluation.gate_rules import Check, of_task
 from ctrflow.evaluation.held_out import HeldOut, text_of
 from ctrflow.evaluation.outcomes import placed
 from ctrflow.readers.batch_stream import BatchStream
@@ -70,7 +70,8 @@ def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) 
     if rounding := run.exported().facts.get("rounding"):
         checks.insert(0, Check("Tables", True, f"The gate judges the export, and {rounding}."))
     for task in run.config.guarded_tasks:
-        checks += gate_rules.task_on_its_own(task, metrics["tasks"][task], rules)
+        trained, measured = dataset.splits["train"].labels[task], metrics["tasks"][task]
+        checks += (of_task(task, c) for c in gate_rules.task_on_its_own(trained, measured, rules))
     if champion and run.plan.days and champion.tags.get("day", "") > run.plan.days.newest:
         detail = (
             f"Its data ends on {run.plan.days.newest}, and that of the champion, version "
@@ -89,16 +90,22 @@ def run_gate(run: Run, name: str, registry: Registry, champion: Version | None) 
     from ctrflow.serving.predictor import Predictor
 
     dropped: list[str] = []
+    lost: list[str] = []
     try:
         with registry.downloaded(champion) as folder:
             predictor = Predictor(folder)
             dropped = _dropped_inputs(run.config.data, predictor, dataset)
+            served = (task.name for task in predictor.info.model.features.outcomes)
+            lost = [task for task in served if task not in run.config.data.tasks]
             against = _compare(run, name, dataset, champion, predictor)
     except NewerFormatError:
         raise
     except UserError as error:
         detail = f"The champion, version {champion.number}, cannot score these rows. {error}"
         against = GateResult([Check("Comparison", False, f"{detail} {_SKIP_HINT}")])
+    for task in lost:
+        detail = f"Version {champion.number} serves score_{task}, and this model does not."
+        checks.append(of_task(task, Check(f"Output {gate_rules.AGAINST}", True, detail)))
     result = GateResult(checks + against.checks, against.compared)
     note = f"This config drops {listed(dropped, 20)}, which version {champion.number} uses."
     if dropped and against.reasons:
@@ -156,8 +163,10 @@ def _compare(
             advance(len(rows))
     compared = {task: comparison.finish() for task, comparison in comparisons.items()}
     for task, own in compared.items():
-        for check in gate_rules.against_champion(task, own, number, run.config.promotion):
-            checks.append(check if task is tasks[0] else gate_rules.of_task(task.name, check))
+        for check in gate_rules.against_champion(
+            task, own, number, run.config.promotion, has_position=bool(effects)
+        ):
+            checks.append(check if task is tasks[0] else of_task(task.name, check))
     return GateResult(checks, compared[tasks[0]])
 
 
