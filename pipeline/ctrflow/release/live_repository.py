@@ -240,7 +240,8 @@ class LiveRepository:
             if at:  # the transform's outputs are the model's inputs, under reserved names
                 tensors = [tensor | {"name": tensor["name"][2:-2]} for tensor in tensors]
             tensors = self._server.infer(model, version, tensors)
-        scores = next(tensor["data"] for tensor in tensors if tensor["name"] == SCORE.name)
+        names = SCORE.name, f"__{SCORE.name}__"  # the second where a raw column has the first
+        scores = next(tensor["data"] for tensor in tensors if tensor["name"] in names)
         expected = info.sample_scores
         if not np.allclose(scores, expected, rtol=0, atol=info.sample_tolerance):
             raise StageError(
