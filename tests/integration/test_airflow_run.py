@@ -32,7 +32,8 @@ def test_one_dag_run_trains_both_backends_and_exports_the_better(
 ):
     data = {"train": str(real_data / "ml-latest-small/ratings.csv")}
     data |= {"label": {"column": "rating", "above": 3}, "categorical": ["userId", "movieId"]}
-    models = {"brief": {"steps": 30}, "thorough": {"backend": "tensorflow"}}
+    brief = {"steps": 30, "target_statistics": False}  # they alone would make it the better
+    models = {"brief": brief, "thorough": {"backend": "tensorflow"}}
     write_config("both.yaml", "both", data=data, models=models)
     command = [sys.executable, "-m", "ctrflow_airflow.demo", ROOT / "dags", "both"]
     environment = os.environ | {"CTRFLOW_CONFIGS": str(tmp_path)}
