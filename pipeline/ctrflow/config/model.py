@@ -147,7 +147,7 @@ class ModelConfig(_ShapeKeys):
     id_dropout: bool | None = added_field(
         None,
         description="Hide ids in training, until as many are unknown as in the validation rows. "
-        "The default model does.",
+        "The default model does, unless it has counters.",
     )
     target_statistics: bool | None = added_field(
         None,

@@ -153,7 +153,7 @@ def _spec(run: Run, name: str, dataset: Dataset) -> ModelSpec:
         data_digest=dataset.digests["train"],
         files=dataset.read.get("train", []),
         rows=dataset.splits["train"].rows,
-        id_dropout=_is_on(run, name, "id_dropout"),
+        id_dropout=_is_on(run, name, "id_dropout", by_default=not dataset.features.counters),
     )
     if days := run.plan.days:
         compatibility = fingerprints.of_daily_lineage(run.config, name, run.plan.architectures)
