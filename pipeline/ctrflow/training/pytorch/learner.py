@@ -1,11 +1,9 @@
-"""One training step in PyTorch, alone or as one of several ranks."""
+"""One training step in PyTorch."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,14 +16,14 @@ from ctrflow.embeddings.interface import LookedUp, TrainableEmbeddings
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
 from ctrflow.models import position_bias
 from ctrflow.models.building import Scores, load_weights, new_network, weights_of
-from ctrflow.models.network import FusedStep, Network, Start
+from ctrflow.models.network import Network, Start
 from ctrflow.models.settings import HIGH_RATES
 from ctrflow.schema.batch import Batch
 from ctrflow.training.hyperparameters import Hyperparameters
 from ctrflow.training.job import USUAL_UNREAD_STEPS, TrainingJob
+from ctrflow.training.pytorch.fused import FusedBackward
 from ctrflow.training.pytorch.model import TorchModel
 from ctrflow.training.pytorch.objective import Objective
-from ctrflow.training.pytorch.process_group import TorchProcessGroup
 from ctrflow.transform.texts import Array
 
 _SAMPLE_CHUNKS = 3
@@ -53,13 +51,13 @@ class TorchLearner:
         }
         network = new_network(job.spec, Start(job.seed, biases, sample, device.where.type))
         self._network, in_bfloat16 = network.to(device.where), job.settings.precision == "bf16"
-        self._objective: nn.Module = Objective(
+        objective = Objective(
             network, job.spec, device, training, label_mean, in_bfloat16=in_bfloat16
         )
+        self._objective: nn.Module = objective
         self._model = TorchModel(Scores(network), tables, device)
         self._optimizer = _dense_optimizer(network, job.settings, device.where)
-        is_plain = not (in_bfloat16 or job.spec.fits or job.spec.features.position)
-        self._fused = self._fused_step() if device.where.type == "cpu" and is_plain else None
+        self._fused = self._fused_step(objective) if device.where.type == "cpu" else None
 
     def step(self, batch: Batch, step: int) -> Tensor:
         settings = self._job.settings
@@ -73,7 +71,7 @@ class TorchLearner:
             group["lr"] = settings.learning_rate * factor * group["rate_factor"]
         with self._fused.without_pools() if self._fused else nullcontext():
             if self._fused:
-                loss = self._run_fused(self._fused, batch, looked_up.vectors)
+                loss = self._fused.run(batch, looked_up, self._over_ranks)
             else:
                 loss = self._backpropagate(batch, looked_up)
             self._optimizer.step()
@@ -114,25 +112,8 @@ class TorchLearner:
             by_place.setdefault(places[name], {})[key] = torch.tensor(values)
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": by_place})
 
-    def _fused_step(self, ranks: int = 1) -> FusedStep | None:
-        network, rows = self._network, self._job.settings.batch_size // ranks
-        return network.fused_step(
-            network.settings, network.signature, rows, torch.get_num_threads()
-        )
-
-    def _run_fused(self, fused: FusedStep, batch: Batch, vectors: Tensor) -> Tensor:
-        """Leaves the gradients where autograd would."""
-        parameters = list(self._network.parameters())
-        values = np.concatenate([own.detach().numpy().ravel() for own in parameters])
-        supervision = self._network.signature.tasks[0].supervision(batch)
-        inputs = batch.dense, vectors.detach().numpy(), *supervision
-        loss, by_parameters, by_vectors = fused.run(values, *inputs)
-        vectors.backward(torch.from_numpy(by_vectors))
-        gradients = self._over_ranks(torch.from_numpy(by_parameters))
-        parts = gradients.split([own.numel() for own in parameters])
-        for own, gradient in zip(parameters, parts, strict=True):
-            own.grad = gradient.view_as(own)
-        return torch.tensor(loss)
+    def _fused_step(self, objective: Objective, ranks: int = 1) -> FusedBackward | None:
+        return FusedBackward.of(self._job, objective, self._job.settings.batch_size // ranks)
 
     def _over_ranks(self, gradients: Tensor) -> Tensor:
         return gradients
@@ -148,52 +129,6 @@ class TorchLearner:
         if self._device.where.type == "cuda":
             torch.cuda.manual_seed(seed)
         torch.default_generator.manual_seed(seed)
-
-
-class RankLearner(TorchLearner):
-    """Its layers are data-parallel. It takes its own share of each batch."""
-
-    def __init__(
-        self,
-        job: TrainingJob,
-        tables: TrainableEmbeddings,
-        device: Device,
-        training: Split,
-        label_mean: float,
-        group: TorchProcessGroup,
-    ) -> None:
-        self._group = group
-        super().__init__(job, tables, device, training, label_mean)
-        self._rank = group.rank
-        if not self._fused:
-            self._objective = nn.parallel.DistributedDataParallel(
-                self._objective,
-                process_group=group.tensors,
-                broadcast_buffers=False,
-                find_unused_parameters=job.config.is_plugin,
-            )
-
-    def step(self, batch: Batch, step: int) -> Tensor:
-        return super().step(self._share(batch), step)
-
-    def score(self, batch: Batch) -> Array:
-        if self._network.training:  # batch norm's statistics differ, and rank 0's are saved
-            self._group.copy_from_first(self._network.buffers())
-        return self._group.concatenate(super().score(self._share(batch)))[: len(batch)]
-
-    def _fused_step(self, ranks: int = 1) -> FusedStep | None:
-        """All must agree, since the two ways exchange gradients differently."""
-        fused = super()._fused_step(self._group.size)
-        return fused if all(self._group.gather(fused is not None)) else None
-
-    def _over_ranks(self, gradients: Tensor) -> Tensor:
-        return self._group.average(gradients)
-
-    def _share(self, batch: Batch) -> Batch:
-        """TorchRec needs equal shares, so a short one is filled up with rows that weigh nothing."""
-        each = math.ceil(len(batch) / self._group.size)
-        start = self._rank * each
-        return batch.padded(each * self._group.size).take(slice(start, start + each))
 
 
 @contextmanager

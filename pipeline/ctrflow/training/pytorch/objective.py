@@ -57,12 +57,17 @@ class Objective(nn.Module):
                 losses.append(self._loss(task, values, targets, weights))
                 shown += losses[-1:] if task is features.signature.tasks[0] else []
         loss, main = sum(losses[1:], losses[0]), sum(shown[1:], shown[0]) / len(shown)
-        if not self._frequencies:
+        if not (stats := self.stats(batch)):
             return main, loss
-        counts = self._put(self._frequencies.of(batch))
-        stats = TrainingStats(counts, self._rows, self._curvature, self._task_curvatures)
         penalty = self.network.penalty(features, stats).reshape(-1)
         return main, loss + self._mean(penalty, batch.weights)
+
+    def stats(self, batch: Batch) -> TrainingStats | None:
+        """None unless the network has a penalty."""
+        if not self._frequencies:
+            return None
+        counts = self._put(self._frequencies.of(batch))
+        return TrainingStats(counts, self._rows, self._curvature, self._task_curvatures)
 
     def _outputs(self, features: Features) -> dict[str, list[Tensor]]:
         """Of each task: those of the members that predict it, or else the network's."""

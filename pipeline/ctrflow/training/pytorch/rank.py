@@ -19,9 +19,10 @@ from ctrflow.training.job import Emit, SingleProcess, TrainingJob
 from ctrflow.training.loop import TrainingLoop
 from ctrflow.training.machine import measure_ranks, offload_folder
 from ctrflow.training.memory_plan import MemoryPlan
-from ctrflow.training.pytorch.learner import RankLearner, TorchLearner
+from ctrflow.training.pytorch.learner import TorchLearner
 from ctrflow.training.pytorch.model import choose_device
 from ctrflow.training.pytorch.process_group import TorchProcessGroup, explaining_lost_workers
+from ctrflow.training.pytorch.rank_learner import RankLearner
 from ctrflow.training.pytorch.threads import sharing_cores
 from ctrflow.training.stopping import StopRequest
 

@@ -1,0 +1,43 @@
+"""Running a network's CPU kernel in place of autograd."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctrflow.embeddings.interface import LookedUp
+from ctrflow.models.network import FusedStep
+from ctrflow.schema.batch import Batch
+from ctrflow.training.job import TrainingJob
+from ctrflow.training.pytorch.objective import Objective
+
+
+class FusedBackward:
+    def __init__(self, kernel: FusedStep, objective: Objective) -> None:
+        self._kernel, self._network = kernel, objective.network
+        self.without_pools = kernel.without_pools
+
+    @classmethod
+    def of(cls, job: TrainingJob, objective: Objective, rows: int) -> "FusedBackward | None":
+        network, threads = objective.network, torch.get_num_threads()
+        if job.settings.precision == "bf16" or job.spec.fits or job.spec.features.position:
+            return None
+        kernel = network.fused_step(network.settings, network.signature, rows, threads)
+        return cls(kernel, objective) if kernel else None
+
+    def run(
+        self, batch: Batch, looked_up: LookedUp, over_ranks: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """The main task's loss. It leaves the gradients where autograd would."""
+        parameters, vectors = list(self._network.parameters()), looked_up.vectors
+        values = np.concatenate([own.detach().numpy().ravel() for own in parameters])
+        supervision = self._network.signature.tasks[0].supervision(batch)
+        inputs = batch.dense, vectors.detach().numpy(), *supervision
+        loss, by_parameters, by_vectors = self._kernel.run(values, *inputs)
+        vectors.backward(torch.from_numpy(by_vectors))
+        gradients = over_ranks(torch.from_numpy(by_parameters))
+        parts = gradients.split([own.numel() for own in parameters])
+        for own, gradient in zip(parameters, parts, strict=True):
+            own.grad = gradient.view_as(own)
+        return torch.tensor(loss)
