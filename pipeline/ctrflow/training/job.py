@@ -1,6 +1,6 @@
 """What the stage asks of each rank, and what a rank needs from its backend."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, Protocol, SupportsFloat
 
 from pydantic import BaseModel
@@ -63,6 +63,9 @@ class Learner(Protocol):
     """A model in training. Every rank passes the whole batch, and works on its own share."""
 
     unread_steps: int  # how many may pass before their losses are read, which means waiting
+
+    def prefetched(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """The batches that `step` will get, in order. It may read ahead to prepare them."""
 
     def step(self, batch: Batch, step: int) -> SupportsFloat:
         """Returns this rank's loss, which may still be on its way. Their mean is the batch's."""

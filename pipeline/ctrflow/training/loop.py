@@ -77,9 +77,7 @@ class TrainingLoop:
 
     def _run_steps(self) -> None:
         at, settings, config = self._at, self._settings, self._job.config
-        batches = repeated(
-            self._train, settings.batch_size, self._job.seed, at.step, drop_last=settings.drop_last
-        )
+        batches = getattr(self._learner, "prefetched", iter)(self._batches(at.step))
         while True:
             if at.step % settings.eval_every_steps == 0 and at.validated_step < at.step:
                 self._validate()
@@ -96,6 +94,12 @@ class TrainingLoop:
                 return
             self._step(next(batches))
 
+    def _batches(self, done: int) -> Iterator[Batch]:
+        size, drop_last = self._settings.batch_size, self._settings.drop_last
+        batches = repeated(self._train, size, self._job.seed, done, drop_last=drop_last)
+        for step, batch in enumerate(batches, start=done + 1):
+            yield self._dropout(batch, "step", step) if self._dropout else batch
+
     def _is_checkpoint_step(self, step: int) -> bool:
         config, steps = self._job.config, self._settings.steps
         if step == 0:
@@ -106,7 +110,6 @@ class TrainingLoop:
     def _step(self, batch: Batch) -> None:
         at, report_gap = self._at, self._job.config.report_every_steps
         at.step, at.rows = at.step + 1, at.rows + len(batch)
-        batch = self._dropout(batch, "step", at.step) if self._dropout else batch
         self._losses.append(self._learner.step(batch, at.step))
         self._emit("step", at.step)
         usual_gap = max(self._settings.steps // _LEAST_CURVE_POINTS, self._learner.unread_steps)

@@ -1,7 +1,7 @@
 """A TensorFlow model in training, seen from the host: batches in, weights out."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -50,6 +50,9 @@ class TensorFlowLearner:
         """For each replica that this process feeds."""
         by_group = [group.lookups(batch, self.replicas, pad=self._xla) for group in self.groups]
         return {at: tuple(own[at] for own in by_group) for at in range(self.replicas)}
+
+    def prefetched(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return batches
 
     def step(self, batch: Batch, step: int) -> SupportsFloat:
         loss: SupportsFloat = self._train(self._feeds(batch, self.plan.batch_rows, step))[0]
