@@ -141,3 +141,16 @@ def test_the_default_model_trains_the_same_as_a_plugin(cli):
     cli("train", "config.yaml", "--out", "out")
     assert_same_model("plugin", "built_in")
     assert_same_model("two", "built_in", 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("squares)[:, :-1] / 2", "squares)[:, :-1] / 3"), ("(own / counts)", "(own / counts.sqrt())")],
+)
+def test_an_edited_copy_of_the_default_does_not_train_by_the_originals_kernel(old, new):
+    source = Path(autofm.__file__).read_text()
+    Path("copy.py").write_text(source.replace(old, new))
+    shop_logs(500).to_csv("train.csv", index=False)
+    config = write_config(data=SHOP, models={"m": {"architecture": "copy.py:AutoFM"}})
+    with pytest.raises(ctrflow.UserError, match=r"fused_objective.*delete that method"):
+        ctrflow.run(config, "out")

@@ -122,6 +122,23 @@ class FusedStep(Protocol):
         """The loss, and its gradients by the parameters, end to end, and by the vectors."""
 
 
+class FusedObjective(Protocol):
+    """A CPU kernel that stands in for `members`, the main task's loss, `penalty` and autograd."""
+
+    def without_pools(self) -> AbstractContextManager[Any]: ...
+
+    def run(
+        self,
+        parameters: Array,
+        dense: Array,
+        vectors: Array,
+        targets: Array,
+        weights: Array | None,
+        stats: TrainingStats,
+    ) -> tuple[Any, Array, Array]:
+        """As `FusedStep.run`, but the gradients take in the penalty's."""
+
+
 class Network(Module):
     """An architecture's settings, defaults, maths and hooks. See docs/extending.md."""
 
@@ -197,6 +214,10 @@ class Network(Module):
         cls, settings: Any, signature: Signature, rows: int, threads: int
     ) -> FusedStep | None:
         """Hook: a kernel for steps of so many rows in float32, if one is quicker than autograd."""
+        return None
+
+    def fused_objective(self, rows: int, threads: int) -> FusedObjective | None:
+        """Hook: likewise, for a network with a penalty. The kernel may read its buffers."""
         return None
 
 

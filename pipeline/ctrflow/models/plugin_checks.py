@@ -62,6 +62,38 @@ def of_network(network: Network) -> Iterator[str]:
             yield f"has a penalty of {found} for {_ROWS} rows. Return one number a row."
     for key in network.rate_factors().keys() - set(network.parameters()):
         yield f"has a rate factor for {quoted(key)}. Key it by a parameter, like self.w."
+    if network.has_penalty and not _equals_its_kernel(network):
+        yield (
+            "has a fused_objective whose gradients are not those of its members and penalty. "
+            "If you changed their maths, delete that method."
+        )
+
+
+def _equals_its_kernel(network: Network) -> bool:
+    """An edited copy of the default would otherwise train as the original does."""
+    if not (kernel := network.fused_objective(_ROWS, 1)):
+        return True
+    signature, parameters = network.signature, list(network.parameters())
+    with torch.no_grad():
+        for own in parameters:
+            own.normal_(0, 0.1)
+    vectors = (0.1 * torch.randn(_ROWS, sum(signature.widths))).requires_grad_()
+    features = Features(signature, torch.randn(_ROWS, len(signature.dense)), vectors)
+    stats = TrainingStats(torch.full((_ROWS, len(signature.widths)), 100.0), 1000, 1.0)
+    task, targets = signature.tasks[0], torch.ones(_ROWS)
+    with torch.enable_grad():
+        members = map(network.by_task, network.members(features) or [network(features)])
+        losses = (task.loss(own[task.name], targets) for own in members)
+        loss = sum(losses, network.penalty(features, stats)).mean()
+        slopes = torch.autograd.grad(loss, [*parameters, vectors], materialize_grads=True)
+        flat = torch.nn.utils.parameters_to_vector(parameters)
+        dense, looked_up = features.dense.numpy(), vectors.detach().numpy()
+        _, *found = kernel.run(
+            flat.detach().numpy(), dense, looked_up, targets.numpy(), None, stats
+        )
+    ours = torch.cat([own.flatten() for own in slopes])
+    theirs = torch.cat([torch.from_numpy(own).flatten() for own in found])
+    return torch.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * float(ours.abs().max()))
 
 
 def _misshapen(values: object) -> str | None:

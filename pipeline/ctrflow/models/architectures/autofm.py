@@ -5,20 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from ctrflow.deferred import functional, nn, torch
+from ctrflow.deferred import Deferred, functional, nn, torch
 from ctrflow.models.contexts import Contexts
 from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats, layers
 from ctrflow.models.settings import HIGH_RATES, InputCounts, Tables, TopMlp, TrainingDefaults
 
 if TYPE_CHECKING:
+    from ctrflow.models.kernels import blocks, fused_autofm
+
     # Over fields: their vectors, their squares, and their products with the MLP's first layer.
     _Sums = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+else:
+    blocks = Deferred("ctrflow.models.kernels.blocks")
+    fused_autofm = Deferred("ctrflow.models.kernels.fused_autofm")
 
 # Precisions of the weights' priors. A logit adds up a term for each column and each pair, so the
 # first two are multiplied by the number of columns.
 _WIDE, _FACTORS = 1.0, 2.5
 _RAMPS_WIDE, _RAMPS_FACTORS, _LAYERS = 10.0, 200.0, 10.0
 _VANISHING = 1e-12
+_LEAST_FUSED_ROWS = 256  # to score; fewer are not worth setting the kernel up
 _TASK_SCALE = 5.0  # on a further task's wide weights, which lack the factors' help to get far
 _QUICK_RATE_FACTOR, _PROJECTIONS_RATE_FACTOR = 8, 3
 
@@ -92,7 +98,7 @@ class AutoFM(Network):
         self.heads = nn.ModuleDict({keys[task]: head for task, head in self._heads.items()})
 
     def forward(self, features: Features) -> dict[str, torch.Tensor]:
-        own, *others = self.members(features)
+        own, *others = self._fused_members(features) or self.members(features)
         if tower := self.tower:
             own |= {
                 task: torch.lerp(own[task], its, tower.share) for task, its in others[0].items()
@@ -126,6 +132,27 @@ class AutoFM(Network):
             shared = layers.side_by_side(inputs, hidden)
             second |= {task: head.on_tower(shared) for task, head in self._heads.items()}
         return [self._with_wides(own, wides) for own in (first, second)]
+
+    def fused_objective(self, rows: int, threads: int) -> fused_autofm.FusedAutoFm | None:
+        """It has the maths of `members` and `penalty`, so a change to those must reach it too."""
+        if self.tasks or self._projections or self.settings.batch_norm or self.settings.dropout:
+            return None
+        if not blocks.suit(self.signature.tasks[0], rows, threads):
+            return None
+        columns, share = len(self.strictness), self.signature.tasks[0].weight
+        priors = fused_autofm.Priors(_WIDE * columns, _FACTORS * columns * share, self._squares)
+        return fused_autofm.FusedAutoFm(self, self.width, priors, threads)
+
+    def _fused_members(self, features: Features) -> list[dict[str, torch.Tensor]]:
+        """Only for scoring on a CPU."""
+        dense, main = features.dense, self.signature.tasks[0].name
+        if torch.compiler.is_exporting() or torch.is_grad_enabled() or not dense.is_cpu:
+            return []
+        if len(dense) < _LEAST_FUSED_ROWS or dense.dtype != torch.float32:
+            return []
+        kernel = self.fused_objective(len(dense), torch.get_num_threads())
+        found = kernel.outputs(dense.numpy(), features.vectors.detach().numpy()) if kernel else []
+        return [{main: torch.from_numpy(own)} for own in found]
 
     def choose(self, validation_loss: Callable[[], float]) -> None:
         if self.tower:
@@ -250,24 +277,26 @@ class AutoFM(Network):
         for task, precision in of_tasks.items():
             own = own + torch.log1p(stats.task_curvatures[task] * counts / precision)
 
+        shared = self._squares()
+        if fields := self.dense_fields:
+            in_bins = stats.curvature * stats.rows * fields.shares / of_bins[:, None]
+            shared = shared + (of_bins[:, None] * fields.bins.square() + in_bins.log1p()).sum()
+        return ((own / counts).sum(1) + shared / stats.rows) / 2
+
+    def _squares(self) -> torch.Tensor:
+        """Of the parameters whose precision is fixed, each times that."""
         linears = [layer for layer in (*self.top, self.output) if isinstance(layer, nn.Linear)]
-        shared = self.strictness.square().sum()
-        shared = shared + _LAYERS * sum(layer.weight.square().sum() for layer in linears)
+        total, columns = self.strictness.square().sum(), len(self.strictness)
+        total = total + _LAYERS * sum(layer.weight.square().sum() for layer in linears)
         if fields := self.dense_fields:
             ramps, lines = fields.weight[:, :-1].square(), fields.weight[:, -1].square()
-            in_bins = stats.curvature * stats.rows * fields.shares
-            shared = (
-                shared
+            total = (
+                total
                 + (_RAMPS_FACTORS * ramps[..., :-1].sum() + _RAMPS_WIDE * ramps[..., -1].sum())
                 + columns * (_FACTORS * lines[:, :-1].sum() + _WIDE * lines[:, -1].sum())
-                + (of_bins[:, None] * fields.bins.square()).sum()
-                + torch.log1p(in_bins / of_bins[:, None]).sum()
             )
-        if self.counter_fields and self.tower:
-            shared = shared + self.counter_fields.penalty() + self.tower.penalty()
-        shared = sum((part.penalty() for part in self._projections), shared)
-        shared = sum((head.penalty() for head in self._heads.values()), shared)
-        return ((own / counts).sum(1) + shared / stats.rows) / 2
+        parts = *filter(None, [self.counter_fields, self.tower]), *self._projections
+        return sum((part.penalty() for part in (*parts, *self._heads.values())), total)
 
     def after_step(self) -> None:
         """The penalty shrinks a dead unit's weights to subnormal numbers, which slow a CPU."""

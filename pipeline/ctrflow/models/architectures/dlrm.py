@@ -13,9 +13,10 @@ from ctrflow.models.network import Features, FusedStep, Network, Signature, Star
 from ctrflow.models.settings import BottomMlp, InputCounts
 
 if TYPE_CHECKING:
-    from ctrflow.models.kernels import dots, fused_dlrm
+    from ctrflow.models.kernels import blocks, dots, fused_dlrm
     from ctrflow.models.layers import fused_dots
 else:
+    blocks = Deferred("ctrflow.models.kernels.blocks")
     dots = Deferred("ctrflow.models.kernels.dots")
     fused_dlrm = Deferred("ctrflow.models.kernels.fused_dlrm")
     fused_dots = Deferred("ctrflow.models.layers.fused_dots")
@@ -115,5 +116,6 @@ class DLRM(Network):
         is_plain = not (settings.batch_norm or settings.batch_norm_inputs or settings.dropout)
         if settings.interaction == "dot" and is_plain and signature.dense and signature.looked_up:
             widths = settings.bottom_widths(len(signature.dense)), settings.top_widths(signature)
-            return fused_dlrm.if_quicker(*widths, signature.tasks[0], rows, threads)
+            if blocks.suit(signature.tasks[0], rows, threads):
+                return fused_dlrm.FusedDlrm(*widths, signature.tasks[0], threads)
         return None

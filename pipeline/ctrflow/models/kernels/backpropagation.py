@@ -6,7 +6,7 @@ It needs no GIL, so each core takes a block of rows through all layers without w
 import numpy as np
 
 from ctrflow.jit import kernel
-from ctrflow.models.kernels import dots
+from ctrflow.models.kernels import dots, mlp
 from ctrflow.transform.texts import Array
 
 _ZERO = np.float32(0)
@@ -37,12 +37,12 @@ def backpropagate(
         inputs.append(hidden)
         weight, bias = _layer(parameters, shapes, at)
         hidden = np.dot(hidden, weight.T)
-        _activate(hidden, bias, _ZERO if at < len(shapes) - 1 else np.float32(-np.inf))
+        mlp.activate(hidden, bias, _ZERO if at < len(shapes) - 1 else np.float32(-np.inf))
 
-    loss, gradient = _loss(hidden, targets, shares, is_binary)
+    loss, gradient = mlp.loss(hidden, targets, shares, is_binary)
     for at in range(len(shapes) - 1, -1, -1):
         by_weight, by_bias = _layer(by_parameters, shapes, at)
-        _deactivate(gradient, hidden, at < len(shapes) - 1, by_bias)
+        mlp.deactivate(gradient, hidden, at < len(shapes) - 1, by_bias)
         hidden = inputs.pop()
         np.dot(gradient.T, hidden, by_weight)
         if at > 0 or at == first_top:
@@ -61,37 +61,3 @@ def _layer(numbers: Array, shapes: Array, at: int) -> tuple[Array, Array]:
         start += shapes[earlier, 0] * (shapes[earlier, 1] + 1)
     stop = start + shapes[at, 0] * shapes[at, 1]
     return numbers[start:stop].reshape(shapes[at, 0], -1), numbers[stop : stop + shapes[at, 0]]
-
-
-@kernel()
-def _activate(hidden: Array, bias: Array, least: np.float32) -> None:
-    for row in range(len(hidden)):
-        for i in range(len(bias)):
-            value = hidden[row, i] + bias[i]
-            hidden[row, i] = least if value < least else value  # unlike max, it keeps a NaN
-
-
-@kernel()
-def _deactivate(gradient: Array, hidden: Array, has_relu: bool, by_bias: Array) -> None:
-    by_bias[:] = 0
-    for row in range(len(hidden)):
-        for i in range(len(by_bias)):
-            value = _ZERO if has_relu & (hidden[row, i] <= _ZERO) else gradient[row, i]
-            gradient[row, i] = value
-            by_bias[i] += value
-
-
-@kernel()
-def _loss(outputs: Array, targets: Array, shares: Array, is_binary: bool) -> tuple[float, Array]:
-    total, gradient = 0.0, np.empty_like(outputs)
-    for row in range(len(outputs)):
-        output, target = outputs[row, 0], targets[row]
-        if is_binary:
-            odds = np.exp(-abs(output))
-            loss = max(output, _ZERO) - output * target + np.log1p(odds)
-            slope = (1 if output >= 0 else odds) / (1 + odds) - target
-        else:
-            loss, slope = (output - target) * (output - target), 2 * (output - target)
-        total += shares[row] * loss
-        gradient[row, 0] = shares[row] * slope
-    return total, gradient

@@ -8,7 +8,7 @@ from ctrflow import keyed
 from ctrflow.transform.texts import Array
 
 _RAMPS, _BINS = 16, 256  # the search needs a power of two of bins
-_RAMP_HEIGHT = 0.5
+RAMP_HEIGHT = 0.5
 _NEVER = float(np.finfo(np.float32).max)
 
 
@@ -57,13 +57,15 @@ class DenseFields(nn.Module):
         steps = bins.gather(1, _bin_numbers(values, edges)).T
         values = values.unsqueeze(2)
         ramps = ((values - starts.unsqueeze(1)) * slopes.unsqueeze(1)).clamp(0, 1)
-        inputs = torch.cat([(ramps - means.unsqueeze(1)) * _RAMP_HEIGHT, values], dim=2)
+        inputs = torch.cat([(ramps - means.unsqueeze(1)) * RAMP_HEIGHT, values], dim=2)
         smooth = torch.bmm(inputs, weight).transpose(0, 1)
         return smooth + nn.functional.pad(steps.unsqueeze(2), (smooth.shape[2] - 1, 0))
 
 
 def _bin_numbers(values: Tensor, edges: Tensor) -> Tensor:
-    """[columns, rows]. It is a binary search, since ONNX has no `searchsorted`."""
+    """[columns, rows]. ONNX has no `searchsorted`, so an export gets a binary search."""
+    if not torch.compiler.is_exporting():
+        return torch.searchsorted(edges, values.contiguous()).clamp(max=_BINS - 1)
     numbers = torch.zeros_like(values, dtype=torch.int64)
     for power in reversed(range(_BINS.bit_length() - 1)):
         middles = edges[:, (1 << power) - 1 :].gather(1, numbers)
