@@ -15,16 +15,18 @@ from ctrflow.readers.stored_parquet import check_rows
 from ctrflow.readers.typed_values import is_flat, is_list
 
 _BYTES_PER_CELL = 8  # about what a cell takes as text, so that blocks are of like size
+_LOCAL_STEP, _REMOTE_STEP = 1 << 18, 1 << 21  # bytes of a column that one read takes
 
 
 @contextmanager
 def open_parquet(source: Source) -> Iterator[pq.ParquetFile]:
     if source.compression and not source.member:
         raise UserError(f"{source} is Parquet inside {source.compression}. Decompress it first.")
+    step = _REMOTE_STEP if "://" in source.path else _LOCAL_STEP
     with source.open() as stream:
         try:
             yield pq.ParquetFile(
-                stream, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
+                stream, buffer_size=step, pre_buffer=False, page_checksum_verification=True
             )
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError) as error:
             raise OSError(error) from error

@@ -14,11 +14,13 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.errors import UserError, nearest
+from ctrflow.readers.remote_files import open_remote
 
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 _MAGIC |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
 # A tag of the content comes first, since an object store's times may have whole seconds.
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "updated", "created")
+_CONTENT_TAGS = ("ETag", "etag", "generation")
+_VERSION_KEYS = (*_CONTENT_TAGS, "mtime", "LastModified", "updated", "created")
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,23 @@ class Source:
             for key, value in pairs
         }
 
+    @property
+    def has_content_tag(self) -> bool:
+        """Whether `version` changes with every change of the content, as no time does."""
+        path = storage.locate(self.path)
+        return not storage.is_local(path) and any(map(path.fs.info(path.path).get, _CONTENT_TAGS))
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The decompressed bytes. A damaged archive is an error when the reader gets there."""
         try:
             with ExitStack() as stack:
-                stream: Any = stack.enter_context(storage.locate(self.path).open("rb"))
+                path = storage.locate(self.path)
+                stream: Any = stack.enter_context(
+                    path.open("rb")
+                    if storage.is_local(path)
+                    else open_remote(path, in_small_steps=bool(self.compression))
+                )
                 if self.member:
                     archive = stack.enter_context(zipfile.ZipFile(stream))
                     stream = stack.enter_context(archive.open(self.member))
