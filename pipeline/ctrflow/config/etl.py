@@ -57,6 +57,9 @@ class EtlConfig(CategoricalOptions):
     partition_size: Size | None = Field(
         None, description="Input bytes a task. By default it follows from `memory_limit`."
     )
+    cache: bool = Field(
+        True, description="Keep parsed files for the next day's run, or the next attempt."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -83,4 +86,11 @@ class EtlConfig(CategoricalOptions):
 
 
 # These change how fast the ETL runs, and never its result.
-RESOURCE_KEYS = {"workers", "scheduler", "memory_limit", "partition_size", "nvtabular_python"}
+RESOURCE_KEYS = {
+    "workers",
+    "scheduler",
+    "memory_limit",
+    "partition_size",
+    "nvtabular_python",
+    "cache",
+}

@@ -5,7 +5,7 @@ from ctrflow.artifacts.damage import REBUILD, reporting
 from ctrflow.artifacts.plan import PastStart, TrainingDays
 from ctrflow.config import Config
 from ctrflow.config.daily import shifted
-from ctrflow.daily.days import eligible_days, last_training_day
+from ctrflow.daily.days import eligible_days, first_training_day
 from ctrflow.etl.job import Carry
 from ctrflow.etl.past.state import StateInfo, stored_info
 from ctrflow.runs import fingerprints
@@ -41,7 +41,7 @@ def continuable(config: Config, folder: str) -> StateInfo | None:
 def carry_of(config: Config, days: TrainingDays | None) -> Carry | None:
     if not (days and config.data.past):
         return None
-    first_open = shifted(last_training_day(config.data, config.daily), 1 - config.daily.train_days)
+    first_open = first_training_day(config.data, config.daily)
     read, settings = sorted({*days.train, days.newest}), fingerprints.of_past(config.data)
     return Carry(days.past, settings, read, config.daily.exclude, first_open)
 

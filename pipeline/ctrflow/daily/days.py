@@ -17,6 +17,11 @@ def last_training_day(data: DataConfig, daily: DailyConfig) -> str:
     return shifted(newest, -1) if is_held_out else newest
 
 
+def first_training_day(data: DataConfig, daily: DailyConfig) -> str:
+    """Of a start from scratch."""
+    return shifted(last_training_day(data, daily), 1 - daily.train_days)
+
+
 def eligible_days(data: DataConfig, daily: DailyConfig, first: str) -> list[str]:
     days, day = [], last_training_day(data, daily)
     while day >= first:
@@ -28,8 +33,7 @@ def eligible_days(data: DataConfig, daily: DailyConfig, first: str) -> list[str]
 def last_days(data: DataConfig, daily: DailyConfig) -> TrainingDays:
     """For a start from scratch. The logs may begin after the first of the days."""
     assert isinstance(data.train, list)
-    last = last_training_day(data, daily)
-    first = shifted(last, 1 - daily.train_days)
+    first, last = first_training_day(data, daily), last_training_day(data, daily)
     asked = eligible_days(data, daily, first)
     days = list(asked)
     while days and not any(storage.matches(on_day(path, days[0])) for path in data.train):

@@ -16,26 +16,36 @@ from ctrflow.readers.reader import describe, locator
 
 
 @dataclass(frozen=True)
-class BadBlock:
-    file: InputFile
+class BadRows:
+    """Of one block."""
+
     offset: int
-    spilled: UPath
     count: int
     first: BadRow
 
 
-def keep(path: UPath, file: InputFile, block: Block) -> BadBlock:
+@dataclass(frozen=True)
+class BadBlock:
+    file: InputFile
+    spilled: UPath
+    rows: BadRows
+
+    def describe_first(self) -> str:
+        return describe(self.file, self.rows.offset, self.rows.first)
+
+
+def keep(path: UPath, block: Block) -> BadRows:
     spill.write(path, pa.RecordBatch.from_pylist([asdict(bad) for bad in block.bad_rows]))
-    return BadBlock(file, block.offset, path, len(block.bad_rows), block.bad_rows[0])
+    return BadRows(block.offset, len(block.bad_rows), block.bad_rows[0])
 
 
 def set_aside(blocks: list[BadBlock], good_rows: int, max_share: float, out: UPath) -> int:
     if not blocks:
         return 0
-    count = sum(block.count for block in blocks)
+    count = sum(block.rows.count for block in blocks)
     share = count / (count + good_rows)
     summary = f"{count:,} of {count + good_rows:,} rows ({share:.2%}) are bad"
-    first = describe(blocks[0].file, blocks[0].offset, blocks[0].first)
+    first = blocks[0].describe_first()
     if share > max_share:
         raise UserError(
             f"{summary}, and data.max_bad_share allows {max_share:.2%}. The first is {first}\n"
@@ -49,7 +59,7 @@ def set_aside(blocks: list[BadBlock], good_rows: int, max_share: float, out: UPa
             with locator(file) as line_number:
                 for block in own_blocks:
                     for bad in (BadRow(**row) for row in spill.read(block.spilled).to_pylist()):
-                        line = line_number(block.offset, bad)
+                        line = line_number(block.rows.offset, bad)
                         writer.writerow([name, line, bad.problem, bad.text])
     progress.warn(f"{summary}, and are set aside in etl/bad_rows.csv. The first is {first}")
     return count

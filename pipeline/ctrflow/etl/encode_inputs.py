@@ -5,6 +5,7 @@ from upath import UPath
 from ctrflow import storage
 from ctrflow.config import Config, DataConfig
 from ctrflow.dataset.encoded import Dataset
+from ctrflow.etl.cache import Cache
 from ctrflow.etl.job import Carry, Extension
 from ctrflow.etl.passes import run_etl
 from ctrflow.etl.past.state import NEWEST, StateInfo
@@ -14,13 +15,18 @@ from ctrflow.readers.layout import Inputs
 
 
 def encode_inputs(
-    config: Config, inputs: Inputs, out: UPath, parent: Extension | None, carry: Carry | None
+    config: Config,
+    inputs: Inputs,
+    out: UPath,
+    parent: Extension | None,
+    carry: Carry | None,
+    cache: Cache | None,
 ) -> Dataset:
     if config.data.synthetic_table_rows:
         return adopt_synthetic(config, out)
     if inputs["train"][0].layout.format == "split_binary":
         return adopt_split_binary(config, inputs, out)
-    return run_etl(config, inputs, out, parent, carry)
+    return run_etl(config, inputs, out, parent, carry, cache)
 
 
 def content_digests(dataset: Dataset, data: DataConfig, seed: int, out: UPath) -> dict[str, str]:

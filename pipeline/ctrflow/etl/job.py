@@ -12,6 +12,7 @@ from ctrflow import storage
 from ctrflow.artifacts.plan import PastStart
 from ctrflow.config import Config
 from ctrflow.etl.bulk import BulkTransform
+from ctrflow.etl.cache import Cache, Key
 from ctrflow.readers.layout import ReadSpec
 
 _loading = threading.Lock()
@@ -51,6 +52,7 @@ class EtlJob:
     uses_kernels: bool
     parent: Extension | None = None
     carry: Carry | None = None
+    cache: Cache | None = None
     vector_lengths: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -81,6 +83,7 @@ class Partition:
     first_row: int  # its place among that input's rows, with the files sorted
     rows: int
     day: str | None = None
+    key: Key | None = None  # of its rows, in the cache
 
     def parsed(self, job: EtlJob) -> UPath:
         return job.scratch / f"{self.name}.parsed"

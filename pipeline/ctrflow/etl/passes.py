@@ -15,6 +15,7 @@ from ctrflow.config.data import SPLITS
 from ctrflow.dataset.encoded import Dataset
 from ctrflow.errors import UserError
 from ctrflow.etl import encoding, input_warnings
+from ctrflow.etl.cache import Cache
 from ctrflow.etl.counting import Counted, count_partition
 from ctrflow.etl.executor import Executor, open_executor
 from ctrflow.etl.fitting import Fitted, save_fitted, save_unfitted, schema_of
@@ -48,6 +49,7 @@ def run_etl(
     out: UPath,
     parent: Extension | None = None,
     carry: Carry | None = None,
+    cache: Cache | None = None,
 ) -> Dataset:
     """Write the encoded splits, the transform and the profile into the empty folder `out`."""
     scratch = storage.make_folder(out / f"scratch-{uuid.uuid4().hex[:8]}")
@@ -57,7 +59,7 @@ def run_etl(
             sum(f.source.size for f in inputs["train"]),
         )
         uses_kernels = kernels.are_worth_loading(min(size, train_bytes))
-        job = EtlJob(config, out, scratch, size, uses_kernels, parent, carry)
+        job = EtlJob(config, out, scratch, size, uses_kernels, parent, carry, cache)
         dataset = _run(replace(job, vector_lengths=_vector_lengths(job, inputs)), executor, inputs)
     storage.remove_tree(scratch)
     return dataset
@@ -107,6 +109,8 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
         featurize = nvtabular.encoded_features
     spec = save_fitted(job, replace(fitted, past=sweep.past if sweep else None), joins_digest)
 
+    for partition in parsed.training:  # frees the disk before the rows are scattered
+        partition.counts(job).unlink(missing_ok=True)
     buckets = _bucket_count(job.partition_size, spec, fitted_on)
     input_rows = {origin: spans[-1].stop for origin, spans in parsed.spans.items()}
     encode = partial(
@@ -137,12 +141,15 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
         *input_warnings.of_rates(config.data, config.etl, stats),
     ):
         progress.warn(warning)
+    read = _read_files(inputs, parsed.spans, splitter)
+    if job.cache:
+        job.cache.finish(parsed.keys)
     return Dataset(
         features=schema_of(config.data, spec),
         splits=splits,
         digests=_digests(parsed.partitions, counted),
         logit_offset=config.data.logit_offset,
-        read=_read_files(inputs, parsed.spans, splitter),
+        read=read,
     )
 
 
@@ -166,7 +173,7 @@ def _fit(
             parent.dense, parent.bins, ordered, parent.fingerprint, vectors=parent.vectors
         )
     dense = [
-        fit_dense(config.etl, name, sum((part.moments[name] for part in counted), Moments()))
+        fit_dense(config.etl, name, sum((part.tally.moments[name] for part in counted), Moments()))
         for name in config.data.dense
     ]
     bins = {
@@ -190,8 +197,8 @@ def _check_labels(column: str, stats: dict[str, ColumnStats]) -> None:
 
 def _distinct_values(fitted: Fitted, counted: list[Counted]) -> dict[str, int]:
     estimated = {
-        name: count_distinct(part.sketches[name] for part in counted)
-        for name in counted[0].sketches
+        name: count_distinct(part.tally.sketches[name] for part in counted)
+        for name in counted[0].tally.sketches
     }
     exact = {own.table.name: own.distinct for own in fitted.tables if own.distinct is not None}
     return exact | estimated
@@ -224,7 +231,7 @@ def _bucket_count(partition_size: int, spec: TransformSpec, counted: list[Counte
     row_cells = len(spec.features) + label_weight_and_key
     row_cells += sum(own for name, own in spec.vector_lengths.items() if name in spec.inputs)
     row_cells += sum(own.length for own in spec.past.histories.values()) if spec.past else 0
-    cells = sum(part.rows["train"] * row_cells + part.bag_items for part in counted)
+    cells = sum(part.rows["train"] * row_cells + part.tally.bag_items for part in counted)
     return 1 + cells * _CELL_BYTES // (partition_size * _BUCKET_PER_PARTITION_BYTE)
 
 

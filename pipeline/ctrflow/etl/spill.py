@@ -44,5 +44,7 @@ def grouped(part_of_row: Array, parts: int) -> tuple[Array, list[tuple[int, int]
 
 def _open(path: UPath, mode: str) -> pa.NativeFile:
     if storage.is_local(path):
+        if mode == "wb":
+            path.unlink(missing_ok=True)  # it may be a hard link into the cache
         return pa.OSFile(path.path, mode)
     return pa.PythonFile(path.fs.open(path.path, mode, cache_type="none"), mode[0])

@@ -112,7 +112,8 @@ def save_imported(
 
 def _occurrences(table: str, counted: list[Counted]) -> tuple[int, int]:
     """How often a table's columns are missing in the training rows, and how often not."""
-    return sum(p.missing[table] for p in counted), sum(p.present[table] for p in counted)
+    tallies = [part.tally for part in counted]
+    return sum(t.missing[table] for t in tallies), sum(t.present[table] for t in tallies)
 
 
 def _room(options: CategoricalOptions, values: int, parent: ParentTable | None) -> int:

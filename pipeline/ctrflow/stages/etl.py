@@ -6,8 +6,10 @@ from ctrflow import progress
 from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.daily.carried_past import carry_of
 from ctrflow.daily.data_check import check_data
+from ctrflow.daily.days import first_training_day
 from ctrflow.daily.warm_start import parent_transform
 from ctrflow.dataset.encoded import Dataset
+from ctrflow.etl.cache import Cache, remove_cache
 from ctrflow.etl.profile import PROFILE
 from ctrflow.runs import fingerprints
 from ctrflow.runs.checks import leak_checks
@@ -20,9 +22,8 @@ def etl(run: Run) -> Manifest:
         from ctrflow.etl.encode_inputs import content_digests, encode_inputs
 
         parent = parent_transform(run.plan.parent) if run.plan.parent else None
-        dataset = encode_inputs(
-            run.config, run.plan.inputs, work, parent, carry_of(run.config, run.plan.days)
-        )
+        carry = carry_of(run.config, run.plan.days)
+        dataset = encode_inputs(run.config, run.plan.inputs, work, parent, carry, _cache(run))
         dataset.save(work)
         for layout in run.config.etl.also_write:
             WRITERS[layout](dataset, work, run.folder / "etl")
@@ -56,3 +57,12 @@ def etl(run: Run) -> Manifest:
         for leak in (check for check in leak_checks(run) if not check.passed):
             progress.warn(f"{leak.detail} Until then, no model is promoted.")
     return manifest
+
+
+def _cache(run: Run) -> Cache | None:
+    config, days = run.config, run.plan.days
+    if not config.etl.cache:
+        remove_cache(run.folder.root)
+        return None
+    first_day = first_training_day(config.data, config.daily) if days else None
+    return Cache.of(run.folder.root, config.name, first_day)
