@@ -1,10 +1,12 @@
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 import pytest
 from upath import UPath
 
 from ctrflow.dataset.encoded import Dataset
-from ctrflow.dataset.loader import shuffled
+from ctrflow.dataset.loader import repeated
 from support import run_etl
 
 ROWS = 150_000
@@ -25,7 +27,8 @@ def logs():
 
 
 def order(split, epoch, batch_size=1001):
-    batches = list(shuffled(split, batch_size, seed=0, epoch=epoch))
+    count = -(-ROWS // batch_size)
+    batches = list(islice(repeated(split, batch_size, 0, epoch * count), count))
     assert {len(batch) for batch in batches[:-1]} <= {batch_size}
     numbers = np.concatenate([batch.dense[:, 0] for batch in batches])
     lengths = np.concatenate([batch.bags[0].lengths for batch in batches])

@@ -1,7 +1,7 @@
 """Encoded data: `dataset.json`, and the Parquet files of each split."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import accumulate
 from typing import Protocol
@@ -24,6 +24,8 @@ from ctrflow.schema.batch import Batch
 from ctrflow.schema.features import POSITION, ROW_ID, WEIGHT, Schema
 from ctrflow.schema.lineage import ReadFile
 from ctrflow.settings import added_field
+from ctrflow.transform.bags import Bags
+from ctrflow.transform.features import Values
 from ctrflow.transform.indexed_rows import IndexedRows
 from ctrflow.transform.inputs import pack
 from ctrflow.transform.texts import Array
@@ -86,7 +88,8 @@ class Split(Protocol):
 
     rows: int
 
-    def read(self, start: int, stop: int) -> Batch: ...
+    def read(self, start: int, stop: int) -> Batch:
+        """The range may be empty."""
 
 
 class ParquetSplit:
@@ -97,14 +100,18 @@ class ParquetSplit:
         self._starts = list(accumulate(info.files.values(), initial=0))
 
     def read(self, start: int, stop: int) -> Batch:
+        if start == stop:
+            with open_stored(self._files[0]) as parquet:
+                return to_batch(parquet.schema_arrow.empty_table(), self._schema, self._vectors)
         parts = []
         while start < stop:
             index = bisect_right(self._starts, start) - 1
             first, end = self._starts[index], min(stop, self._starts[index + 1])
             with open_stored(self._files[index]) as parquet:
                 for table in _read_rows(parquet, start - first, end - first):
+                    ids = (to_values(table[name]) for name in self._schema.model_size())
+                    _check_columns(ids, self._schema, str(self._files[index]))
                     parts.append(to_batch(table, self._schema, self._vectors))
-                    check_ids(parts[-1], self._schema, str(self._files[index]))
             start = end
         return Batch.concatenate(parts)
 
@@ -150,11 +157,14 @@ def to_batch(
 
 def check_ids(batch: Batch, schema: Schema, origin: str) -> None:
     """In a joint table, an id past its own table's end would silently train a neighbour's row."""
-    if not len(batch):
-        return
-    lowest = [*batch.ids.min(axis=0), *(bags.ids.min() for bags in batch.bags)]
-    highest = [*batch.ids.max(axis=0), *(bags.ids.max() for bags in batch.bags)]
-    for (name, limit), low, high in zip(schema.model_size().items(), lowest, highest, strict=True):
+    if len(batch):
+        _check_columns([*np.ascontiguousarray(batch.ids.T), *batch.bags], schema, origin)
+
+
+def _check_columns(columns: Iterable[Values], schema: Schema, origin: str) -> None:
+    for (name, limit), values in zip(schema.model_size().items(), columns, strict=True):
+        ids = values.ids if isinstance(values, Bags) else np.asarray(values)
+        low, high = ids.min(), ids.max()
         if low < 0 or high > limit:
             raise UserError(
                 f"{origin}: column {name} holds the id {low if low < 0 else high}, but its ids run "
@@ -162,13 +172,15 @@ def check_ids(batch: Batch, schema: Schema, origin: str) -> None:
             )
 
 
-def _read_rows(parquet: pq.ParquetFile, start: int, stop: int) -> Iterator[pa.Table]:
+def _read_rows(parquet: pq.ParquetFile, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+    """Not tables, whose columns are copied on their way to NumPy."""
     first = 0
     for group in range(parquet.num_row_groups):
         end = first + parquet.metadata.row_group(group).num_rows
         if first < stop and start < end:
             table = parquet.read_row_group(group, use_threads=False)
             check_rows(len(table), end - first)
-            yield table.slice(max(start - first, 0), min(stop, end) - max(start, first))
+            table = table.slice(max(start - first, 0), min(stop, end) - max(start, first))
+            yield from filter(len, table.to_batches())
         first = end
     check_rows(min(first, stop), stop)

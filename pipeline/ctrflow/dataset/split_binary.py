@@ -50,8 +50,8 @@ class BinarySplit:
     def _values(
         self, name: str, kind: "np.dtype[np.generic]", start: int, stop: int, width: int
     ) -> Array:
-        if not width:
-            return np.empty((stop - start, 0), kind)
+        if not width or start == stop:
+            return np.empty((stop - start, width), kind)
         path, row_bytes = storage.locate(self._files[name].path), kind.itemsize * width
         data = path.fs.cat_file(path.path, start * row_bytes, stop * row_bytes)
         return np.frombuffer(data, kind).reshape(stop - start, width)

@@ -15,6 +15,18 @@ from ctrflow.transform.texts import Array
 
 
 @dataclass(frozen=True)
+class Share:
+    """A rank's place in a batch. All shares are equally long: the last row fills them up."""
+
+    first: int
+    whole_rows: int
+
+    def places(self, rows: int) -> Array:
+        """In the whole batch."""
+        return np.minimum(np.arange(self.first, self.first + rows), self.whole_rows - 1)
+
+
+@dataclass(frozen=True)
 class Batch:
     """`batch["price"]` is a feature's values, and `batch.labels["click"]` a task's."""
 
@@ -24,12 +36,23 @@ class Batch:
     weights: Array | None = None  # float32 [rows]
     row_ids: Array | None = None  # int64 [rows], for held-out rows
     positions: Array | None = None  # int32 [rows]: the slot of each; see `schema.positions`
+    share: Share | None = None  # if other ranks have the batch's other rows
 
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))
 
     def __getitem__(self, feature: str) -> Values:
         return unpack(self.inputs, self.places[feature])
+
+    @property
+    def whole_rows(self) -> int:
+        """Of all ranks."""
+        return self.share.whole_rows if self.share else len(self)
+
+    @property
+    def real_rows(self) -> int:
+        """Those after them only fill up a share."""
+        return min(max(self.whole_rows - (self.share.first if self.share else 0), 0), len(self))
 
     @property
     def dense(self) -> Array:

@@ -75,9 +75,12 @@ class IdDropout:
 
     def __call__(self, batch: Batch, *purpose: object) -> Batch:
         random = keyed.generator(self.seed, "id dropout", *purpose)
-        donors = random.integers(len(self.ids), size=len(batch))
-        is_hidden = random.random((len(batch), 1), np.float32) < self.chances[donors]
-        ids = np.where(is_hidden, self.ids[donors], batch.ids)
+        own = batch.share.places(len(batch)) if batch.share else slice(None)
+        donors = random.integers(len(self.ids), size=batch.whole_rows)[own]
+        draws = random.random((batch.whole_rows, 1), np.float32)[own]
+        hidden = np.flatnonzero(draws < self.chances.take(donors, 0))
+        ids, (rows, columns) = batch.ids.copy(), np.divmod(hidden, self.ids.shape[1])
+        ids.put(hidden, self.ids[donors[rows], columns])
         return replace(batch, inputs={**batch.inputs, "ids": ids})
 
 

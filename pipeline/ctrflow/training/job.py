@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from ctrflow.artifacts.chunks import Shard
 from ctrflow.config import ModelConfig
+from ctrflow.dataset.ranks import OneRank, Ranks
 from ctrflow.models.spec import ModelSpec
 from ctrflow.schema.batch import Batch
 from ctrflow.training.hyperparameters import Hyperparameters
@@ -36,11 +37,8 @@ class TrainingJob(BaseModel):
         return self.model_dump(exclude_unset=True)
 
 
-class ProcessGroup(Protocol):
+class ProcessGroup(Ranks, Protocol):
     """The ranks of a job. All must make the same calls in the same order."""
-
-    rank: int
-    size: int
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's JSON value. It returns once all have arrived."""
@@ -49,9 +47,7 @@ class ProcessGroup(Protocol):
         """For each flag, whether some rank has it."""
 
 
-class SingleProcess:
-    rank, size = 0, 1
-
+class SingleProcess(OneRank):
     def gather(self, value: Any) -> list[Any]:
         return [value]
 
@@ -60,7 +56,7 @@ class SingleProcess:
 
 
 class Learner(Protocol):
-    """A model in training. Every rank passes the whole batch, and works on its own share."""
+    """A model in training. A batch is what the loader gives this rank: see `Ranks.shares`."""
 
     unread_steps: int  # how many may pass before their losses are read, which means waiting
 

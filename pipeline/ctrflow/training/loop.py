@@ -12,15 +12,17 @@ from ctrflow.dataset.encoded import Dataset, Split
 from ctrflow.dataset.loader import SampledSplit, repeated
 from ctrflow.embeddings.initial import initialise
 from ctrflow.errors import StageError
+from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.ranking import Scored
-from ctrflow.evaluation.scoring import measure, scored_blocks
 from ctrflow.evaluation.sums import Sums
 from ctrflow.schema.batch import Batch
 from ctrflow.schema.tasks.spec import Metrics
 from ctrflow.training.checkpoints import Checkpoints, Position
 from ctrflow.training.id_dropout import IdDropout
 from ctrflow.training.job import Emit, Learner, ProcessGroup, TrainingJob
+from ctrflow.training.polling import Poll
 from ctrflow.training.stopping import StoppedError, StopRequest
+from ctrflow.training.validation import scored_by_ranks
 from ctrflow.transform.texts import Array
 
 _TIE = 0.001  # of the label's AUC or RMSE
@@ -33,7 +35,7 @@ class TrainingLoop:
         self, job: TrainingJob, learner: Learner, group: ProcessGroup, emit: Emit, stop: StopRequest
     ) -> None:
         self._job, self._learner, self._group, self._emit = job, learner, group, emit
-        self._settings, self._stop = job.settings, stop
+        self._settings, self._stop, self._poll = job.settings, stop, Poll(group)
         folder = storage.locate(job.encoded)
         dataset = Dataset.load(folder)
         self._train, self._valid = dataset.open(folder, "train"), dataset.open(folder, "valid")
@@ -77,13 +79,13 @@ class TrainingLoop:
 
     def _run_steps(self) -> None:
         at, settings, config = self._at, self._settings, self._job.config
-        batches = getattr(self._learner, "prefetched", iter)(self._batches(at.step))
+        batches = self._learner.prefetched(self._batches(at.step))
         while True:
             if at.step % settings.eval_every_steps == 0 and at.validated_step < at.step:
                 self._validate()
             waited = time.perf_counter() - self._saved_time
             is_late = waited >= (config.checkpoint_every_seconds or math.inf) and at.step > 0
-            must_stop, is_late = self._group.any(bool(self._stop.signal), is_late)
+            must_stop, is_late = self._poll.any(bool(self._stop.signal), is_late)
             if must_stop:
                 raise StoppedError
             if (is_late or self._is_checkpoint_step(at.step)) and at.step != self._saved_step:
@@ -96,7 +98,9 @@ class TrainingLoop:
 
     def _batches(self, done: int) -> Iterator[Batch]:
         size, drop_last = self._settings.batch_size, self._settings.drop_last
-        batches = repeated(self._train, size, self._job.seed, done, drop_last=drop_last)
+        batches = repeated(
+            self._train, size, self._job.seed, done, self._group, drop_last=drop_last
+        )
         for step, batch in enumerate(batches, start=done + 1):
             yield self._dropout(batch, "step", step) if self._dropout else batch
 
@@ -109,7 +113,7 @@ class TrainingLoop:
 
     def _step(self, batch: Batch) -> None:
         at, report_gap = self._at, self._job.config.report_every_steps
-        at.step, at.rows = at.step + 1, at.rows + len(batch)
+        at.step, at.rows = at.step + 1, at.rows + batch.whole_rows
         self._losses.append(self._learner.step(batch, at.step))
         self._emit("step", at.step)
         usual_gap = max(self._settings.steps // _LEAST_CURVE_POINTS, self._learner.unread_steps)
@@ -123,7 +127,10 @@ class TrainingLoop:
         at, task = self._at, self._job.spec.tasks[0]
         with self._paused():
             self._learner.choose(self._sampled_loss)
-            metrics, _ = measure(task, scored_blocks(self._score, self._valid))
+            measurement = Measurement(task)
+            for rows in self._scored(self._valid):
+                measurement.add(rows)
+            metrics, _ = measurement.finish()
             curves = {f"valid_{k}": metrics[k] for k in task.curves if metrics.get(k) is not None}
             self._add_point(curves, task.headline(metrics))
             at.validated_step = at.step
@@ -144,9 +151,9 @@ class TrainingLoop:
         return ours > best or (is_last and bool(others) and best[0] - ours[0] < _TIE * abs(best[0]))
 
     def _sampled_loss(self) -> float:
-        sums = Sums(task := self._job.spec.tasks[0])
-        for block, scores in scored_blocks(self._score, self._sampled_valid):
-            sums.add(Scored.of(block.labels[task.name], scores, block.weights))
+        sums = Sums(self._job.spec.tasks[0])
+        for rows in self._scored(self._sampled_valid):
+            sums.add(rows)
         loss: float = self._group.gather(sums.total("loss"))[0]
         return loss
 
@@ -154,8 +161,11 @@ class TrainingLoop:
     def _sampled_valid(self) -> Split:
         return SampledSplit.of(self._valid, *_SAMPLE_TO_CHOOSE)
 
+    def _scored(self, split: Split) -> Iterator[Scored]:
+        return scored_by_ranks(self._score, split, self._job.spec.tasks[0].name, self._group)
+
     def _score(self, batch: Batch) -> Array:
-        if self._group.any(bool(self._stop.signal))[0]:  # validation may outlast the grace period
+        if self._poll.any(bool(self._stop.signal))[0]:  # validation may outlast the grace period
             raise StoppedError
         return self._learner.score(batch)
 

@@ -2,17 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
 from ctrflow.errors import StageError
-from ctrflow.transform.texts import Array
 
 _LOST = re.compile(r"Connection (closed|reset)|Timed out|Broken pipe|Read error", re.IGNORECASE)
 
@@ -23,6 +23,7 @@ class TorchProcessGroup:
     def __init__(self, messages: dist.ProcessGroup, tensors: dist.ProcessGroup) -> None:
         self._messages, self.tensors = messages, tensors
         self.rank, self.size = messages.rank(), messages.size()
+        self.shares = self.size
 
     @classmethod
     def form(cls, where: torch.device, seconds: float) -> "TorchProcessGroup":
@@ -43,9 +44,13 @@ class TorchProcessGroup:
         dist.all_reduce(counts, group=self._messages)
         return [count > 0 for count in counts.tolist()]
 
-    def concatenate(self, values: Array) -> Array:
-        """Every rank's array, where all are equally long."""
-        return torch.cat(self._all(torch.from_numpy(values).contiguous())).numpy()
+    def exchange(self, parts: Sequence[bytes]) -> list[bytes]:
+        sent = torch.tensor([len(part) for part in parts])
+        dist.all_to_all_single(due := torch.empty_like(sent), sent, group=self._messages)
+        data = torch.from_numpy(np.concatenate([np.frombuffer(own, np.uint8) for own in parts]))
+        received = data.new_empty(sum(due.tolist()))
+        dist.all_to_all_single(received, data, due.tolist(), sent.tolist(), self._messages)
+        return [part.numpy().tobytes() for part in received.split(due.tolist())]
 
     def average(self, values: Tensor) -> Tensor:
         """In place."""

@@ -1,6 +1,6 @@
 """One training step in PyTorch, as one of several ranks."""
 
-import math
+from collections.abc import Iterator
 
 from torch import Tensor, nn
 
@@ -17,7 +17,7 @@ from ctrflow.transform.texts import Array
 
 
 class RankLearner(TorchLearner):
-    """Its layers are data-parallel. It takes its own share of each batch."""
+    """Its layers are data-parallel. A batch is its own share of the rows."""
 
     def __init__(
         self,
@@ -39,13 +39,15 @@ class RankLearner(TorchLearner):
                 find_unused_parameters=job.config.is_plugin,
             )
 
-    def step(self, batch: Batch, step: int) -> Tensor:
-        return super().step(self._share(batch), step)
+    def prefetched(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """On this thread, since the loader talks to the other ranks. A model may lack tables."""
+        ahead: Iterator[Batch] = getattr(self._tables, "prefetched", iter)(batches)
+        return ahead
 
     def score(self, batch: Batch) -> Array:
         if self._network.training:  # batch norm's statistics differ, and rank 0's are saved
             self._group.copy_from_first(self._network.buffers())
-        return self._group.concatenate(super().score(self._share(batch)))[: len(batch)]
+        return super().score(batch)
 
     def _fused_step(self, objective: Objective, ranks: int = 1) -> FusedBackward | None:
         """All must agree, since the two ways exchange gradients differently."""
@@ -54,9 +56,3 @@ class RankLearner(TorchLearner):
 
     def _over_ranks(self, gradients: Tensor) -> Tensor:
         return self._group.average(gradients)
-
-    def _share(self, batch: Batch) -> Batch:
-        """TorchRec needs equal shares, so a short one is filled up with rows that weigh nothing."""
-        each = math.ceil(len(batch) / self._group.size)
-        start = self._rank * each
-        return batch.padded(each * self._group.size).take(slice(start, start + each))

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,9 +21,10 @@ from ctrflow.transform.texts import Array
 
 
 class HorovodProcessGroup:
-    def __init__(self) -> None:
+    def __init__(self, *, whole_batches: bool = False) -> None:
         self.rank: int = hvd.rank()
         self.size: int = hvd.size()
+        self.shares = 1 if whole_batches else self.size
 
     def gather(self, value: Any) -> list[Any]:
         line = np.frombuffer(json.dumps(value).encode() + b"\n", np.uint8)
@@ -37,7 +38,16 @@ class HorovodProcessGroup:
         with tf.device("cpu"):
             return np.asarray(hvd.allgather(tf.constant(values), name=name))
 
-    def exchange(self, parts: list[Array], name: str) -> list[Array]:
+    def exchange(self, parts: Sequence[bytes]) -> Iterator[bytes]:
+        arrays = [np.frombuffer(part, np.uint8) for part in parts]
+        if self.shares > 1:
+            yield from (own.tobytes() for own in self.all_to_all(arrays, "rows"))
+            return
+        for sender in range(self.size):  # one at a time, or memory would grow with the ranks
+            own = arrays[0] if sender == self.rank else arrays[0][:0]
+            yield self.concatenate(own, "whole_rows").tobytes()
+
+    def all_to_all(self, parts: list[Array], name: str) -> list[Array]:
         """Sends each rank its part, and returns each rank's part for this one."""
         with tf.device("cpu"):
             lengths = tf.constant(list(map(len, parts)))

@@ -27,7 +27,9 @@ class HybridParallel(Engine):
 
     def __init__(self, job: TrainingJob) -> None:
         super().__init__(job, choose_device(job.config.device, hvd.local_rank(), hvd.local_size()))
-        self.process_group = self._ranks = HorovodProcessGroup()
+        self.process_group = self._ranks = HorovodProcessGroup(
+            whole_batches=job.config.sharding.input == "model_parallel"
+        )
         self.workers = self.process_group.size
         self.description += f" and {self.workers} Horovod rank(s)"
 
@@ -69,7 +71,8 @@ class _RankLearner(TensorFlowLearner):
     def __init__(
         self, job: TrainingJob, plan: MemoryPlan, label_mean: float, group: HorovodProcessGroup
     ) -> None:
-        self._group, self.replicas, self.holders = group, group.size, [group.rank]
+        self._group, self.holders, self.shares = group, [group.rank], group.shares
+        self.replicas, self.first_replica = group.size // group.shares, group.rank % group.shares
         self._by_rank = [groups_held(job.spec, plan.tables, [rank]) for rank in range(group.size)]
         super().__init__(job, plan, label_mean)
         hvd.broadcast_variables([self.model.layers.stores[0].variables["weight"]], root_rank=0)
@@ -79,22 +82,20 @@ class _RankLearner(TensorFlowLearner):
 
     def graph(self, function: Callable[[Feed], Any]) -> Callable[[list[Feed]], Any]:
         run = super().graph(function)
-        if function == self.model.train:
+        if function == self.model.train or self.shares > 1:
             return run
         return lambda feeds: self._group.concatenate(np.asarray(run(feeds)), "scores")
 
     def lookups(self, batch: Batch) -> dict[int, tuple[LookupIndices, ...]]:
-        if self.job.config.sharding.input == "data_parallel":
-            each = len(batch) // self._group.size
-            own = batch.take(slice(self._group.rank * each, (self._group.rank + 1) * each))
-            batch = Batch.concatenate(self._exchange_ids(own))
+        if self.shares > 1:
+            batch = Batch.concatenate(self._exchange_ids(batch))
         own_lookups = (group.lookups(batch, pad=self.job.config.xla)[0] for group in self.groups)
-        return {self._group.rank: tuple(own_lookups)}
+        return {self._group.rank - self.first_replica: tuple(own_lookups)}
 
     def _exchange_ids(self, own: Batch) -> list[Batch]:
         """From this rank's rows to every rank's, with the ids of this rank's tables alone."""
         packed = [_pack(own, groups) for groups in self._by_rank]
-        return [_unpack(part, own, self.groups) for part in self._group.exchange(packed, "ids")]
+        return [_unpack(part, own, self.groups) for part in self._group.all_to_all(packed, "ids")]
 
 
 def _pack(batch: Batch, groups: list[StoreGroup]) -> Array:

@@ -23,7 +23,9 @@ class TensorFlowLearner:
     """In one process. The other ways to run extend it."""
 
     unread_steps = USUAL_UNREAD_STEPS
-    replicas = 1  # among which a batch is divided
+    shares = 1  # into which the loader cuts a batch
+    replicas = 1  # among which what it gives this process is divided
+    first_replica = 0  # of those, among all processes'
     holders: Sequence[int] = (0,)  # the plan's ranks whose slices this process reaches
     devices: Sequence[str] = ("",)  # of each holder
 
@@ -55,7 +57,8 @@ class TensorFlowLearner:
         return batches
 
     def step(self, batch: Batch, step: int) -> SupportsFloat:
-        loss: SupportsFloat = self._train(self._feeds(batch, self.plan.batch_rows, step))[0]
+        usual_rows = math.ceil(self.plan.batch_rows / self.shares)
+        loss: SupportsFloat = self._train(self._feeds(batch, usual_rows, step))[0]
         return loss
 
     def score(self, batch: Batch) -> Array:
@@ -79,8 +82,8 @@ class TensorFlowLearner:
 
     def _feeds(self, batch: Batch, usual_rows: int, step: int) -> list[Feed]:
         """A short batch is padded to equal shares; under XLA, to the usual shape."""
-        spec, settings, count = self.job.spec, self.job.settings, len(batch)
-        each = math.ceil((usual_rows if self._xla else count) / self.replicas)
+        spec, settings, count = self.job.spec, self.job.settings, batch.real_rows
+        each = math.ceil((usual_rows if self._xla else len(batch)) / self.replicas)
         batch = batch.padded(each * self.replicas)
         targets, weights = spec.tasks[0].supervision(batch)
         weights = np.ones(len(batch), np.float32) if weights is None else weights
@@ -92,9 +95,8 @@ class TensorFlowLearner:
         feeds = []
         for replica, lookups in self.lookups(batch).items():
             own = slice(replica * each, (replica + 1) * each)
-            seed = np.array(
-                divmod(keyed.key(self.job.seed, "step", step, replica) >> 4, 1 << 30), np.int32
-            )
+            key = keyed.key(self.job.seed, "step", step, self.first_replica + replica)
+            seed = np.array(divmod(key >> 4, 1 << 30), np.int32)
             rows = Rows(batch.dense[own], targets[own], weights[own], present[own], seed)
             feeds.append(Feed(rows, lookups, *rates))
         return feeds
