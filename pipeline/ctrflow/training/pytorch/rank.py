@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from ctrflow import storage
-from ctrflow.dataset.encoded import Dataset
+from ctrflow.dataset.encoded import Dataset, Split
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import TrainableEmbeddings
 from ctrflow.embeddings.joint import JointTables
@@ -80,7 +80,7 @@ def _run(
     )
     batch_rows = min(settings.batch_size, training.rows)
     plan = MemoryPlan.announce(job, count_parameters(job.spec), batch_rows, machines, emit)
-    tables = _tables(job, plan, device, ranks)
+    tables = _tables(job, plan, device, ranks, training)
     multiplications = plan.parameters * batch_rows // group.size
     with sharing_cores(threads_worth(multiplications, torch.get_num_threads())):
         parts = job, tables, device, training, label_mean
@@ -90,12 +90,17 @@ def _run(
 
 
 def _tables(
-    job: TrainingJob, plan: MemoryPlan, device: Device, ranks: TorchProcessGroup | None
+    job: TrainingJob,
+    plan: MemoryPlan,
+    device: Device,
+    ranks: TorchProcessGroup | None,
+    training: Split,
 ) -> TrainableEmbeddings:
     optimizer, offload = job.settings.table_optimizer, job.config.offload
     if ranks and plan.tables:
         from ctrflow.embeddings.sharded import ShardedTables
 
-        return ShardedTables(job.spec, plan.tables, device, optimizer, ranks.tensors)
+        sample = training.read(0, -(-plan.batch_rows // ranks.size))
+        return ShardedTables(job.spec, plan.tables, device, optimizer, ranks.tensors, sample)
     files_in = offload_folder(job) if offload == "disk" else None
     return JointTables(job.spec, device, optimizer, offload=offload != "none", files_in=files_in)
