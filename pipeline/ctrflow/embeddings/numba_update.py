@@ -7,6 +7,7 @@ from torch import Tensor, from_numpy, get_num_threads
 
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
 from ctrflow.jit import kernel
+from ctrflow.models.kernels.intrinsics import prefetch
 from ctrflow.models.kernels.threads import run_all, run_on_rows
 from ctrflow.models.settings import Optimizer
 from ctrflow.transform.texts import Array
@@ -14,6 +15,7 @@ from ctrflow.transform.texts import Array
 _SGD, _ADAGRAD, _ROWWISE_ADAGRAD, _ADAM = range(4)
 _RULES = {"sgd": _SGD, "adagrad": _ADAGRAD, "rowwise_adagrad": _ROWWISE_ADAGRAD, "adam": _ADAM}
 _NUMBERS_PER_THREAD = 200_000
+_ROWS_AHEAD = 16  # so many are on their way from memory at once
 _NUMBERS_PER_MISS = 8  # what fetching a row costs, apart from its width
 
 
@@ -81,6 +83,7 @@ def distinct(ids: Array) -> tuple[Array, Array]:
 @kernel()
 def _gather(table: Array, ids: Array, rows: Array) -> None:
     for at in range(len(ids)):
+        prefetch(table, ids[min(at + _ROWS_AHEAD, len(ids) - 1)])
         for i in range(table.shape[1]):
             rows[at, i] = table[np.uint64(ids[at]), i]
 
@@ -124,7 +127,9 @@ def _update(
     first_scale, second_scale = np.float32(1 / (1 - BETA1**step)), np.float32(1 / (1 - BETA2**step))
     rows, sums = _sum_repeats(ids, gradients, share, shares)
     for at in range(len(rows)):
-        row = np.uint64(rows[at])
+        row, upcoming = np.uint64(rows[at]), rows[min(at + _ROWS_AHEAD, len(rows) - 1)]
+        prefetch(weight, upcoming)
+        prefetch(state, upcoming)
         if rule == _ADAGRAD:
             for i in range(width):
                 state[row, i] += sums[at, i] * sums[at, i]

@@ -1,4 +1,4 @@
-"""Two steps for Numba kernels, in LLVM's own terms. They take flat float32 arrays, unchecked."""
+"""Steps for Numba kernels, in LLVM's own terms. They take flat float32 arrays, unchecked."""
 
 from typing import Any
 
@@ -51,6 +51,21 @@ def move(_: Any, *kinds: Any) -> Any:
         target, at, source, start, count = _unpacked(context, builder, kinds, arguments)
         pointers = builder.gep(target.data, [at]), builder.gep(source.data, [start])
         cgutils.raw_memcpy(builder, *pointers, count, 4)
+
+    return types.void(types.StarArgTuple.from_types(kinds)), generate
+
+
+@intrinsic
+def prefetch(_: Any, *kinds: Any) -> Any:
+    """Start to fetch the first cache line of table[row], and do not wait for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        table, row = _unpacked(context, builder, kinds, arguments)
+        start = builder.gep(table.data, [builder.mul(row, builder.extract_value(table.shape, 1))])
+        pointer, number = builder.bitcast(start, cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, number(0), number(3), number(1)])  # read, keep, data
 
     return types.void(types.StarArgTuple.from_types(kinds)), generate
 
