@@ -139,3 +139,10 @@ def spec_of(tables, sparse, dense=(), task="binary", **model):
     architecture = resolve_architecture(ModelConfig(**model), schema)
     lineage = Lineage(data_digest="", files=[], rows=1)
     return ModelSpec(architecture=architecture, features=schema, lineage=lineage)
+
+
+def start_workers_with(code, monkeypatch):
+    """It runs first in each process that a job starts with this interpreter."""
+    Path("startup").mkdir()
+    Path("startup/sitecustomize.py").write_text(code)
+    monkeypatch.syspath_prepend(Path("startup").absolute())

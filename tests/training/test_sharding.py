@@ -5,10 +5,12 @@ import os
 import signal
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 import torch
 
+from ctrflow.schema.features import ROW_ID
 from support import SHOP, has_ended, read, shop_logs, wait_until, write_config
 from training_support import (
     MODEL,
@@ -17,6 +19,7 @@ from training_support import (
     assert_same_model,
     prepare,
     running,
+    start_workers_with,
     train,
 )
 
@@ -25,6 +28,20 @@ MIXED = {"user": "column_wise", "items": "row_wise", "day": "replicated", "tags"
 ROTATED = {"user": "row_wise", "items": "column_wise", "day": "table_wise", "tags": "replicated"}
 UNSLICED = {"user": "replicated", "items": "table_wise", "day": "row_wise", "tags": "row_wise"}
 FOREVER = {"workers": 2, "steps": 10**6, "eval_every_steps": 10**6, "report_every_seconds": 0.5}
+COUNT_DECODED_ROWS = """
+import os, threading
+import pyarrow.parquet as pq
+
+def counted(file, *arguments, read=pq.ParquetFile.read_row_group, **options):
+    table = read(file, *arguments, **options)
+    split = "valid" if "{row_id}" in table.schema.names else "train"
+    is_sample = threading.current_thread() is threading.main_thread()
+    with open("decoded.csv", "a") as log:
+        print(os.getpid(), "sample" if is_sample else split, len(table), sep=",", file=log)
+    return table
+
+pq.ParquetFile.read_row_group = counted
+"""
 
 
 @pytest.mark.parametrize(
@@ -66,6 +83,30 @@ def test_files_of_nine_and_two_rows_with_a_last_batch_of_one_row(cli):
         cli(stage, config, "--out", "out")
     assert read("out/train/two/summary.json")["rows"] == 22
     assert_same_model("two", "one", TOLERANCE)
+
+
+def test_each_of_two_ranks_decodes_half_of_the_rows_and_hides_the_same_ids(cli, monkeypatch):
+    """There is one table, so a rank holds none."""
+    rows, held_out, epochs = 260_001, 130_001, 8
+    logs = shop_logs(rows + held_out)
+    logs.loc[rows::3, "item"] += 100
+    logs[:rows].to_csv("train.csv", index=False)
+    logs[rows:].to_csv("valid.csv", index=False)
+    model = MODEL | {"batch_size": 20_001, "steps": 13 * epochs, "eval_every_steps": 1000}
+    model |= {"optimizer": "sgd", "id_dropout": True}
+    data = SHOP | {"valid": "valid.csv", "categorical": ["item"]}
+    config = write_config(data=data, models={"one": model, "two": model | {"workers": 2}})
+    cli("etl", config, "--out", "out")
+    start_workers_with(COUNT_DECODED_ROWS.format(row_id=ROW_ID), monkeypatch)
+    cli("train", config, "--out", "out")
+    assert_same_model("two", "one", TOLERANCE)
+    one, two = (read(f"out/train/{name}/summary.json") for name in ("one", "two"))
+    assert two["valid"] == pytest.approx(one["valid"], abs=TOLERANCE)
+    assert two["rows"] == epochs * rows
+    decoded = pd.read_csv("decoded.csv", names=["rank", "use", "rows"])
+    decoded = decoded.pivot_table("rows", "rank", "use", "sum")
+    assert sorted(decoded["valid"]) == [held_out - (1 << 16), 1 << 16]
+    assert decoded["train"].between(0.49 * epochs * rows, 0.51 * (epochs + 2) * rows).all()
 
 
 def test_five_adagrad_steps_on_two_ranks_then_five_on_one_equal_ten(cli):

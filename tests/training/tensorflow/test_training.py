@@ -1,6 +1,7 @@
 """torch = TensorFlow, in one process and under the TPU's strategy code."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -14,12 +15,14 @@ from training_support import (
     checkpoints,
     prepare,
     running,
+    start_workers_with,
     train,
 )
 
 TOLERANCE = 1e-5
 NORMALISED = {"batch_norm": True, "batch_norm_inputs": True, "top_mlp": [16, 8]}
 SCHEDULED = {"warmup_steps": 5, "decay_steps": 20}
+WITHOUT_NUMBA = "import sys; sys.modules['numba'] = None; open('without_numba', 'w').close()"
 
 
 def assert_same_as_torch(cli):
@@ -48,6 +51,15 @@ def test_the_same_steps_give_torchs_model(cli, model, way):
     """Step 30 is an epoch's short last batch."""
     prepare(torch=model, tf=model | TENSORFLOW | {"device": "auto"} | way)
     assert_same_as_torch(cli)
+
+
+def test_tensorflows_own_operations_give_torchs_model_too(cli, monkeypatch):
+    """As on a GPU. With Numba and without XLA, both backends call one kernel for these layers."""
+    start_workers_with(WITHOUT_NUMBA, monkeypatch)
+    model = {"optimizer": "adagrad", "bottom_mlp": [16, 8], "top_mlp": [16, 8], **SCHEDULED}
+    prepare(torch=model, tf=model | TENSORFLOW)
+    assert_same_as_torch(cli)
+    assert Path("without_numba").exists()
 
 
 def test_a_regression_without_tables_and_a_last_batch_with_fewer_rows_than_replicas(cli):
