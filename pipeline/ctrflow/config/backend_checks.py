@@ -13,6 +13,7 @@ TPU_FORMS = (
 # The engines that each key suits. Any other key suits all.
 _ENGINES = {
     "offload": ["torch"],
+    "cuda_graphs": ["torch"],
     "workers": ["torch", "horovod", "parameter_server"],
     "sharding": ["torch", "horovod"],
     "distribution": ["single", "horovod", "tpu", "parameter_server"],

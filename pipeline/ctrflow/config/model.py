@@ -36,7 +36,7 @@ PLUGIN_KEYS = {*Tables().keys, "options"}
 # These change where and how a model trains, and not its result.
 RESOURCE_KEYS = {
     *("device", "workers", "sharding", "offload", "offload_folder", "memory_limit", "pool"),
-    *("worker_timeout_seconds", "report_every_seconds", "report_every_steps"),
+    *("cuda_graphs", "worker_timeout_seconds", "report_every_seconds", "report_every_steps"),
     *("checkpoint_every_steps", "checkpoint_every_seconds", "checkpoint_count"),
     *("checkpoint_at_start", "keep_checkpoints"),
     *("distribution", "servers", "tpu", "xla", "python", "saved_model", "tables_npz"),
@@ -156,6 +156,9 @@ class ModelConfig(_ShapeKeys):
     )
 
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` prefers a GPU.")
+    cuda_graphs: bool = added_field(
+        False, description="Replay each step as [one CUDA graph](training.md#on-a-gpu)."
+    )
     workers: Count = Field(1, description="Training processes on this machine.")
     sharding: Sharding = Field(Sharding(), description="Where tables live, with several workers.")
     offload: Literal["none", "host", "disk"] = Field(

@@ -33,6 +33,10 @@ def problems(key: str, model: ModelConfig, tables: list[str], counts: InputCount
         yield f"{key}.decay_start has no effect beside {key}.decay_steps: 0. Remove one."
     if model.offload_folder and "://" in model.offload_folder:
         yield f"{key}.offload_folder must be on a local disk, since its file is memory-mapped."
+    if model.cuda_graphs and model.device == "cpu":
+        yield f"{key}.cuda_graphs needs a GPU, and {key}.device is cpu. Remove one."
+    if model.cuda_graphs and model.offload != "none":
+        yield f"{key}.cuda_graphs cannot capture the host's work for {key}.offload. Remove one."
     if model.workers > 1 and model.backend == "torch":
         yield from sharding_problems(key, model, tables)
 
@@ -47,6 +51,11 @@ def data_problems(key: str, model: ModelConfig, data: DataConfig) -> Iterator[st
         yield (
             f"{key}.target_statistics would count clicks without regard to data.position. "
             "Remove one."
+        )
+    if model.cuda_graphs and (lists := [*data.separators, *data.histories]):
+        yield (
+            f"{key}.cuda_graphs needs batches of one shape, which the lists in {listed(lists)} do "
+            "not give. Remove it."
         )
     if not (own := BUILT_IN.get(model.architecture)):
         return
@@ -84,6 +93,8 @@ def sharding_problems(key: str, model: ModelConfig, tables: list[str]) -> Iterat
             f"{key}.offload is for one worker. Remove it to shard the tables over the workers, or "
             "train with one."
         )
+    if model.cuda_graphs:
+        yield f"{key}.cuda_graphs is for one worker. Remove it, or train with one."
     if tables and model.optimizer_of_tables == "adam":
         yield (
             f"{key}: sharded tables cannot use Adam, which TorchRec's CPU kernels lack. Set "

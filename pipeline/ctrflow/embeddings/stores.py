@@ -14,6 +14,8 @@ from torch import Tensor
 
 from ctrflow.embeddings import numba_update, torch_update
 from ctrflow.embeddings.device import Device
+from ctrflow.embeddings.packed import HostInputs, Inputs
+from ctrflow.embeddings.torch_update import Rate, Step
 from ctrflow.models.settings import Optimizer
 from ctrflow.transform.texts import Array
 
@@ -52,12 +54,41 @@ class CpuStore:
             numba_update.update_rows(*tensors, self._optimizer, rate, step)
 
 
-class CopyingStore:
-    """Copies a batch's distinct rows to the device, updates them there, and writes them back.
+class DeviceStore:
+    """Updates rows on the device that holds them, in shapes that follow from the batch's alone.
 
-    It serves offloaded tables, and tables on a GPU. The host finds the distinct ids, since it would
-    have to wait for a GPU to learn their number.
+    The number of distinct ids is never known, since the host would have to wait for it. Each
+    occurrence of an id gets the sum of all its gradients, and so all write the same row back.
     """
+
+    def __init__(self, weight: Tensor, state: Tensor, optimizer: Optimizer, device: Device) -> None:
+        self.weight, self.state, self._optimizer, self._device = weight, state, optimizer, device
+        self._ids = self._vectors = weight[:0]
+
+    def gather(self, ids: Array) -> Tensor:
+        return self.gather_from(self._device.put_all(self.inputs(ids, 0)), 0)
+
+    def inputs(self, ids: Array, group: int) -> HostInputs:
+        return {f"ids/{group}": ids}
+
+    def gather_from(self, inputs: Inputs, group: int) -> Tensor:
+        self._ids = inputs[f"ids/{group}"]
+        self._vectors = self.weight.index_select(0, self._ids)
+        return self._vectors.requires_grad_(torch.is_grad_enabled())
+
+    def update(self, rate: Rate, step: Step) -> None:
+        if (gradients := self._vectors.grad) is None:
+            return
+        rows, state = self._vectors.detach(), self.state.index_select(0, self._ids)
+        sums = torch_update.summed_repeats(self._ids, gradients)
+        torch_update.update(rows, state, sums, self._optimizer, rate, step)
+        self.weight.index_copy_(0, self._ids, rows)
+        if state.numel():
+            self.state.index_copy_(0, self._ids, state)
+
+
+class OffloadedStore:
+    """Copies a batch's distinct rows to the device, updates them there, and writes them back."""
 
     def __init__(self, weight: Tensor, state: Tensor, optimizer: Optimizer, device: Device) -> None:
         self.weight, self.state, self._optimizer, self._device = weight, state, optimizer, device
@@ -65,29 +96,30 @@ class CopyingStore:
         numba_update.load()
 
     def gather(self, ids: Array) -> Tensor:
+        return self.gather_from(self._device.put_all(self.inputs(ids, 0)), 0)
+
+    def inputs(self, ids: Array, group: int) -> HostInputs:
+        """Not the rows, which the steps in between may change."""
         distinct, places = numba_update.distinct(ids)
+        return {f"ids/{group}": torch.from_numpy(distinct), f"places/{group}": places}
+
+    def gather_from(self, inputs: Inputs, group: int) -> Tensor:
         put, is_training = self._device.put, torch.is_grad_enabled()
-        self._ids = torch.from_numpy(distinct) if self.weight.is_cpu else put(distinct)
-        self._places, self._rows = put(places), put(_rows(self.weight, self._ids))
+        self._ids, self._places = inputs[f"ids/{group}"], inputs[f"places/{group}"]
+        self._rows = put(numba_update.gather_rows(self.weight, self._ids))
         if is_training:
-            self._state = put(_rows(self.state, self._ids))
-        self._vectors = _rows(self._rows, self._places)
+            self._state = put(numba_update.gather_rows(self.state, self._ids))
+        if self._device.is_host:
+            self._vectors = numba_update.gather_rows(self._rows, self._places)
+        else:
+            self._vectors = self._rows.index_select(0, self._places)
         return self._vectors.requires_grad_(is_training)
 
-    def update(self, rate: float, step: int) -> None:
+    def update(self, rate: Rate, step: Step) -> None:
         if (gradients := self._vectors.grad) is None:
             return
-        copies, local = (
-            (self._rows, self._state),
-            numba_update if gradients.is_cpu else torch_update,
-        )
+        copies = self._rows, self._state
+        local = numba_update if self._device.is_host else torch_update
         local.update_rows(*copies, self._places, gradients, self._optimizer, rate, step)
         for home, changed in zip((self.weight, self.state), copies, strict=True):
-            if home.is_cpu:
-                numba_update.put_rows(home, self._ids, changed.cpu())
-            else:
-                home.index_copy_(0, self._ids, changed)
-
-
-def _rows(table: Tensor, ids: Tensor) -> Tensor:
-    return numba_update.gather_rows(table, ids) if table.is_cpu else table.index_select(0, ids)
+            numba_update.put_rows(home, self._ids, changed.cpu())

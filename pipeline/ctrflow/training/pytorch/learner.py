@@ -3,16 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from ctrflow import keyed
+from ctrflow import keyed, progress
 from ctrflow.artifacts.chunks import Shard
 from ctrflow.dataset.encoded import Split
 from ctrflow.dataset.loader import spread_chunks
 from ctrflow.embeddings.device import Device
 from ctrflow.embeddings.interface import LookedUp, TrainableEmbeddings
+from ctrflow.embeddings.joint import JointTables
+from ctrflow.embeddings.packed import Inputs, Packed
 from ctrflow.embeddings.rules import BETA1, BETA2, EPSILON
 from ctrflow.models import position_bias
 from ctrflow.models.building import Scores, load_weights, new_network, weights_of
@@ -21,9 +24,12 @@ from ctrflow.models.settings import HIGH_RATES
 from ctrflow.schema.batch import Batch
 from ctrflow.training.hyperparameters import Hyperparameters
 from ctrflow.training.job import USUAL_UNREAD_STEPS, TrainingJob
+from ctrflow.training.pytorch.cuda_graph import GraphedStep
+from ctrflow.training.pytorch.device_optimizer import DeviceOptimizer
 from ctrflow.training.pytorch.fused import FusedBackward
 from ctrflow.training.pytorch.model import TorchModel
 from ctrflow.training.pytorch.objective import Objective
+from ctrflow.training.pytorch.prefetch import Prefetcher
 from ctrflow.transform.texts import Array
 
 _SAMPLE_CHUNKS = 3
@@ -56,8 +62,18 @@ class TorchLearner:
         )
         self._objective: nn.Module = objective
         self._model = TorchModel(Scores(network), tables, device)
-        self._optimizer = _dense_optimizer(network, job.settings, device.where)
-        self._fused = self._fused_step(objective) if device.where.type == "cpu" else None
+        self._prefetcher = Prefetcher(partial(_send, device, objective, tables))
+        self._graph = GraphedStep(job.name, device) if _uses_graphs(job, device) else None
+        # The layers' rate, the tables' rate and the step, where a captured step can read them.
+        self._schedule = [
+            torch.zeros((), dtype=dtype, device=device.where)
+            for dtype in (torch.float32, torch.float32, torch.float64)
+        ]
+        self._optimizer = _dense_optimizer(network, job.settings, device, self._schedule[0])
+        self._fused = self._fused_step(objective) if device.is_host else None
+
+    def prefetched(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return batches if self._device.is_host else self._prefetcher.ahead(batches)
 
     def step(self, batch: Batch, step: int) -> Tensor:
         settings = self._job.settings
@@ -65,20 +81,9 @@ class TorchLearner:
             self._network.train()
         self._seed(keyed.key(self._job.seed, "step", step, self._rank))
         factor = settings.rate_factor(step)
-        table_rate = settings.table_learning_rate * factor
-        looked_up = self._tables.lookup_to_train(batch, table_rate, settings.earlier_steps + step)
-        for group in self._optimizer.param_groups:
-            group["lr"] = settings.learning_rate * factor * group["rate_factor"]
-        with self._fused.without_pools() if self._fused else nullcontext():
-            if self._fused:
-                loss = self._fused.run(batch, looked_up, self._over_ranks)
-            else:
-                loss = self._backpropagate(batch, looked_up)
-            self._optimizer.step()
-        with torch.no_grad():
-            self._network.after_step()
-        self._tables.update()
-        return loss.detach()
+        rate, table_rate = settings.learning_rate * factor, settings.table_learning_rate * factor
+        run = self._step_on_host if self._device.is_host else self._step_on_device
+        return run(batch, rate, table_rate, settings.earlier_steps + step)
 
     def score(self, batch: Batch) -> Array:
         return self._model.score(batch)
@@ -118,10 +123,44 @@ class TorchLearner:
     def _over_ranks(self, gradients: Tensor) -> Tensor:
         return gradients
 
-    def _backpropagate(self, batch: Batch, looked_up: LookedUp) -> Tensor:
+    def _step_on_host(self, batch: Batch, rate: float, table_rate: float, step: int) -> Tensor:
+        looked_up = self._tables.lookup_to_train(batch, table_rate, step)
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate * group["rate_factor"]
+        with self._fused.without_pools() if self._fused else nullcontext():
+            if self._fused:
+                loss = self._fused.run(batch, looked_up, self._over_ranks)
+            else:
+                loss = self._backpropagate(batch, looked_up)
+            self._optimizer.step()
+        self._end_step()
+        return loss.detach()
+
+    def _step_on_device(self, batch: Batch, rate: float, table_rate: float, step: int) -> Tensor:
+        def compute(inputs: Inputs) -> Tensor:
+            if isinstance(self._tables, JointTables):
+                looked_up = self._tables.lookup_from(inputs, batch, *self._schedule[1:])
+            else:
+                looked_up = self._tables.lookup_to_train(batch, table_rate, step)
+            loss = self._backpropagate(inputs, looked_up)
+            self._optimizer.step()
+            self._end_step()
+            return loss.detach()
+
+        for tensor, value in zip(self._schedule, (rate, table_rate, step), strict=True):
+            tensor.fill_(value)
+        packed = self._device.receive(self._prefetcher.sent(batch))
+        return self._graph.run(compute, packed) if self._graph else compute(packed.inputs())
+
+    def _end_step(self) -> None:
+        with torch.no_grad():
+            self._network.after_step()
+        self._tables.update()
+
+    def _backpropagate(self, given: Batch | Inputs, looked_up: LookedUp) -> Tensor:
         self._optimizer.zero_grad()
         with _matrix_precision(self._job.settings.precision):
-            losses: tuple[Tensor, Tensor] = self._objective(batch, looked_up)
+            losses: tuple[Tensor, Tensor] = self._objective(given, looked_up)
             losses[1].backward()
         return losses[0]
 
@@ -129,6 +168,19 @@ class TorchLearner:
         if self._device.where.type == "cuda":
             torch.cuda.manual_seed(seed)
         torch.default_generator.manual_seed(seed)
+
+
+def _send(
+    device: Device, objective: Objective, tables: TrainableEmbeddings, batch: Batch
+) -> Packed:
+    of_tables = tables.inputs(batch) if isinstance(tables, JointTables) else {}
+    return device.send({**of_tables, **objective.inputs(batch)})
+
+
+def _uses_graphs(job: TrainingJob, device: Device) -> bool:
+    if job.config.cuda_graphs and not device.has_graphs:
+        progress.warn(f"models.{job.name}.cuda_graphs has no effect: torch finds no GPU.")
+    return job.config.cuda_graphs and device.has_graphs
 
 
 @contextmanager
@@ -146,17 +198,19 @@ def _matrix_precision(precision: str) -> Iterator[None]:
 
 
 def _dense_optimizer(
-    network: Network, settings: Hyperparameters, where: torch.device
+    network: Network, settings: Hyperparameters, device: Device, rate: Tensor
 ) -> torch.optim.Optimizer:
-    name, fused = settings.optimizer, where.type == "cpu" or None
+    name = settings.optimizer
     factors, by_factor = network.rate_factors(), defaultdict(list)
     of_positions = _POSITION_RATES[name] / settings.learning_rate
     factors = factors | dict.fromkeys(position_bias.effects_of(network).values(), of_positions)
     for parameter in network.parameters():
         by_factor[factors.get(parameter, 1)].append(parameter)
     groups = [{"params": own, "rate_factor": factor} for factor, own in by_factor.items()]
+    if not device.is_host:
+        return DeviceOptimizer(groups, name, rate)
     if name == "sgd":
-        return torch.optim.SGD(groups, fused=fused)
+        return torch.optim.SGD(groups, fused=True)
     if name == "adam":
-        return torch.optim.Adam(groups, betas=(BETA1, BETA2), eps=EPSILON, fused=fused)
-    return torch.optim.Adagrad(groups, eps=EPSILON, fused=fused)
+        return torch.optim.Adam(groups, betas=(BETA1, BETA2), eps=EPSILON, fused=True)
+    return torch.optim.Adagrad(groups, eps=EPSILON, fused=True)
