@@ -28,6 +28,10 @@ def fingerprints(ids: Tensor, multipliers: Tensor) -> Tensor:
 
 def measures(counts: Tensor, prior: Tensor, *, is_binary: bool) -> Tensor:
     """From [..., (rows, sum of targets)] to [..., measures]. `prior` is a mean and a deviation."""
+    return torch.stack(each_measure(counts, prior, is_binary=is_binary), -1)
+
+
+def each_measure(counts: Tensor, prior: Tensor, *, is_binary: bool) -> list[Tensor]:
     rows, total = counts[..., 0], counts[..., 1]
     expected = rows * prior[0]
     if is_binary:  # the log of the odds' ratio to all rows', as for a counter
@@ -38,7 +42,7 @@ def measures(counts: Tensor, prior: Tensor, *, is_binary: bool) -> Tensor:
         sizes = [rows, total, rows - total]
     else:
         rates, sizes = [(total - expected) / (rows + a) / prior[1] for a in _PRIOR_ROWS], [rows]
-    return torch.stack([*rates, 1 / (1 + rows), *(own.log1p() / _LOG_UNIT for own in sizes)], -1)
+    return [*rates, 1 / (1 + rows), *(own.log1p() / _LOG_UNIT for own in sizes)]
 
 
 def count_table(keys: Array, counts: Array) -> dict[str, Array]:
@@ -106,8 +110,14 @@ class TargetStatistics(nn.Module):
         return side_by_side(*parts, *plain_inputs(dense, ids, self.flags, self.ramps))
 
     def outputs(self, inputs: Tensor) -> Tensor:
+        return self.from_scaled(self.scaled(inputs))
+
+    def scaled(self, inputs: Tensor) -> Tensor:
         lows, highs, means, factors = self.scaling
-        scaled = (inputs.maximum(lows).minimum(highs) - means) * factors
+        scaled: Tensor = (inputs.maximum(lows).minimum(highs) - means) * factors
+        return scaled
+
+    def from_scaled(self, scaled: Tensor) -> Tensor:
         hidden = torch.addmm(self.hidden[-1], scaled, self.hidden[:-1]).relu()
         line = torch.addmm(self.output[-1], scaled, self.line)
         return torch.addmm(line, hidden, self.output[:-1])[:, 0]

@@ -1,10 +1,10 @@
 """From a trained network and the encoded rows to the statistics that are stored beside it."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ctrflow import keyed, progress, storage
@@ -28,14 +28,15 @@ from ctrflow.training.pytorch.model import TorchModel, choose_device
 from ctrflow.training.pytorch.threads import sharing_cores
 from ctrflow.training.target_statistics import mlp
 from ctrflow.training.target_statistics.key_choice import Key, KeyChoice
-from ctrflow.training.target_statistics.ordered import MOST_ROWS, ordered_counts, totals
+from ctrflow.training.target_statistics.ordered import ordered_counts, totals
 from ctrflow.training.target_statistics.rows import Rows
+from ctrflow.training.target_statistics.workers import workers
 from ctrflow.transform.texts import Array
 
 _VALIDATION_SAMPLE = 8, 8192  # batches, and their rows
 # Choosing keys takes at most so many rows, ids, and products for a Newton step.
 _ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE, _PRODUCTS_TO_CHOOSE = 200_000, 2_000_000, 20_000_000_000
-_MOST_CELLS = 64_000_000  # of the training rows that are held in memory
+_MOST_ROWS, _MOST_CELLS = 1 << 21, 64_000_000  # of the training rows that are held in memory
 _MOST_ENTRIES = 4_000_000  # of 24 bytes: for the label, and again for all further tasks together
 _BATCH_ROWS = 4096
 
@@ -79,8 +80,8 @@ def _fit(job: TrainingJob, tasks: list[TaskSpec]) -> dict[str, TargetStatistics]
         if task.name in without:
             continue
         fitting, tensors = _Fitting.of(job, task), inherited.get(task.name)
-        with sharing_cores(1), threadpool_limits(1):  # so it rounds alike on any number of cores
-            if model := fitting.continued(tensors) if tensors else fitting.new():
+        with workers() as pool:
+            if model := fitting.continued(tensors, pool) if tensors else fitting.new(pool):
                 models[task.name] = model
     return models
 
@@ -115,32 +116,33 @@ class _Fitting:
         label, *others = self.job.spec.tasks
         return _MOST_ENTRIES // (1 if self.task.name == label.name else len(others))
 
-    def new(self) -> TargetStatistics | None:
+    def new(self, pool: Executor) -> TargetStatistics | None:
         task, columns = self.task, len(self.unknown.stops)
         sample = self._training_rows(min(_ROWS_TO_CHOOSE, _CELLS_TO_CHOOSE // columns))
         if not (sample.weights.any() and self._can_choose()):
             return None
         prior = np.array([_moments(y, sample.weights) for y in sample.summed.T], np.float32).ravel()
         tensors = mlp.plain_tensors(sample) | {"prior": prior}
-        if not (keys := self._choose_keys(sample, tensors)):
+        if not (keys := self._choose_keys(sample, tensors, pool)):
             return None
         tensors["multipliers"] = _multipliers(keys, columns, self.job.seed)
         model = TargetStatistics(tensors, is_binary=task.is_binary)
         entries = len(np.unique(_fingerprints(model, sample.true_ids)))
         rows = self._training_rows(self._most_entries * len(sample) // entries)
-        counts = self._count(model, rows, is_warm=False)
+        counts = self._count(model, rows, pool, is_warm=False)
         mlp.initialise(model, rows, counts, task.first_bias(float(prior[0])), self.job.seed)
-        mlp.train(model, task, rows, counts, self.job.seed, earlier_rows=0)
+        mlp.train(model, task, rows, counts, pool, self.job.seed, earlier_rows=0)
         return model if self._choose_share(model) else None
 
-    def continued(self, parent: dict[str, Array]) -> TargetStatistics:
+    def continued(self, parent: dict[str, Array], pool: Executor) -> TargetStatistics:
         """It stays even with a share of 0, since the next day may need its counts."""
-        task, rows = self.task, self._training_rows(MOST_ROWS)
+        task, rows = self.task, self._training_rows(_MOST_ROWS)
         model = TargetStatistics(parent, is_binary=task.is_binary)
         if not len(rows):
             return model
         earlier = max(self.job.spec.lineage.rows - self.dataset.splits["train"].rows, 1)
-        mlp.train(model, task, rows, self._count(model, rows, is_warm=True), self.job.seed, earlier)
+        counts = self._count(model, rows, pool, is_warm=True)
+        mlp.train(model, task, rows, counts, pool, self.job.seed, earlier)
         self._choose_share(model)
         return model
 
@@ -151,7 +153,7 @@ class _Fitting:
         return len(targets) > 0 and (not self.task.is_binary or targets.sum() >= least)
 
     def _training_rows(self, most: int) -> Rows:
-        most = min(most, MOST_ROWS, _MOST_CELLS // len(self.job.spec.features.specs))
+        most = min(most, _MOST_ROWS, _MOST_CELLS // len(self.job.spec.features.specs))
         training = self.dataset.open(storage.locate(self.job.encoded), "train")
         parts = []
         for chunk in spread_chunks(training, -(-most // CHUNK_ROWS)):
@@ -162,7 +164,7 @@ class _Fitting:
         shown = self.dropout(batch, "target statistics") if self.dropout else None
         return Rows.of(self.task, self.job.spec.tasks[0], batch, shown)
 
-    def _choose_keys(self, sample: Rows, tensors: dict[str, Array]) -> list[Key]:
+    def _choose_keys(self, sample: Rows, tensors: dict[str, Array], pool: Executor) -> list[Key]:
         """There are none unless a linear model of them already helps the network."""
         task, columns = self.task, len(self.unknown.stops)
         sample = sample[: _PRODUCTS_TO_CHOOSE // (1 + mlp.plain_width(tensors)) ** 2 + 1]
@@ -175,7 +177,7 @@ class _Fitting:
         cuts = (file.cut for file in self.dataset.read.get("train", []))
         is_drawn = "valid" not in self.dataset.read and any(c and c.by == "random" for c in cuts)
         choice = KeyChoice(
-            task, self.unknown, prior, sample, valid, plain, may_compete=not is_drawn
+            task, self.unknown, prior, sample, valid, plain, pool, may_compete=not is_drawn
         )
         keys, outputs = choice.run(flagged=tensors["flags"][0].tolist())
         if not valid.best_share(task, network, outputs):
@@ -189,7 +191,9 @@ class _Fitting:
             )
         return keys
 
-    def _count(self, model: TargetStatistics, rows: Rows, *, is_warm: bool) -> Array:
+    def _count(
+        self, model: TargetStatistics, rows: Rows, pool: Executor, *, is_warm: bool
+    ) -> Array:
         """Add the rows to the model's table. Returns what each of them may see of it."""
         keys, members = _fingerprints(model, rows.true_ids), list(map(list, _keys_of(model)))
         counts, entries = np.zeros((*keys.shape, 1 + rows.summed.shape[1]), np.float32), []
@@ -199,15 +203,25 @@ class _Fitting:
                 counts[span] = model.look_up(torch.from_numpy(rows.true_ids[span])).numpy()
             is_used = model.keys >= 0
             entries.append((model.keys[is_used].numpy(), model.counts[is_used].numpy()))
-        is_unknown, is_hidden = self.unknown.among(rows.true_ids), self.unknown.among(rows.ids)
-        own = np.column_stack([np.ones(len(rows), np.float32), rows.summed])
-        for at, columns in enumerate(members):
-            is_counted = ~is_unknown[:, columns].any(1) & (rows.weights > 0)
-            counts[:, at] += ordered_counts(keys[:, at].copy(), rows.summed, is_counted, len(rows))
-            counts[is_hidden[:, columns].any(1), at] = 0
-            entries.append(totals(keys[is_counted, at], own[is_counted]))
+        summed = np.column_stack([np.ones(len(rows), np.float32), rows.summed])
+
+        def has_unknown(ids: Array, at: int) -> Array:
+            unknown = UnknownIds(self.unknown.stops[members[at]])
+            found: Array = np.logical_or.reduce(unknown.among(ids[:, members[at]]).T)
+            return found
+
+        def count(at: int) -> tuple[Array, Array]:
+            is_counted, own = (
+                ~has_unknown(rows.true_ids, at) & (rows.weights > 0),
+                keys[:, at].copy(),
+            )
+            counts[:, at] += ordered_counts(own, rows.summed, is_counted, len(rows))
+            counts[has_unknown(rows.ids, at), at] = 0
+            return totals(own[is_counted], summed.compress(is_counted, 0))
+
+        entries += pool.map(count, range(len(members)))
         distinct, sums = totals(*map(np.concatenate, zip(*entries, strict=True)))
-        kept = np.argsort(-sums[:, 0], kind="stable")[: self._most_entries]
+        kept = np.lexsort([distinct, -sums[:, 0]])[: self._most_entries]
         model.update(count_table(distinct[kept], sums[kept]))
         return counts
 

@@ -10,18 +10,19 @@ validation row that was drawn at random has. So such a key needs validation rows
 """
 
 import heapq
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 from functools import reduce
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ctrflow.models.target_statistics import measures
+from ctrflow.models.target_statistics import each_measure
 from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.training.id_dropout import UnknownIds
+from ctrflow.training.target_statistics.linear_model import LinearModel, Trial
 from ctrflow.training.target_statistics.ordered import ordered_counts
 from ctrflow.training.target_statistics.rows import Rows
 from ctrflow.transform.texts import GOLDEN, mix
@@ -34,7 +35,7 @@ _MOST_KEYS, _MOST_COMBINED = 12, 14
 _LEAST_FIRST_GAIN, _LEAST_GAIN = 10.0, 3.0
 _LEAST_DEVIATIONS = 3.0  # of a negative weight on the rate
 _MEASURES = [0, 2, 3]  # the first is a rate
-_NEWTON_STEPS = 2
+_TRIED_TOGETHER = 8
 _TRIED_SHARE = 0.1  # of a Newton step, which overshoots for a strong key
 
 
@@ -49,6 +50,7 @@ class KeyChoice:
         train: Rows,
         valid: Rows,
         plain: Tensor,
+        pool: Executor,
         *,
         may_compete: bool,
     ) -> None:
@@ -59,6 +61,7 @@ class KeyChoice:
         self._is_known &= train.weights > 0
         self._is_shown = np.ascontiguousarray(~unknown.among(np.vstack([train.ids, valid.ids])).T)
         self._targets = np.concatenate([train.targets, valid.targets])
+        self._pool = pool
         self._model = self._first_model(plain)
         # The candidates that help, by gain, each with the number of keys chosen when it was rated.
         self._queue: list[tuple[float, Key, int]] = []
@@ -82,7 +85,7 @@ class KeyChoice:
             if not self._keys and -loss_change < _LEAST_FIRST_GAIN:
                 break
             if chosen < len(self._keys):  # a gain seldom grows, so only the leaders are rated again
-                self._rate(key)
+                self._rate([key])
                 continue
             self._model = self._model.with_inputs(self._inputs(key))
             self._keys.append(key)
@@ -92,32 +95,43 @@ class KeyChoice:
     def _most_telling(self) -> set[int]:
         """Each by itself, since the other inputs already know a column of few values."""
         alone = self._first_model(torch.empty(len(self._targets), 0))
-        gains = [alone.trial(self._inputs((at,))).gain for at in range(len(self._hashes))]
+        gains = [
+            own.gain for own in self._trials(alone, [(at,) for at in range(len(self._hashes))])
+        ]
         return {*np.argsort(gains, kind="stable")[-_MOST_COMBINED:].tolist()}
 
-    def _first_model(self, plain: Tensor) -> "_LinearModel":
+    def _first_model(self, plain: Tensor) -> LinearModel:
         weights = torch.zeros(plain.shape[1] + 1)
         weights[0] = self._task.first_bias(float(self._prior[0]))
         inputs = torch.cat([torch.ones(1, len(plain)), plain.T])
-        return _LinearModel(self._task, self._train, inputs, weights)
+        return LinearModel(self._task, self._train, inputs, weights, self._pool)
 
     def _offer(self, candidates: Iterable[Iterable[int]]) -> None:
-        for key in sorted({tuple(sorted(own)) for own in candidates} - {(), *self._rated}):
-            self._rate(key)
+        self._rate(sorted({tuple(sorted(own)) for own in candidates} - {(), *self._rated}))
 
-    def _rate(self, key: Key) -> None:
-        self._rated.add(key)
-        self.competing.discard(key)
-        trial = self._model.trial(self._inputs(key))
+    def _trials(self, model: LinearModel, keys: list[Key]) -> Iterator[Trial]:
+        def of_some(start: int) -> list[Trial]:
+            return model.trials(torch.stack([*map(self._inputs, keys[start:][:_TRIED_TOGETHER])]))
+
+        return chain.from_iterable(self._pool.map(of_some, range(0, len(keys), _TRIED_TOGETHER)))
+
+    def _rate(self, keys: list[Key]) -> None:
+        self._rated.update(keys)
+        self.competing.difference_update(keys)
+        for key, trial in zip(keys, self._trials(self._model, keys), strict=True):
+            self._queue_if_it_helps(key, trial)
+
+    def _queue_if_it_helps(self, key: Key, trial: Trial) -> None:
         if trial.first_weight < -_LEAST_DEVIATIONS:
             self.competing.add(key)
             if not self._may_compete:
                 return
+        if not trial.gain > _LEAST_GAIN:
+            return
         before = self._model.outputs[len(self._train) :]
         # Centred, or a day's higher click rate would favour any key that raises all scores.
         after = before + _TRIED_SHARE * (trial.change - trial.change.mean())
-        helps = self._valid.loss(self._task, after) < self._valid.loss(self._task, before)
-        if helps and trial.gain > _LEAST_GAIN:
+        if self._valid.loss(self._task, after) < self._valid.loss(self._task, before):
             heapq.heappush(self._queue, (-trial.gain, key, len(self._keys)))
 
     def _inputs(self, key: Key) -> Tensor:
@@ -127,58 +141,5 @@ class KeyChoice:
         is_counted = np.pad(self._is_known[columns].all(0), (0, len(self._valid)))
         counts = ordered_counts(hashes, self._targets, is_counted, rows)
         counts *= self._is_shown[columns].all(0, keepdims=True).T
-        found = measures(torch.from_numpy(counts), self._prior, is_binary=self._task.is_binary)
-        return found.T[_MEASURES]
-
-
-@dataclass(frozen=True)
-class _Trial:
-    gain: float  # in log-likelihood
-    change: Tensor  # of the validation rows' outputs
-    first_weight: float  # of the new inputs, in its standard errors
-
-
-class _LinearModel:
-    """Fitted on the first of the rows, by Newton's method with a unit prior."""
-
-    def __init__(self, task: TaskSpec, train: Rows, inputs: Tensor, weights: Tensor) -> None:
-        self._task, self._train, self._inputs = task, train, inputs
-        own = inputs[:, : len(train)]
-        for _ in range(_NEWTON_STEPS):
-            first, second = train.derivatives(task, weights @ own)
-            self._weighted = own * second
-            self._inverse = _inverse(self._weighted @ own.T)
-            step = self._inverse @ (own @ first + weights)
-            weights = min(
-                (weights - share * step for share in (1, 0.25, 0)),
-                key=lambda tried: float(train.loss(task, tried @ own).nan_to_num(torch.inf)),
-            )
-        self._weights, self.outputs = weights, weights @ inputs
-        first, self._second = train.derivatives(task, weights @ own)
-        # Without what further steps on the present inputs would gain.
-        self._first = first - (self._inverse @ (own @ first + weights)) @ self._weighted
-        self._dispersion = train.dispersion(task, weights @ own)
-
-    def trial(self, inputs: Tensor) -> _Trial:
-        """What one step with these inputs too would give."""
-        own, later = inputs.tensor_split([len(self._train)], 1)
-        shared, slopes = own @ self._weighted.T, own @ self._first
-        explained = shared @ self._inverse
-        inverse = _inverse((own * self._second) @ own.T - explained @ shared.T)
-        step = inverse @ slopes
-        return _Trial(
-            gain=float(slopes @ step) / 2 / self._dispersion,
-            change=(step @ explained) @ self._inputs[:, len(self._train) :] - step @ later,
-            first_weight=-float(step[0] / (inverse[0, 0].abs() * self._dispersion).sqrt()),
-        )
-
-    def with_inputs(self, inputs: Tensor) -> "_LinearModel":
-        weights = torch.cat([self._weights, torch.zeros(len(inputs))])
-        return _LinearModel(self._task, self._train, torch.cat([self._inputs, inputs]), weights)
-
-
-def _inverse(curvature: Tensor) -> Tensor:
-    """The share of the diagonal outweighs float32's rounding, where inputs are collinear."""
-    ridge = torch.diag(1 + 1e-4 * curvature.diagonal().abs())
-    inverse: Tensor = torch.linalg.inv((curvature + ridge).double()).float()
-    return inverse
+        found = each_measure(torch.from_numpy(counts), self._prior, is_binary=self._task.is_binary)
+        return torch.stack([found[at] for at in _MEASURES])

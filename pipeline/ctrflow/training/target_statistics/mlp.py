@@ -1,6 +1,7 @@
 """The statistics' MLP: its inputs, its first weights, and its training."""
 
 import math
+from concurrent.futures import Executor
 
 import numpy as np
 import torch
@@ -58,7 +59,13 @@ def initialise(model: TargetStatistics, rows: Rows, counts: Array, bias: float, 
 
 
 def train(
-    model: TargetStatistics, task: TaskSpec, rows: Rows, counts: Array, seed: int, earlier_rows: int
+    model: TargetStatistics,
+    task: TaskSpec,
+    rows: Rows,
+    counts: Array,
+    pool: Executor,
+    seed: int,
+    earlier_rows: int,
 ) -> None:
     """With `earlier_rows`, it is a warm start: one epoch at a low rate."""
     inputs = _inputs(model, rows[:_SAMPLE_ROWS], counts[:_SAMPLE_ROWS])
@@ -74,12 +81,20 @@ def train(
         for order in (random.permutation(len(rows)) for _ in range(epochs))
         for chosen in np.array_split(order, math.ceil(len(rows) / batch_size))
     ][: _ROWS_TO_SEE // batch_size]
-    for step, chosen in enumerate(batches):
+
+    def prepared(chosen: Array) -> tuple[Rows, torch.Tensor]:
+        batch = rows[chosen]
+        return batch, model.scaled(_inputs(model, batch, counts.take(chosen, 0)))
+
+    upcoming = pool.submit(prepared, batches[0])
+    for step in range(len(batches)):
+        batch, scaled = upcoming.result()
+        if step + 1 < len(batches):
+            upcoming = pool.submit(prepared, batches[step + 1])
         factor = min((1 - step / len(batches)) / _DECAY_SHARE, 1) ** 2
         optimizer.param_groups[0]["lr"] = (_WARM_RATE if earlier_rows else _RATE) * factor
         optimizer.zero_grad()
-        batch = rows[chosen]
-        loss = batch.loss(task, model.outputs(_inputs(model, batch, counts[chosen]))) / len(batch)
+        loss = batch.loss(task, model.from_scaled(scaled)) / len(batch)
         squares = model.hidden[:-1].square().sum() + model.output[:-1].square().sum()
         (loss + _PRECISION / 2 / (earlier_rows + len(rows)) * squares).backward()
         optimizer.step()
