@@ -152,5 +152,5 @@ def test_an_edited_copy_of_the_default_does_not_train_by_the_originals_kernel(ol
     Path("copy.py").write_text(source.replace(old, new))
     shop_logs(500).to_csv("train.csv", index=False)
     config = write_config(data=SHOP, models={"m": {"architecture": "copy.py:AutoFM"}})
-    with pytest.raises(ctrflow.UserError, match=r"fused_objective.*delete that method"):
+    with pytest.raises(ctrflow.UserError, match=r"fused_objective.*have it return None"):
         ctrflow.run(config, "out")

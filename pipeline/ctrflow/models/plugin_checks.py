@@ -65,7 +65,7 @@ def of_network(network: Network) -> Iterator[str]:
     if network.has_penalty and not _equals_its_kernel(network):
         yield (
             "has a fused_objective whose gradients are not those of its members and penalty. "
-            "If you changed their maths, delete that method."
+            "If you changed their maths, have it return None."
         )
 
 

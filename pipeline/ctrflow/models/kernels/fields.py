@@ -14,7 +14,7 @@ _SUMS_IN_ANY_ORDER = {"reassoc", "contract"}
 
 @kernel()
 def ramps_and_bins(
-    values: Array, starts: Array, slopes: Array, means: Array, edges: Array, height: np.float32
+    values: Array, height: np.float32, starts: Array, slopes: Array, means: Array, edges: Array
 ) -> tuple[Array, Array]:
     """From [columns, rows] to [columns, ramps + 1, rows], and each value's bin."""
     (columns, rows), ramps = values.shape, starts.shape[1]

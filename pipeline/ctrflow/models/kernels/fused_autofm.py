@@ -41,7 +41,7 @@ class _Block:
         if numbers:
             placing = (own[f"dense_fields.{key}"] for key in ("starts", "slopes", "means", "edges"))
             self._inputs["dense_fields"], self._bins = fields.ramps_and_bins(
-                dense[:, :numbers].T.copy(), *placing, np.float32(RAMP_HEIGHT)
+                dense[:, :numbers].T.copy(), np.float32(RAMP_HEIGHT), *placing
             )
         if self.has_tower:
             lows, highs, means, scales = (
