@@ -10,7 +10,17 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from benchmarks import accuracy, data_sets, etl, outcomes, past, serving, training
+from benchmarks import (
+    accuracy,
+    data_sets,
+    default_model,
+    etl,
+    outcomes,
+    past,
+    scale,
+    serving,
+    training,
+)
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -21,7 +31,9 @@ SUITES = {
     "offload": training.offloaded,
     "tensorflow": training.against_keras,
     "checkpoints": training.checkpoints,
-    "default": training.default_model,
+    "default": default_model.against_release_1,
+    "whole": default_model.from_a_raw_file,
+    "scale": scale.hundred_million,
     "busy": training.busy,
     "requests": serving.request_transform,
     "triton": serving.against_release_1,

@@ -7,10 +7,12 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ CRITEO = {
     "categorical": synthetic_logs.CATEGORICAL,
 }
 _SECONDS_BETWEEN_LOOKS = 0.2
+_RELEASE_1 = "9e111de"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Finished:
     peak_bytes: int  # the sum of each of its processes' own
     output: str
     log: str
+    was_killed: bool
 
     @property
     def result(self) -> Any:
@@ -69,7 +73,8 @@ class Bench:
     def ctrflow(self, *arguments: object) -> Finished:
         return self.run(sys.executable, "-m", "ctrflow", *arguments)
 
-    def run(self, *command: object) -> Finished:
+    def run(self, *command: object, until: Callable[[float, str], bool] | None = None) -> Finished:
+        """It is killed once `until` holds for its seconds and its log so far."""
         environment = os.environ | {"CTRFLOW_HOME": str(self.scratch / "home")}
         environment.pop("MLFLOW_TRACKING_URI", None)
         environment.pop("MLFLOW_REGISTRY_URI", None)
@@ -81,12 +86,18 @@ class Bench:
             )
             while process.returncode is None:
                 peaks |= _peaks(process.pid)
+                if is_killed := bool(
+                    until and until(time.perf_counter() - started, log.read_text())
+                ):
+                    process.kill()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_SECONDS_BETWEEN_LOOKS)
             seconds = time.perf_counter() - started
-        if process.returncode:
+        if process.returncode and not is_killed:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read_text()[-4000:]}")
-        return Finished(seconds, sum(peaks.values()), output.read_text(), log.read_text())
+        return Finished(
+            seconds, sum(peaks.values()), output.read_text(), log.read_text(), is_killed
+        )
 
     def in_turns(self, contestants: Mapping[str, Callable[[], Any]]) -> dict[str, list[Any]]:
         """So that a machine whose speed drifts slows all alike."""
@@ -95,6 +106,16 @@ class Bench:
 
     def medians(self, contestants: Mapping[str, Callable[[], float]]) -> list[float]:
         return [statistics.median(values) for values in self.in_turns(contestants).values()]
+
+
+@cache
+def python_of_release_1(bench: Bench) -> tuple[str, ...]:
+    """A Python whose ctrflow is that release's, from git."""
+    archive, folder = bench.scratch / "release_1.tar", bench.emptied("release_1_source")
+    bench.run("git", "-C", PEERS.parents[1], "archive", "-o", archive, _RELEASE_1, "pipeline")
+    with tarfile.open(archive) as stream:
+        stream.extractall(folder, filter="data")
+    return "env", f"PYTHONPATH={folder / 'pipeline'}", sys.executable
 
 
 def side_program(environment: str, name: str) -> Path:

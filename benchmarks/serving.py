@@ -5,7 +5,6 @@ import socket
 import statistics
 import subprocess
 import sys
-import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -15,16 +14,24 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchmarks import etl
-from benchmarks.harness import CRITEO, PEERS, Bench, print_header, print_row, side_program
+from benchmarks.harness import (
+    CRITEO,
+    PEERS,
+    Bench,
+    print_header,
+    print_row,
+    python_of_release_1,
+    side_program,
+)
 from benchmarks.request_transform import CONTEXT
 
 _HERE = Path(__file__).parent
 _FITTED_ROWS, _ITEMS = 1_000_000, 200
-_RELEASE_1, _OLD, _NEW = "9e111de", "release_1", "today"
+_OLD, _NEW = "release_1", "today"
 _MEASURES = "Median", "99th percentile", "Requests a second"
 
 
-class _Server(NamedTuple):
+class Server(NamedTuple):
     address: str
     pid: int
 
@@ -59,7 +66,7 @@ def against_release_1(bench: Bench) -> None:
 
     def served(count: int, rows: int, clients: int, way: str, code: str) -> Any:
         model = code + ("_rank" if way == "rank" and code == _NEW else "")
-        return _ask(bench, servers[code], model, rows, count, clients)
+        return ask(bench, servers[code], model, rows, count, clients)
 
     works = {
         f"{_ITEMS} candidates, in process": in_process,
@@ -71,7 +78,7 @@ def against_release_1(bench: Bench) -> None:
     }
     codes = _NEW, _OLD
     with ExitStack() as stack:
-        servers = {code: stack.enter_context(_triton(_trained(bench, code))) for code in codes}
+        servers = {code: stack.enter_context(triton(_trained(bench, code))) for code in codes}
         print_header("Work", *(t for own in _MEASURES for t in (own, "Release 1", "Speed-up")))
         for title, work in works.items():
             runs = bench.in_turns({code: partial(work, code) for code in codes})
@@ -86,10 +93,10 @@ def against_release_1(bench: Bench) -> None:
 def endurance(bench: Bench) -> None:
     print_header("Requests", "After the first 5,000", "After 100,000 more")
     for title, model, rows in (("1 row", _NEW, 1), ("20 candidates", f"{_NEW}_rank", 20)):
-        with _triton(_trained(bench, _NEW)) as server:
+        with triton(_trained(bench, _NEW)) as server:
             processes, sizes = psutil.Process(server.pid), []
             for count in (5000, 100_000):
-                _ask(bench, server, model, rows, count, clients=16)
+                ask(bench, server, model, rows, count, clients=16)
                 running = [processes, *processes.children(recursive=True)]
                 sizes.append(sum(own.memory_full_info().pss for own in running))
             print_row(title, *(f"{size / 1e6:.0f} MB" for size in sizes))
@@ -123,15 +130,8 @@ def tables(bench: Bench) -> None:
     bench.ctrflow("export", out / "config.yaml", "--out", out, "--set=export.tables=fp32")
 
 
-@cache
 def _python(bench: Bench, code: str) -> tuple[str, ...]:
-    if code == _NEW:
-        return (sys.executable,)
-    archive, folder = bench.scratch / "release_1.tar", bench.emptied("release_1_source")
-    bench.run("git", "-C", _HERE.parent, "archive", "-o", archive, _RELEASE_1, "pipeline")
-    with tarfile.open(archive) as stream:
-        stream.extractall(folder, filter="data")
-    return "env", f"PYTHONPATH={folder / 'pipeline'}", sys.executable
+    return (sys.executable,) if code == _NEW else python_of_release_1(bench)
 
 
 @cache
@@ -144,14 +144,14 @@ def _trained(bench: Bench, code: str) -> Path:
     return out
 
 
-def _ask(bench: Bench, server: _Server, model: str, rows: int, count: int, clients: int) -> Any:
+def ask(bench: Bench, server: Server, model: str, rows: int, count: int, clients: int) -> Any:
     client = side_program("triton", "python"), _HERE / "triton_latency.py", server.address
     requests = bench.logs(40_000, seed=1)
     return bench.run(*client, model, requests, rows, bench.scaled(count, 3), clients).result
 
 
 @contextmanager
-def _triton(out: Path) -> Iterator[_Server]:
+def triton(out: Path) -> Iterator[Server]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -160,7 +160,7 @@ def _triton(out: Path) -> Iterator[_Server]:
     command += ["--allow-metrics=false", "--grpc-address=127.0.0.1", f"--grpc-port={port}"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            yield _Server(f"127.0.0.1:{port}", server.pid)
+            yield Server(f"127.0.0.1:{port}", server.pid)
         finally:
             server.terminate()
 

@@ -35,7 +35,11 @@ def against_torchrec(bench: Bench) -> None:
         model = _model(bench, name)
         peers = {own: partial(_peer, bench, own, model) for own in ("torchrec_dlrm", "mlps_alone")}
         ours, theirs, limit = bench.medians({"ours": partial(_rate, bench, model), **peers})
-        print_row(name, _shown(ours), _shown(theirs), f"{ours / theirs:.2f}", _shown(limit))
+        print_row(name, shown(ours), shown(theirs), f"{ours / theirs:.2f}", shown(limit))
+
+
+def torchrec_rate(bench: Bench, name: str) -> float:
+    return _peer(bench, "torchrec_dlrm", _model(bench, name))
 
 
 def sharded(bench: Bench) -> None:
@@ -46,7 +50,7 @@ def sharded(bench: Bench) -> None:
         before = _loopback_bytes()
         two, one = bench.medians(rates)
         sent = (_loopback_bytes() - before) / (bench.repeats * model["steps"] * model["batch_size"])
-        print_row(name, _shown(two), _shown(one), f"{two / one:.2f}", f"{sent / 1e3:.1f} KB")
+        print_row(name, shown(two), shown(one), f"{two / one:.2f}", f"{sent / 1e3:.1f} KB")
 
 
 def offloaded(bench: Bench) -> None:
@@ -76,18 +80,12 @@ def checkpoints(bench: Bench) -> None:
         print_row(name, f"{size / 1e6:.0f} MB", f"{stall:.2f} s", f"{stall / 600:.2%}")
 
 
-def default_model(bench: Bench) -> None:
-    (rate,) = bench.medians({"ours": partial(_rate, bench, _default(bench))})
-    print_header("Model", "Rows a second")
-    print_row("The default", _shown(rate))
-
-
 def busy(bench: Bench) -> None:
     print_header("Model", "Alone, rows/s", "The slower of two at once", "Ratio")
     for name, model in {"The default": _default(bench), "Medium": _model(bench, "Medium")}.items():
         rates = {"one": partial(_rate, bench, model), "two": partial(_beside_another, bench, model)}
         alone, shared = bench.medians(rates)
-        print_row(name, _shown(alone), _shown(shared), f"{shared / alone:.2f}")
+        print_row(name, shown(alone), shown(shared), f"{shared / alone:.2f}")
 
 
 def _beside_another(bench: Bench, model: Model) -> float:
@@ -106,12 +104,13 @@ def _beside_another(bench: Bench, model: Model) -> float:
 
 
 def _default(bench: Bench) -> Model:
-    return {"steps": bench.scaled(200, 2), "eval_every_steps": 10**9, "device": bench.device}
+    steps = {"steps": bench.scaled(600, 2), "eval_every_steps": 10**9}
+    return steps | {"target_statistics": False, "device": bench.device}
 
 
 def _compare(bench: Bench, name: str, model: Model, peer: Any) -> None:
     ours, theirs = bench.medians({"ours": partial(_rate, bench, model), "peer": peer})
-    print_row(name, _shown(ours), _shown(theirs), f"{ours / theirs:.2f}")
+    print_row(name, shown(ours), shown(theirs), f"{ours / theirs:.2f}")
 
 
 def _model(bench: Bench, name: str) -> Model:
@@ -152,5 +151,5 @@ def _loopback_bytes() -> int:
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
-def _shown(rate: float) -> str:
+def shown(rate: float) -> str:
     return f"{float(f'{rate:.3g}'):,.0f}"
