@@ -9,7 +9,7 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support import etl_error, run_etl
+from support import SHOP, etl_error, run_etl, shop_logs
 
 PLAIN = {"dense": {"log": False, "standardize": False}}
 
@@ -121,3 +121,12 @@ def test_chunked_equals_whole(rows, forms, partition_size, workers, limits, orde
     whole = run_etl(etl, train=str(folder / "whole.csv"), **data)
     resources = {"partition_size": partition_size, "workers": workers}
     run_etl(etl | resources, train=list(map(str, paths)), **data).assert_same_as(whole)
+
+
+def test_many_buckets_give_the_order_of_few(monkeypatch):
+    shop_logs(3000).to_csv("train.csv", index=False)
+    few = run_etl(**SHOP)
+    monkeypatch.setattr("ctrflow.etl.shuffling._MOST_PARTS", 4)
+    many = run_etl({"partition_size": "2KB"}, **SHOP)
+    assert len(many.json("dataset.json")["splits"]["train"]["files"]) > 8
+    many.assert_same_as(few)

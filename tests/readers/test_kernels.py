@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrflow.etl import lookup_kernels
+from ctrflow.etl.column_kernels import KernelSteps
 from ctrflow.readers.kernels import cells
+from ctrflow.transform.kinds.dense import Dense
 from ctrflow.transform.texts import Texts
 from ctrflow.transform.vocabulary import Vocabulary
 from support import run_etl
@@ -52,6 +55,23 @@ def test_every_lookup_finds_the_same_places(known, asked, copies):
     assert vocabulary.find(texts, hashes).tolist() == expected
 
 
+@given(st.lists(st.sampled_from([b"", b"a", b"ab", b"12345678", b"123456789"]), min_size=1))
+@settings(max_examples=15)
+def test_long_text_without_a_nul_splits_as_in_python(values):
+    rows = [(values[at % len(values)], b"%d" % (at % 700), values[0]) for at in range(20_000)]
+    text = b"".join(b",".join(row) + b"\n" for row in rows)
+    for at, column in enumerate(cells.split_lines(text, b",", 3, [0, 1, 2])):
+        assert column.dictionary.take(column.indices).equals(pa.array([row[at] for row in rows]))
+        assert len(column.dictionary) == len({row[at] for row in rows})
+
+
+@given(st.lists(st.floats(width=32) | st.integers(-2, 4100).map(float)), st.booleans())
+def test_numbers_are_scaled_to_the_same_bits(values, log):
+    dense = Dense("x", fill=3, log=log, deviation=1.7)
+    raw = np.array([*values, -0.0, 0, 4095, 4096, np.nan], np.float32)
+    assert KernelSteps().scaled(dense, raw).tobytes() == dense.apply(raw).tobytes()
+
+
 def test_numbers_mean_the_same_to_both_parsers(monkeypatch):
     spellings = ["1e3", "-0", "+2", ".5", "7.", "nan", "-inf", "", "1e99", "0.1234567890123456789"]
     others = ["0x10", "1_000", "1d2", "1e", "--1", "\u0663", " 4 ", "-999", "-999.0", "nan(1)"]
@@ -63,4 +83,5 @@ def test_numbers_mean_the_same_to_both_parsers(monkeypatch):
             monkeypatch.setattr("ctrflow.readers.kernels._LEAST_BYTES", least_bytes)
             results.append(run_etl(dense=["x"], missing="-999", bad_rows="skip"))
         assert results[0].json("profile.json") == results[1].json("profile.json"), cell
+        assert results[0].json("dataset.json") == results[1].json("dataset.json"), cell
         assert results[0].table("train").equals(results[1].table("train")), cell

@@ -26,6 +26,7 @@ from ctrflow.arrays import (
     with_dictionary,
 )
 from ctrflow.errors import UserError, quoted
+from ctrflow.etl.column_steps import column_steps
 from ctrflow.readers.cells import SECONDS
 from ctrflow.transform.bags import Bags
 from ctrflow.transform.features import FeatureSpec
@@ -93,7 +94,7 @@ def _filled(brought: pa.Array | None, found: pa.Array, vectors: Array | None) ->
 class BulkTransform(SavedTransform):
     def __init__(self, folder: Path, *, uses_kernels: bool = False) -> None:
         super().__init__(folder)
-        self._uses_kernels = uses_kernels
+        self.steps = column_steps(uses_kernels=uses_kernels)
 
     def derive(
         self,
@@ -143,19 +144,21 @@ class BulkTransform(SavedTransform):
 
         A joined vector stays a number.
         """
-        return {
-            name: columns[name] if isinstance(own, IndexedRows) else from_values(own)
-            for name, own in self.values(BulkColumns(self, columns)).items()
-        }
+        raw, scalings = BulkColumns(self, columns), self.spec.scalings
+
+        def encoded(feature: FeatureSpec) -> pa.Array:
+            if feature.kind == "dense":
+                return pa.array(
+                    self.steps.scaled(scalings[feature.name], raw.numbers(feature.name))
+                )
+            values = feature.encode(raw)
+            return columns[feature.name] if isinstance(values, IndexedRows) else from_values(values)
+
+        return {feature.name: encoded(feature) for feature in self.spec.features}
 
     def ids(self, table: Table, texts: Texts) -> Array:
-        vocabulary = self.vocabularies[table.name]
-        if self._uses_kernels:
-            from ctrflow.etl import lookup_kernels
-
-            found = lookup_kernels.find(vocabulary, texts, hashes := lookup_kernels.hashes(texts))
-        else:
-            found = vocabulary.find(texts, hashes := texts.hashes())
+        hashes = self.steps.hashes(texts)
+        found = self.steps.find(self.vocabularies[table.name], texts, hashes)
         return ids_of(texts.lengths == 0, hashes, found, table.buckets)
 
 
@@ -180,7 +183,8 @@ class BulkColumns:
 
     def ids(self, feature: FeatureSpec) -> Array:
         column = self.columns[feature.name]
-        return spread(self._ids(feature, column.dictionary), column)
+        ids = self._ids(feature, column.dictionary)
+        return self.transform.steps.spread(ids, to_numpy(column.indices))
 
     def id_lists(self, feature: FeatureSpec) -> Bags:
         column = self.columns[feature.name]

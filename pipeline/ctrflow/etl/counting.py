@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from ctrflow import keyed
-from ctrflow.arrays import row_hashes, spread, to_numpy, to_texts
-from ctrflow.config import Config
+from ctrflow.arrays import row_hashes, to_numpy, to_texts
 from ctrflow.etl import spill
 from ctrflow.etl.bulk import split_bags
+from ctrflow.etl.column_steps import ColumnSteps
 from ctrflow.etl.job import EtlJob, Partition
 from ctrflow.etl.numbers import Moments, unfitted_dense
 from ctrflow.etl.sketch import sketch
@@ -96,7 +96,7 @@ def _tally(
         distinct = values[~np.isnan(values)]
         tally.sketches[name] = sketch(mix(distinct.view(np.uint32).astype(np.uint64) + 1))
     entries_of = {
-        table: _table_counts(config, table, rows, training, tally, is_totalled=table in shards)
+        table: _table_counts(job, table, rows, training, tally, is_totalled=table in shards)
         for table in config.vocabulary_tables
     }
 
@@ -106,20 +106,20 @@ def _tally(
             if count == 1:
                 yield entries
                 continue
-            order, bounds = spill.grouped(shard_of(entries["value"], count), count)
+            order, bounds = spill.grouped(shard_of(job.steps, entries["value"], count), count)
             yield from (entries.take(order[start:stop]) for start, stop in bounds)
 
     spill.write_parts(partition.counts(job), COUNTS, parts())
     return tally
 
 
-def shard_of(values: pa.Array, shards: int) -> Array:
-    shard: Array = (to_texts(values).hashes() >> np.uint64(33)).astype(int) % shards
+def shard_of(steps: ColumnSteps, values: pa.Array, shards: int) -> Array:
+    shard: Array = (steps.hashes(to_texts(values)) >> np.uint64(33)).astype(int) % shards
     return shard
 
 
 def _table_counts(
-    config: Config,
+    job: EtlJob,
     table: str,
     rows: pa.RecordBatch,
     training: Array,
@@ -127,15 +127,16 @@ def _table_counts(
     *,
     is_totalled: bool,
 ) -> pa.RecordBatch:
+    config = job.config
     entries, hash_only = [], config.etl.categorical_options(table).hash_only
     for name in (columns := config.columns_in(table)):
         values = rows[name].dictionary
-        counts = np.bincount(rows[name].indices.to_numpy().take(training), minlength=len(values))
+        counts = job.steps.occurrences(to_numpy(rows[name].indices), training, len(values))
         if separator := config.data.separators.get(name):
             values, lengths = split_bags(values, separator, listings(config.data).get(name))
             counts = np.repeat(counts, lengths)
             tally.bag_items += int(counts.sum())
-        is_missing = to_numpy(pc.equal(values, ""))
+        is_missing = to_numpy(pc.binary_length(values)) == 0
         tally.missing[table] += int(counts[is_missing].sum())
         tally.present[table] += int(counts[~is_missing].sum())
         seen = (counts > 0) & ~is_missing
@@ -147,15 +148,16 @@ def _table_counts(
 
 def _digest(job: EtlJob, partition: Partition, rows: pa.RecordBatch) -> int:
     """A sum over rows of a hash of each one's place and content, so partitions simply add up."""
-    data, hashes = job.config.data, keyed.bits(row_ids(partition), 0, "digest")
+    data, steps = job.config.data, job.steps
+    hashes = keyed.bits(row_ids(partition), 0, "digest")
     more = [*map(task_column, data.tasks), *([POSITION] if data.position else [])]
     for name in (TARGET, *ReadSpec.for_training(data).kept[1:], *more):
         column = rows[name]
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
         if pa.types.is_dictionary(column.type):
-            hashes ^= spread(to_texts(column.dictionary).hashes(), column)
+            bits = steps.spread(steps.hashes(to_texts(column.dictionary)), to_numpy(column.indices))
         elif pa.types.is_fixed_size_list(column.type):
-            hashes ^= row_hashes(column)
+            bits = row_hashes(column)
         else:
-            hashes ^= to_numpy(column).view(f"u{column.type.byte_width}")
+            bits = to_numpy(column).view(f"u{column.type.byte_width}")
+        steps.chain(hashes, bits)
     return int(mix(hashes).sum())

@@ -1,10 +1,5 @@
-"""Passes 4 and 5: encode each partition, and shuffle the training rows over the whole split.
+"""Pass 4: encode each partition, write its held-out rows, and scatter its training rows."""
 
-Each training row draws a key from the seed and its place. Ranges of keys are buckets, and a bucket
-sorted by key is a file. So the order of rows is the same for any partition or bucket size.
-"""
-
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from upath import UPath
 
 from ctrflow import keyed, storage
-from ctrflow.arrays import plain_text, to_numpy
+from ctrflow.arrays import to_numpy
 from ctrflow.config import DataConfig
 from ctrflow.dataset.encoded import write_parquet
 from ctrflow.dataset.joined_vectors import open_vectors, raw_column
@@ -23,16 +17,16 @@ from ctrflow.etl import spill
 from ctrflow.etl.bulk import BulkTransform, Columns, columns_of
 from ctrflow.etl.fitting import schema_of
 from ctrflow.etl.histograms import histograms
-from ctrflow.etl.job import EtlJob, Partition
+from ctrflow.etl.job import EtlJob, Partition, part_name
 from ctrflow.etl.past.sweep import Sweep
 from ctrflow.etl.profile import ColumnStats, column_stats
+from ctrflow.etl.shuffling import Buckets, Scattered, scatter
 from ctrflow.etl.splits import Splitter, row_ids
 from ctrflow.readers.cells import TARGET
 from ctrflow.schema.features import POSITION, ROW_ID, WEIGHT, task_column
 from ctrflow.schema.tasks import resampled
 from ctrflow.transform.texts import Array
 
-_KEY = "__key__"
 _HISTOGRAM_ROWS = 100_000  # of each input
 
 Featurize = Callable[[EtlJob, BulkTransform, Partition, Columns], Columns]
@@ -42,11 +36,7 @@ Featurize = Callable[[EtlJob, BulkTransform, Partition, Columns], Columns]
 class EncodedPartition:
     stats: dict[str, ColumnStats] = field(default_factory=dict)
     whole: ColumnStats = field(default_factory=ColumnStats)  # of all rows, before any sampling
-    bucket_rows: Counter[int] = field(default_factory=Counter)
-
-
-def part_name(index: int) -> str:
-    return f"part-{index:06d}.parquet"
+    scattered: Scattered | None = None
 
 
 def apply_transform(
@@ -60,7 +50,7 @@ def encode_partition(
     splitter: Splitter,
     sweep: Sweep | None,
     featurize: Featurize,
-    buckets: int,
+    buckets: Buckets,
     input_rows: dict[str, int],
     numbered: tuple[int, Partition],
 ) -> EncodedPartition:
@@ -91,8 +81,7 @@ def encode_partition(
         result.stats[split] = column_stats(transform, tasks, rows, raw, mask, joined)
         ids = row_ids(partition)[chosen]
         if split == "train":
-            keys = keyed.bits(ids, job.config.seed, "shuffle")
-            result.bucket_rows = _scatter(partition.scattered(job), rows, chosen, keys, buckets)
+            result.scattered = scatter(job, partition.scattered(job), buckets, rows, chosen, ids)
         else:
             held_out = rows.take(chosen).append_column(ROW_ID, pa.array(ids))
             write_parquet(job.out / split / part_name(index), pa.table(held_out))
@@ -113,27 +102,8 @@ def encode_partition(
             result.whole.add(own)
     draws = keyed.uniform(row_ids(partition), 0, "histogram")
     sample = np.flatnonzero(draws < _HISTOGRAM_ROWS / input_rows[partition.origin])
-    result.whole.histograms = histograms(data, raw, sample)
+    result.whole.histograms = histograms(data, raw, sample, job.steps)
     return result
-
-
-def shuffle_bucket(job: EtlJob, partitions: list[Partition], task: tuple[int, int]) -> None:
-    bucket, first_row = task
-    parts = [spill.read(partition.scattered(job), bucket) for partition in partitions]
-    rows = pa.Table.from_batches(parts)
-    order = pa.array(np.argsort(to_numpy(rows[_KEY])))
-    path = job.out / "train" / part_name(bucket)
-    write_parquet(path, pc.take(rows.drop_columns(_KEY), order, boundscheck=False), first_row)
-
-
-def _scatter(
-    path: UPath, rows: pa.RecordBatch, chosen: Array, keys: Array, buckets: int
-) -> Counter[int]:
-    bucket = ((keys >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
-    order, bounds = spill.grouped(bucket, buckets)
-    rows = rows.take(chosen[order]).append_column(_KEY, pa.array(keys[order]))
-    spill.write_parts(path, rows.schema, (rows[a:b] for a, b in bounds))
-    return Counter({at: stop - start for at, (start, stop) in enumerate(bounds)})
 
 
 def _weights(data: DataConfig, partition: Partition, split: str, raw: Columns) -> Columns:
@@ -150,7 +120,7 @@ def _weights(data: DataConfig, partition: Partition, split: str, raw: Columns) -
 def _raw_rows(names: list[str], raw: Columns, chosen: Array, ids: Array) -> pa.Table:
     columns = {}
     for name in names:
-        column = raw[name].take(chosen)
+        column = pc.take(raw[name], chosen, boundscheck=False)
         if pa.types.is_fixed_size_list(column.type):
             columns[name] = column
         elif not pa.types.is_dictionary(column.type):
@@ -158,5 +128,7 @@ def _raw_rows(names: list[str], raw: Columns, chosen: Array, ids: Array) -> pa.T
         elif pa.types.is_list(column.type.value_type):
             columns[name] = column.dictionary.take(column.indices)
         else:
-            columns[name] = plain_text(column)
+            indices, texts = to_numpy(column.indices), column.dictionary
+            is_missing = (to_numpy(pc.binary_length(texts)) == 0).take(indices)
+            columns[name] = texts.take(pa.array(indices, mask=is_missing))
     return pa.table({**columns, ROW_ID: ids})

@@ -14,6 +14,7 @@ from ctrflow import storage
 from ctrflow.arrays import from_texts, to_numpy, to_texts
 from ctrflow.artifacts.damage import REBUILD
 from ctrflow.etl import spill
+from ctrflow.etl.column_steps import ColumnSteps
 from ctrflow.etl.counting import COUNTS, shard_of
 from ctrflow.etl.job import EtlJob, Extension
 from ctrflow.readers.batch_stream import BLOCK_ROWS, parquet_batches
@@ -46,7 +47,9 @@ class ParentTable:
 
     def carried(self, shard: int, shards: int) -> Iterator[pa.RecordBatch]:
         for entries in parquet_batches([self._carried], remedy=REBUILD):
-            yield entries.filter(shard_of(entries["value"], shards) == shard).cast(COUNTS)
+            yield entries.filter(shard_of(ColumnSteps(), entries["value"], shards) == shard).cast(
+                COUNTS
+            )
 
     def set_known_aside(self, entries: pa.RecordBatch, path: UPath) -> pa.RecordBatch:
         """Save the counts of the values that have an id, and return the others."""

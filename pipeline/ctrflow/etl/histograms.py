@@ -7,18 +7,21 @@ import pyarrow as pa
 
 from ctrflow.arrays import to_numpy, to_texts
 from ctrflow.config import DataConfig
+from ctrflow.etl.column_steps import ColumnSteps
 from ctrflow.transform.texts import Array
 
 BINS = 64
 
 
-def histograms(data: DataConfig, raw: Mapping[str, pa.Array], rows: Array) -> dict[str, Array]:
+def histograms(
+    data: DataConfig, raw: Mapping[str, pa.Array], rows: Array, steps: ColumnSteps
+) -> dict[str, Array]:
     """Of some rows' values. Times are left out, since they differ every day."""
     result = {}
     left_out = {data.time and data.time.column, *data.vectors}
     for name in (name for name in data.inputs if name not in left_out):
         column = raw[name].take(rows)
-        bins = _of_numbers(to_numpy(column)) if name in data.dense else _of_texts(column)
+        bins = _of_numbers(to_numpy(column)) if name in data.dense else _of_texts(column, steps)
         result[name] = np.bincount(bins, minlength=BINS)
     return result
 
@@ -41,6 +44,6 @@ def _of_numbers(values: Array) -> Array:
     return np.where(values == 0, 0, 1 + powers % 31 + 31 * (values < 0))
 
 
-def _of_texts(column: pa.DictionaryArray) -> Array:
+def _of_texts(column: pa.DictionaryArray, steps: ColumnSteps) -> Array:
     texts = to_texts(column.dictionary.take(column.indices))
-    return (texts.hashes()[texts.lengths > 0] >> np.uint64(58)).astype(np.int64)
+    return (steps.hashes(texts)[texts.lengths > 0] >> np.uint64(58)).astype(np.int64)

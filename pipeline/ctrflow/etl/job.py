@@ -13,6 +13,7 @@ from ctrflow.artifacts.plan import PastStart
 from ctrflow.config import Config
 from ctrflow.etl.bulk import BulkTransform
 from ctrflow.etl.cache import Cache, Key
+from ctrflow.etl.column_steps import ColumnSteps, column_steps
 from ctrflow.readers.layout import ReadSpec
 
 _loading = threading.Lock()
@@ -61,6 +62,10 @@ class EtlJob:
         return spec.with_lengths(self.vector_lengths)
 
     @property
+    def steps(self) -> ColumnSteps:
+        return column_steps(uses_kernels=self.uses_kernels)
+
+    @property
     def transform_folder(self) -> UPath:
         return self.out / "transform"
 
@@ -93,6 +98,10 @@ class Partition:
 
     def scattered(self, job: EtlJob) -> UPath:
         return job.scratch / f"{self.name}.scattered"
+
+
+def part_name(index: int) -> str:
+    return f"part-{index:06d}.parquet"
 
 
 @lru_cache(maxsize=1)

@@ -4,7 +4,6 @@ import uuid
 from collections import Counter
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 
 import numpy as np
 from upath import UPath
@@ -19,14 +18,15 @@ from ctrflow.etl.cache import Cache
 from ctrflow.etl.counting import Counted, count_partition
 from ctrflow.etl.executor import Executor, open_executor
 from ctrflow.etl.fitting import Fitted, save_fitted, save_unfitted, schema_of
-from ctrflow.etl.job import Carry, EtlJob, Extension, Partition, forget_transform
+from ctrflow.etl.job import Carry, EtlJob, Extension, Partition, forget_transform, part_name
 from ctrflow.etl.numbers import Moments, fit_bins, fit_dense
 from ctrflow.etl.nvtabular import engine as nvtabular
 from ctrflow.etl.nvtabular.vocabulary import read_vocabulary
 from ctrflow.etl.parsing import parse_inputs
 from ctrflow.etl.past.passes import sweep_past
 from ctrflow.etl.profile import PROFILE, ColumnStats, profile
-from ctrflow.etl.sketch import count_distinct
+from ctrflow.etl.shuffling import Buckets, shuffle
+from ctrflow.etl.sketch import count_distinct, sketch
 from ctrflow.etl.splits import Splitter, plan_splits
 from ctrflow.etl.vectors import find_lengths, fit_vector
 from ctrflow.etl.vocabularies import fit_vocabularies, save_imported, shard_counts
@@ -37,6 +37,7 @@ from ctrflow.readers.provenance import record_of
 from ctrflow.schema.lineage import Cut, ReadFile
 from ctrflow.transform.kinds.counter import MEASURES
 from ctrflow.transform.spec import TransformSpec
+from ctrflow.transform.texts import Array
 
 _BUCKET_PER_PARTITION_BYTE = 4
 _CELL_BYTES = 4
@@ -92,8 +93,7 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
 
     is_native = config.etl.engine == "ctrflow" and not config.data.model_size
     shards = shard_counts(job, parsed.distinct_bytes) if is_native else {}
-    count = partial(count_partition, job, splitter, shards)
-    counted = executor.map("counting", count, parsed.partitions)
+    counted, sketches = _count(job, executor, splitter, shards, parsed.partitions)
     fitted_on = counted[: len(parsed.training)]
     if not sum(part.rows["train"] for part in fitted_on):
         raise UserError("No row is left to train on. Add rows, or lower data.split.valid.")
@@ -111,7 +111,7 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
 
     for partition in parsed.training:  # frees the disk before the rows are scattered
         partition.counts(job).unlink(missing_ok=True)
-    buckets = _bucket_count(job.partition_size, spec, fitted_on)
+    buckets = Buckets(_bucket_count(job.partition_size, spec, fitted_on))
     input_rows = {origin: spans[-1].stop for origin, spans in parsed.spans.items()}
     encode = partial(
         encoding.encode_partition, job, splitter, sweep, featurize, buckets, input_rows
@@ -120,9 +120,12 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
     forget_transform()
     files, stats = _collect(encoded)
     _check_labels(config.data.label.column, stats)
-    files["train"] = _shuffle(job, executor, parsed.partitions, encoded)
+    for partition in parsed.partitions:  # frees the disk before the output is written
+        partition.parsed(job).unlink()
+    scattered = [part.scattered for part in encoded if part.scattered]
+    files["train"] = shuffle(job, executor, buckets, scattered)
 
-    distinct = _distinct_values(fitted, fitted_on)
+    distinct = _distinct_values(fitted, sketches)
     by_input: dict[str, ColumnStats] = {}
     for partition, part in zip(parsed.partitions, encoded, strict=True):
         if partition.origin != "test":
@@ -151,6 +154,24 @@ def _run(job: EtlJob, executor: Executor, inputs: Inputs) -> Dataset:
         logit_offset=config.data.logit_offset,
         read=read,
     )
+
+
+def _count(
+    job: EtlJob,
+    executor: Executor,
+    splitter: Splitter,
+    shards: dict[str, int],
+    partitions: list[Partition],
+) -> tuple[list[Counted], dict[str, Array]]:
+    """The sketches are merged as they come, since those of all partitions would fill the memory."""
+    counted, count = [], partial(count_partition, job, splitter, shards)
+    sketches: dict[str, Array] = {}
+    for part in executor.stream("counting", count, partitions):
+        for name, own in part.tally.sketches.items():
+            sketches[name] = sketch(np.concatenate([own, sketches.get(name, own)]))
+        part.tally.sketches.clear()
+        counted.append(part)
+    return counted, sketches
 
 
 def _fit(
@@ -195,11 +216,8 @@ def _check_labels(column: str, stats: dict[str, ColumnStats]) -> None:
         )
 
 
-def _distinct_values(fitted: Fitted, counted: list[Counted]) -> dict[str, int]:
-    estimated = {
-        name: count_distinct(part.tally.sketches[name] for part in counted)
-        for name in counted[0].tally.sketches
-    }
+def _distinct_values(fitted: Fitted, sketches: dict[str, Array]) -> dict[str, int]:
+    estimated = {name: count_distinct(own) for name, own in sketches.items()}
     exact = {own.table.name: own.distinct for own in fitted.tables if own.distinct is not None}
     return exact | estimated
 
@@ -244,24 +262,5 @@ def _collect(
         for index, part in enumerate(encoded):
             if own := part.stats.get(split):
                 stats.setdefault(split, ColumnStats()).add(own)
-                files.setdefault(split, {})[encoding.part_name(index)] = own.rows
+                files.setdefault(split, {})[part_name(index)] = own.rows
     return files, stats
-
-
-def _shuffle(
-    job: EtlJob,
-    executor: Executor,
-    partitions: list[Partition],
-    encoded: list[encoding.EncodedPartition],
-) -> dict[str, int]:
-    for partition in partitions:  # frees the disk before the output is written
-        partition.parsed(job).unlink()
-    rows: Counter[int] = Counter()
-    for part in encoded:
-        rows += part.bucket_rows
-    buckets = sorted(rows)
-    first_rows = accumulate((rows[bucket] for bucket in buckets), initial=0)
-    scattered = [p for p, part in zip(partitions, encoded, strict=True) if part.bucket_rows]
-    tasks = list(zip(buckets, first_rows, strict=False))
-    executor.map("shuffling", partial(encoding.shuffle_bucket, job, scattered), tasks)
-    return {encoding.part_name(bucket): rows[bucket] for bucket in buckets}

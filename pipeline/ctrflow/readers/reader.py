@@ -95,13 +95,15 @@ def read_range(file_range: FileRange, spec: ReadSpec, size: int) -> Iterator[Blo
         return
     parser = (JsonLinesParser if layout.format == "jsonl" else TextParser)(layout, spec)
     with open_text(source, layout) as stream:
-        stream.skip_to(max(file_range.start - 1, layout.start))
-        if file_range.start > layout.start:
-            stream.rest_of_line()  # the range before reads this line
+        # The range before reads the line in which this one starts.
+        start, stop = file_range.start, file_range.stop
+        start = stream.line_start(start) if start > layout.start else layout.start
+        stop = stop and stream.line_start(stop)  # so that a block is read in one piece
+        stream.skip_to(start)
         leftover = b""
-        while file_range.stop is None or stream.position < file_range.stop:
+        while stop is None or stream.position < stop:
             offset = stream.position - len(leftover)
-            count = size if file_range.stop is None else file_range.stop - stream.position
+            count = size if stop is None else stop - stream.position
             data = stream.read(max(count, len(leftover)))
             is_last = not data
             if not data.endswith(b"\n"):

@@ -77,6 +77,12 @@ class TextStream:
                 raise line_too_long(self._source, self.position)
         return b"".join(parts)
 
+    def line_start(self, position: int) -> int:
+        """Of the first line from `position` on."""
+        self.skip_to(position - 1)
+        self.rest_of_line()
+        return self.position
+
     def skip_to(self, position: int) -> None:
         if can_seek(self._source, self._layout):
             self._raw.seek(position)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numba import njit
 
 from ctrflow.jit import kernel
+from ctrflow.readers.kernels.intrinsics import LANES, count_bits, lowest_bit, places_of
 from ctrflow.transform.texts import FIRST_BYTES, GOLDEN, WORD, Array, words_of
 
 _NEWLINE, _RETURN = 10, 13
@@ -83,11 +84,22 @@ def _span(key: np.uint64) -> tuple[Any, Any]:
     return np.int64(key >> _U32), 0 if key & _BYTE else np.int64(key >> _U8 & _LENGTH_MASK)
 
 
+@njit(inline="always")
+def _places(data: Array, at: int, byte: int) -> np.uint64:
+    """As `places_of`, up to the text's end."""
+    if at + LANES <= len(data):
+        return np.uint64(places_of(data, at, byte))
+    places = np.uint64(0)
+    for lane in range(len(data) - at):
+        places |= np.uint64(data[at + lane] == byte) << np.uint64(lane)
+    return places
+
+
 @kernel()
 def _count_lines(data: Array) -> int:
     lines = 0
-    for at in range(len(data)):
-        lines += data[at] == _NEWLINE
+    for at in range(0, len(data), LANES):
+        lines += int(count_bits(_places(data, at, _NEWLINE)))
     return lines
 
 
@@ -96,15 +108,20 @@ def _cell_keys(
     data: Array, words: Array, separator: int, width: int, columns: Array, keys: Array
 ) -> bool:
     """Fill `keys`, [columns, rows]. Whether the lines are regular."""
-    ends = np.full(_STEP_BYTES + width + 1, -1, np.int32)  # first that of the line before
-    count, row, returns = np.uint64(1), np.int64(0), 0
+    ends = np.full(_STEP_BYTES + LANES + width + 1, -1, np.int32)  # first that of the line before
+    count, row, returns, nuls = np.uint64(1), np.int64(0), 0, np.uint64(0)
     for first in range(0, len(data), _STEP_BYTES):
-        step = data[first : first + _STEP_BYTES]
-        for at in range(len(step)):
-            returns += step[at] == _RETURN
-        for at in range(len(step)):  # without a branch, since cells' lengths cannot be predicted
-            ends[count] = first + at
-            count += np.uint64((step[at] == separator) | (step[at] == _NEWLINE))
+        for at in range(first, min(first + _STEP_BYTES, len(data)), LANES):
+            returns += int(count_bits(_places(data, at, _RETURN)))
+            nuls |= _places(data, at, 0)
+            places = _places(data, at, separator) | _places(data, at, _NEWLINE)
+            end, count = count, count + count_bits(places)
+            while end < count:  # by eights, since a line's cells cannot be predicted one by one
+                for lane in range(8):
+                    ends[end + np.uint64(lane)] = at + lowest_bit(places)
+                    places &= places - np.uint64(1)
+                end += _U8
+        is_plain = not nuls and first + _STEP_BYTES + WORD <= len(data)
         rows = (np.int64(count) - 1) // width
         for line in range(rows):
             last = ends[(line + 1) * width]
@@ -113,6 +130,9 @@ def _cell_keys(
             returns -= data[last - 1] == _RETURN
         for at, column in enumerate(columns):
             own, starts, stops = keys[at, row : row + rows], ends[column:], ends[column + 1 :]
+            if is_plain and column < width - 1:
+                _plain_keys(words, starts, stops, width, own)
+                continue
             for line in range(rows):
                 start, stop = starts[np.uint64(line * width)] + 1, stops[np.uint64(line * width)]
                 if column == width - 1:
@@ -122,6 +142,16 @@ def _cell_keys(
         for at in range(np.int64(count)):
             ends[at] = ends[rows * width + at]
     return row == keys.shape[1] and not returns
+
+
+@njit(inline="always")
+def _plain_keys(words: Array, starts: Array, stops: Array, width: int, keys: Array) -> None:
+    """`_key`, for text that has no NUL and goes on for at least a word."""
+    for line in range(len(keys)):
+        start = np.uint64(starts[np.uint64(line * width)] + 1)
+        length = np.uint64(stops[np.uint64(line * width)]) - start
+        word = words[start] & FIRST_BYTES[min(length, _U8)]
+        keys[line] = start << _U32 | length << _U8 if length > _U8 else word
 
 
 @kernel()
@@ -140,7 +170,19 @@ def _number(keys: Array, words: Array) -> tuple[Array, Array]:
         bits += 1
     slots, mask = np.zeros(1 << bits, np.uint32), np.uint64((1 << bits) - 1)
     numbers, distinct, count = np.empty(len(keys), np.int32), np.empty(len(keys) + 1, np.uint64), 0
+    spans = 0
     for at in range(len(keys)):
+        spans += (keys[at] & _BYTE == 0) & (keys[at] != 0)
+    for at in range(0 if spans else len(keys)):  # the same as below, where no text is compared
+        key = keys[at]
+        slot = (key ^ key >> _U29) * GOLDEN >> np.uint64(64 - bits)
+        while slots[slot] != 0 and distinct[slots[slot]] != key:
+            slot = slot + np.uint64(1) & mask
+        if slots[slot] == 0:
+            count += 1
+            slots[slot], distinct[count] = count, key
+        numbers[at] = slots[slot] - 1
+    for at in range(len(keys) if spans else 0):
         key = keys[at]
         start, length = _span(key)
         mixed = np.uint64(length) if length else key
