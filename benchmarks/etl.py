@@ -1,13 +1,15 @@
 """Raw text to shuffled Parquet, timed as whole processes."""
 
+import gzip
 import statistics
 import sys
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
-from benchmarks.harness import PEERS, Bench, Finished, print_header, print_row, side_program
+from benchmarks.harness import CRITEO, PEERS, Bench, Finished, print_header, print_row, side_program
 
-ROWS = 5_000_000
+ROWS, DAY_ROWS = 5_000_000, 1_000_000
 
 
 def ours(bench: Bench, logs: Path, *settings: str) -> Finished:
@@ -43,6 +45,40 @@ def against_peers(bench: Bench) -> None:
             f"{max(run.peak_bytes for run in own) / 1e9:.2f} GB",
             f"{size / 1e6:.0f} MB",
         )
+
+
+def next_day(bench: Bench) -> None:
+    """A window of seven days and its validation day, and then the window of the day after."""
+    _warm_up(bench)
+    print_header("Files", "First day", "Next day", "Ratio", "Kept on disk")
+    for ending in ("tsv.gz", "tsv"):
+        config = _daily_config(bench, ending)
+        runs = [_two_days(bench, config) for _ in range(bench.repeats)]
+        first, second = map(statistics.median, zip(*runs, strict=True))
+        kept = (bench.scratch / "daily").glob("*/.ctrflow/cache/*/*/*/*")
+        size = f"{sum(path.stat().st_size for path in kept) / 1e6:,.0f} MB"
+        print_row(ending, f"{first:.1f} s", f"{second:.1f} s", f"{second / first:.2f}", size)
+    for name in ("days", "daily"):
+        bench.emptied(name)
+
+
+def _daily_config(bench: Bench, ending: str) -> Path:
+    days, rows = bench.emptied("days"), bench.scaled(DAY_ROWS, 100)
+    opener = partial(gzip.open, compresslevel=6) if ending.endswith("gz") else open
+    with bench.logs(9 * rows).open("rb") as lines:
+        for number in range(1, 10):
+            with opener(days / f"2026-03-{number:02}.{ending}", "wb") as day:
+                day.write(b"".join(islice(lines, rows)))
+    data = CRITEO | {"train": f"{days}/{{date}}.{ending}"}
+    return bench.config("next-day", data=data, etl={"min_count": 15, "dense": {"min": 0}})
+
+
+def _two_days(bench: Bench, config: Path) -> list[float]:
+    runs = bench.emptied("daily")
+    return [
+        bench.ctrflow("etl", config, "--date", date, "--out", runs / date).seconds
+        for date in ("2026-03-09", "2026-03-10")
+    ]
 
 
 def growth(bench: Bench) -> None:
