@@ -53,7 +53,7 @@ MODELS = {
 }
 CAPTURED = [name for name, (data, _) in MODELS.items() if data != "lists"]
 UNFUSED = {"interaction": "concat"}  # on a CPU the dots are Numba's, which no replay sees
-WAIT_WITH_SEQUENCES = {"autofm", "bst"}
+WAIT_WITH_SEQUENCES = {"bst"}
 STEPS = 14  # two epochs, each of which ends with a short batch
 
 

@@ -19,11 +19,15 @@ from ctrflow.embeddings.torch_update import Rate, Step
 from ctrflow.models.settings import Optimizer
 from ctrflow.transform.texts import Array
 
+_CACHE_LINE = 64  # bytes
+
 
 def allocate(rows: int, width: int, where: torch.device, files_in: Path | None) -> Tensor:
     """Zeros. A file has no name, so it goes with the process, even after `kill -9`."""
     if files_in is None and where.type == "cpu":  # NumPy asks for huge pages, and torch does not
-        return torch.from_numpy(np.zeros((rows, width), np.float32))
+        numbers = np.zeros(rows * width + _CACHE_LINE // 4, np.float32)
+        start = -numbers.ctypes.data % _CACHE_LINE // 4  # or each row would take one line more
+        return torch.from_numpy(numbers[start : start + rows * width].reshape(rows, width))
     if files_in is None or not width:
         return torch.zeros(rows, width, device=where)
     with tempfile.TemporaryFile(dir=files_in) as file:

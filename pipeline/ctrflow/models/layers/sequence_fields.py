@@ -45,7 +45,8 @@ class SequenceFields(nn.Module):
     def forward(self, items: Items, target: Tensor) -> Tensor:
         """[rows, fields, width]"""
         vectors, ages = items.vectors[:, : self.width], items.ages
-        by_age = self.by_age - self.recency * torch.arange(len(self.by_age)).to(target).log1p()
+        all_ages = torch.arange(len(self.by_age), dtype=target.dtype, device=target.device)
+        by_age = self.by_age - self.recency * all_ages.log1p()
         likeness = (vectors * items.spread(target[:, : self.width] @ self.query)).sum(1)
         logits = (likeness + by_age.index_select(0, ages)).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         weights, lengths = logits.exp().unsqueeze(1), items.lengths.unsqueeze(1).to(target.dtype)
