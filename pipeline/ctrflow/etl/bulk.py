@@ -147,7 +147,7 @@ class BulkTransform(SavedTransform):
         raw, scalings = BulkColumns(self, columns), self.spec.scalings
 
         def encoded(feature: FeatureSpec) -> pa.Array:
-            if feature.kind == "dense":
+            if feature.name in scalings:
                 return pa.array(
                     self.steps.scaled(scalings[feature.name], raw.numbers(feature.name))
                 )
