@@ -151,7 +151,7 @@ def to_batch(
     values = {name: to_values(table[name]) for name in schema.places}
     values |= {name: replace(own, indices=to_numpy(table[name])) for name, own in joined.items()}
     labels = {task: np.array(to_numpy(table[own])) for task, own in schema.label_columns.items()}
-    more = map(optional, (WEIGHT, ROW_ID, POSITION))
+    more = optional(WEIGHT), optional(ROW_ID), optional(POSITION)
     return Batch(schema.places, pack(schema.places, values), labels, *more)
 
 

@@ -38,12 +38,15 @@ class DistinctIds:
     def slots(self, keys: Array, stride: int) -> Array:
         """Each id's bag, where a table has so many keys, each with `stride` bags."""
         firsts = (keys.cumsum() - keys) * stride - (self.counts.cumsum() - self.counts)
-        return np.add(firsts.repeat(self.counts), np.arange(len(self.ids)))
+        slots: Array = firsts.repeat(self.counts) + np.arange(len(self.ids))
+        return slots
 
 
 def repeat_rows(rows: Tensor, places: Tensor) -> Tensor:
     """`rows[places]`, whose gradient takes torch several times as long on a CPU."""
-    repeated: Tensor = _Repeat.apply(rows, places) if rows.is_cpu else rows.index_select(0, places)
+    if not rows.is_cpu:
+        return rows.index_select(0, places)
+    repeated: Tensor = _Repeat.apply(rows, places)  # type: ignore[no-untyped-call]
     return repeated
 
 

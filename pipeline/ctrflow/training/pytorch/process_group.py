@@ -1,10 +1,13 @@
 """Ranks on torch.distributed."""
 
 import json
+import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +32,9 @@ class TorchProcessGroup:
     def form(cls, where: torch.device, seconds: float) -> "TorchProcessGroup":
         backends = ("gloo", "nccl" if where.type == "cuda" else "gloo")
         timeout = timedelta(seconds=seconds)
-        return cls(*(dist.new_group(backend=backend, timeout=timeout) for backend in backends))
+        groups = [dist.new_group(backend=backend, timeout=timeout) for backend in backends]
+        _keep_gloo_from_preempting()
+        return cls(*groups)
 
     def gather(self, value: Any) -> list[Any]:
         data = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
@@ -65,6 +70,14 @@ class TorchProcessGroup:
         parts = [torch.empty_like(own) for _ in range(self.size)]
         dist.all_gather(parts, own, group=self._messages)
         return parts
+
+
+def _keep_gloo_from_preempting() -> None:
+    """Its socket thread would take the core from a sender, and then spin on that sender's lock."""
+    for name in Path("/proc/self/task").glob("*/comm") if sys.platform == "linux" else ():
+        with suppress(OSError):
+            if name.read_text() == "gloo_tcp_loop\n":
+                os.sched_setscheduler(int(name.parent.name), os.SCHED_BATCH, os.sched_param(0))
 
 
 @contextmanager
