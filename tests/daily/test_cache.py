@@ -2,12 +2,13 @@
 
 import itertools
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from support import DAILY, SHOP, day, shop_logs, write_config, write_days
+from support import DAILY, SHOP, day, shop_logs, stage, write_config, write_days
 
 _numbers = itertools.count()
 
@@ -130,6 +131,20 @@ def test_a_damaged_entry_is_made_again(etl):
         for path in found:
             damage(path)
         etl(4, reused=reused)
+
+
+def test_runs_at_once_take_days_from_each_other():
+    write_days(range(1, 6), rows=300)
+    write_config(data=DAILY, daily={"train_days": 2}, etl={"partition_size": "2KB"})
+
+    def run(number, out, *settings):
+        stage("etl", "config.yaml", f"--date={day(number)}", f"--out={out}", *settings)
+        return results(out)
+
+    cold = [run(number, f"cold/{number}", "--set=etl.cache=false") for number in (5, 6)]
+    run(4, "runs/first")
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(run, [5, 6] * 2, (f"runs/{at}" for at in range(4)))) == cold * 2
 
 
 def test_an_etl_that_failed_goes_on_from_the_files_it_had_parsed(cli):

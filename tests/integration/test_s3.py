@@ -67,7 +67,6 @@ def test_an_input_is_fetched_about_once(s3, fetched, cli, name):
     write_config(name="fetched", data=data, etl={"partition_size": "4MB"}, models={"m": model})
     cli("run" if name == "logs.csv" else "etl", "config.yaml")
     sent, requests = fetched
-    print(name, sent[name], stored.tell(), requests[name])
     assert 0.95 < sent[name] / stored.tell() < 1.2
     assert requests[name] < 60
 

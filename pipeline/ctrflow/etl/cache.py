@@ -85,7 +85,8 @@ class Cache:
     def keep_only(self, keys: Iterable[Key]) -> None:
         """Of this run's entries."""
         kept = {f"{self.folder.name}/{key.file}" for key in keys}
-        _remove(self.folder.parent, lambda file: file not in kept)
+        with suppress(FileNotFoundError):  # a later day's run is removing some too
+            _remove(self.folder.parent, lambda file: file not in kept)
 
     def finish(self, keys: Iterable[Key]) -> None:
         """The other runs lose what this one has taken over, and what no later window has."""

@@ -40,6 +40,7 @@ from ctrflow.transform.spec import TransformSpec
 from ctrflow.transform.texts import Array
 
 _BUCKET_PER_PARTITION_BYTE = 4
+_FEW_BUCKETS = 48
 _CELL_BYTES = 4
 _PAST_CELLS_PER_COLUMN = 12  # which take as much memory as a task sets aside for an input column
 
@@ -250,7 +251,9 @@ def _bucket_count(partition_size: int, spec: TransformSpec, counted: list[Counte
     row_cells += sum(own for name, own in spec.vector_lengths.items() if name in spec.inputs)
     row_cells += sum(own.length for own in spec.past.histories.values()) if spec.past else 0
     cells = sum(part.rows["train"] * row_cells + part.tally.bag_items for part in counted)
-    return 1 + cells * _CELL_BYTES // (partition_size * _BUCKET_PER_PARTITION_BYTE)
+    # While they are few, smaller ones fit the CPU's cache and share out better among the threads.
+    small = cells * _CELL_BYTES // partition_size
+    return 1 + max(small // _BUCKET_PER_PARTITION_BYTE, min(small, _FEW_BUCKETS))
 
 
 def _collect(

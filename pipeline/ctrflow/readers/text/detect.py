@@ -53,7 +53,8 @@ def detect_text(head: bytes, source: Source, spec: ReadSpec, layout: FileLayout)
     if header_line:
         _refuse_rows_above(header_line, readings[separator], source, spec)
         _warn_of_another_order(header, source, spec)
-    rows = read_lines(head, separator, options.quoting, first_row, _LINES_SEARCHED_FOR_NUMBERS)
+    searched = _LINES_SEARCHED_FOR_NUMBERS if b"." in head or b"," in head else 0
+    rows = read_lines(head, separator, options.quoting, first_row, searched)
     numeric = [positions[name] for name in spec.numbers if name in positions]
     return replace(
         layout,
