@@ -25,6 +25,7 @@ from benchmarks.harness import Bench
 
 SUITES = {
     "etl": etl.against_peers,
+    "next_day": etl.next_day,
     "growth": etl.growth,
     "training": training.against_torchrec,
     "sharded": training.sharded,

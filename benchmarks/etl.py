@@ -64,7 +64,7 @@ def next_day(bench: Bench) -> None:
 
 def _daily_config(bench: Bench, ending: str) -> Path:
     days, rows = bench.emptied("days"), bench.scaled(DAY_ROWS, 100)
-    opener = partial(gzip.open, compresslevel=6) if ending.endswith("gz") else open
+    opener = partial(gzip.open, compresslevel=1) if ending.endswith("gz") else open
     with bench.logs(9 * rows).open("rb") as lines:
         for number in range(1, 10):
             with opener(days / f"2026-03-{number:02}.{ending}", "wb") as day:
@@ -91,4 +91,4 @@ def growth(bench: Bench) -> None:
 
 def _warm_up(bench: Bench) -> None:
     """An installation's first run also creates MLflow's store, and compiles the kernels."""
-    ours(bench, bench.logs(40_000, seed=1))
+    ours(bench, bench.logs(bench.scaled(200_000, 40_000), seed=1))

@@ -38,6 +38,7 @@ class Finished:
     output: str
     log: str
     was_killed: bool
+    least_free_bytes: int  # of the scratch folder's disk
 
     @property
     def result(self) -> Any:
@@ -80,12 +81,13 @@ class Bench:
         environment.pop("MLFLOW_REGISTRY_URI", None)
         output, log, peaks = self.scratch / "output.txt", self.scratch / "log.txt", {}
         with output.open("w") as stdout, log.open("w") as stderr:
-            started = time.perf_counter()
+            started, free = time.perf_counter(), []
             process = subprocess.Popen(
                 list(map(str, command)), stdout=stdout, stderr=stderr, env=environment
             )
             while process.returncode is None:
                 peaks |= _peaks(process.pid)
+                free.append(shutil.disk_usage(self.scratch).free)
                 if is_killed := bool(
                     until and until(time.perf_counter() - started, log.read_text())
                 ):
@@ -96,7 +98,7 @@ class Bench:
         if process.returncode and not is_killed:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read_text()[-4000:]}")
         return Finished(
-            seconds, sum(peaks.values()), output.read_text(), log.read_text(), is_killed
+            seconds, sum(peaks.values()), output.read_text(), log.read_text(), is_killed, min(free)
         )
 
     def in_turns(self, contestants: Mapping[str, Callable[[], Any]]) -> dict[str, list[Any]]:

@@ -61,8 +61,9 @@ def _run(bench: Bench, rows: int, kills: dict[str, Until]) -> dict[str, list[Fin
         export={"backend": "python"},
     )
     capped, attempts = ("prlimit", f"--data={CAP}", sys.executable, "-m", "ctrflow"), {}
+    free = shutil.disk_usage(bench.scratch).free
     print(f"\n{rows:,} rows\n")
-    print_header("Stage", "Time", "Of that, before a kill", "Peak memory", "Disk afterwards")
+    print_header("Stage", "Time", "Of that, before a kill", "Peak memory", "Peak disk")
     for stage in _STAGES:
         command = *capped, stage, config, "--out", out, "--date", _DATE
         attempts[stage] = own = [bench.run(*command, until=kills.get(stage))]
@@ -73,7 +74,7 @@ def _run(bench: Bench, rows: int, kills: dict[str, Until]) -> dict[str, list[Fin
             f"{sum(attempt.seconds for attempt in own):.0f} s",
             f"{own[0].seconds:.0f} s" if own[0].was_killed else "",
             f"{max(attempt.peak_bytes for attempt in own) / 1e9:.2f} GB",
-            f"{sum(path.stat().st_size for path in out.parent.rglob('*')) / 1e9:.1f} GB",
+            f"{(free - min(attempt.least_free_bytes for attempt in own)) / 1e9:.1f} GB",
         )
     summary = json.loads((out / "train/default/summary.json").read_text())
     table_rows = sum(json.loads((out / "etl/model_size.json").read_text()).values())
