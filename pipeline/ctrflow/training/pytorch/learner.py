@@ -132,8 +132,8 @@ class TorchLearner:
                 loss = self._fused.run(batch, looked_up, self._over_ranks)
             else:
                 loss = self._backpropagate(batch, looked_up)
-            self._optimizer.step()
-        self._end_step()
+            self._update_layers()
+        self._tables.update()
         return loss.detach()
 
     def _step_on_device(self, batch: Batch, rate: float, table_rate: float, step: int) -> Tensor:
@@ -143,8 +143,8 @@ class TorchLearner:
             else:
                 looked_up = self._tables.lookup_to_train(batch, table_rate, step)
             loss = self._backpropagate(inputs, looked_up)
-            self._optimizer.step()
-            self._end_step()
+            self._update_layers()
+            self._tables.update()
             return loss.detach()
 
         for tensor, value in zip(self._schedule, (rate, table_rate, step), strict=True):
@@ -152,10 +152,10 @@ class TorchLearner:
         packed = self._device.receive(self._prefetcher.sent(batch))
         return self._graph.run(compute, packed) if self._graph else compute(packed.inputs())
 
-    def _end_step(self) -> None:
+    def _update_layers(self) -> None:
+        self._optimizer.step()
         with torch.no_grad():
             self._network.after_step()
-        self._tables.update()
 
     def _backpropagate(self, given: Batch | Inputs, looked_up: LookedUp) -> Tensor:
         self._optimizer.zero_grad()
