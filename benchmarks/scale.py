@@ -1,6 +1,6 @@
 """From gzipped days to a served model under a memory cap, at two sizes. The larger is killed twice.
 
-The generated days stay under `--data`, since writing them takes a fifth of the time.
+The generated days stay under `--data`, since writing them is slow.
 """
 
 import gzip
