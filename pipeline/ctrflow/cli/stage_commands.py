@@ -45,7 +45,7 @@ def refresh(arguments: Namespace) -> None:
     config = _config(arguments)
 
     from ctrflow.release.refresh import Refresh
-    from ctrflow.transform.values import parse_time
+    from ctrflow.transform.times import parse_time
 
     at = parse_time(arguments.at, "iso") if arguments.at else None
     if at is not None and math.isnan(at):

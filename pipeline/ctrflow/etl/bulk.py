@@ -36,7 +36,8 @@ from ctrflow.transform.past import value_hashes
 from ctrflow.transform.saved import SavedTransform, ids_of
 from ctrflow.transform.spec import CROSS_SEPARATOR, Table, TransformSpec
 from ctrflow.transform.texts import Array, Texts
-from ctrflow.transform.values import INTEGER_PATTERN, PADDING, time_feature
+from ctrflow.transform.times import time_feature
+from ctrflow.transform.values import INTEGER_PATTERN, PADDING
 
 Columns = dict[str, pa.Array]
 _HOURS_AND_DAYS = ["", *map(str, range(24))]

@@ -27,7 +27,7 @@ from ctrflow.onboarding.roles import ROW_ID, Column, Role, guess_role
 from ctrflow.onboarding.sampling import FileSample, take_sample
 from ctrflow.readers.layout import ReadSpec
 from ctrflow.readers.reader import inspect_files
-from ctrflow.transform.values import parse_time
+from ctrflow.transform.times import parse_time
 
 _LEAST_PERIODS, _MOST_HOURLY_DAYS = 6, 60
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from ctrflow.transform.kinds.vector import parse_vector
 from ctrflow.transform.texts import Array
-from ctrflow.transform.values import NUMBER_PATTERN, canonical_integer, parse_time
+from ctrflow.transform.times import parse_time
+from ctrflow.transform.values import NUMBER_PATTERN, canonical_integer
 
 MARKERS = ("?", "NA", "N/A", "n/a", "null", "NULL", "None", "\\N", "-", "#N/A")
 _ID_NAME = re.compile(r"\b(id|uid|uuid|guid|key|code|zip|hash|user|item|ad|movie|sku|c \d+)$")

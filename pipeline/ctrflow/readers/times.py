@@ -1,4 +1,4 @@
-"""Times in bulk. `transform.values.parse_time` defines them; this is its fast path."""
+"""Times in bulk. `transform.times.parse_time` defines them; this is its fast path."""
 
 from contextlib import suppress
 
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ctrflow.arrays import to_numpy
 from ctrflow.transform.texts import Array
-from ctrflow.transform.values import LATEST_SECONDS, UNITS_PER_SECOND, parse_time
+from ctrflow.transform.times import LATEST_SECONDS, UNITS_PER_SECOND, parse_time
 
 
 def parse_times(values: pa.Array, pattern: str) -> Array:

@@ -19,7 +19,7 @@ from .request_ids import IdFinder
 from .saved import SavedTransform
 from .spec import CROSS_SEPARATOR, Table, TransformError, TransformSpec
 from .texts import Array, Texts
-from .values import parse_time, time_feature
+from .times import parse_time, time_feature
 
 
 @dataclass(frozen=True)
