@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from ctrflow.errors import quoted
-from ctrflow.settings import Section, Texts, repeated
+from ctrflow.settings import Section, Texts, added_field, repeated
 
 
 class FileOptions(Section):
@@ -17,6 +17,9 @@ class FileOptions(Section):
         None, description="The decimal mark. Once set, the other mark may group thousands."
     )
     quoting: bool | None = Field(None, description="Whether a double quote encloses a cell.")
+    escape: Literal["double", "backslash"] = added_field(
+        "double", description='A quote inside quotes is `""`, or `\\"` as Spark writes it.'
+    )
     skip_lines: Annotated[int, Field(ge=0)] | None = Field(
         None, description="Lines above the header, or above the first row if there is no header."
     )

@@ -38,8 +38,8 @@ def of_values(etl: EtlConfig, fitted: FittedTable) -> Iterator[str]:
         )
     if found := example(r'\\"'):
         yield (
-            f"column {name} holds values like {found!r}, and a backslash escapes nothing. Save "
-            "the file with doubled quotes."
+            f"column {name} holds values like {found!r}, and a backslash escapes nothing. If it "
+            "should, set data.escape: backslash."
         )
     if not sample and fitted.distinct:
         yield (

@@ -136,7 +136,9 @@ def _json_header(head: bytes, source: Source) -> _Header:
 
 
 def _text_header(head: bytes) -> _Header | None:
-    readings = {separator: read_lines(head, separator, None, 0, 200) for separator in SEPARATORS}
+    readings = {
+        separator: read_lines(head, separator, FileOptions(), 0, 200) for separator in SEPARATORS
+    }
     lines = readings[likeliest_separator(readings)]
     if not lines:
         return None

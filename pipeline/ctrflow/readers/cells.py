@@ -13,7 +13,7 @@ from ctrflow.config.outcomes import MAIN, Label, TaskConfig
 from ctrflow.errors import listed, quoted
 from ctrflow.readers import typed_values
 from ctrflow.readers.layout import MAX_LINE_BYTES, ReadSpec
-from ctrflow.readers.streams import decode_legacy
+from ctrflow.readers.streams import decode_cell
 from ctrflow.readers.times import parse_times
 from ctrflow.readers.vectors import Floats, holds_numbers
 from ctrflow.schema.features import POSITION, WEIGHT, task_column
@@ -132,7 +132,7 @@ class _Converter:
 
         def decoded(cell: bytes) -> str:
             return between.decode().join(
-                map(decode_legacy, cell.split(between) if between else [cell])
+                map(decode_cell, cell.split(between) if between else [cell])
             )
 
         values = map_in_python(written.fill_null(b""), decoded, pa.string())
@@ -341,7 +341,7 @@ class _Converter:
     def _reject(self, bad: Array, name: str, column: Raw, why: str) -> None:
         rows = np.flatnonzero(bad)
         for row, value in zip(rows.tolist(), column.take(rows).to_pylist(), strict=True):
-            text = decode_legacy(value) if isinstance(value, bytes) else value
+            text = decode_cell(value) if isinstance(value, bytes) else value
             problem = "is empty" if text in (None, "") else f"holds {quoted(text)}, which {why}"
             self.cells.problems.setdefault(row, f"column {name} {problem}")
 

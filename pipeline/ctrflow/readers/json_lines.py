@@ -13,7 +13,7 @@ from ctrflow.errors import UserError
 from ctrflow.readers.blocks import Block, bad_row, convert_cells, make_block
 from ctrflow.readers.layout import FileLayout, ReadSpec, match_columns
 from ctrflow.readers.sources import Source
-from ctrflow.readers.streams import decode_legacy
+from ctrflow.readers.streams import decode_cell
 from ctrflow.readers.typed_values import as_written, python_bytes
 
 _SCALAR_TYPES = {str: "string", int: "int64", float: "double", bool: "bool"}
@@ -104,7 +104,7 @@ def parse_row(line: bytes) -> dict[str, Any] | None:
         return None
     if all(map(str.isascii, row)):
         return row
-    return {decode_legacy(as_written(key)): value for key, value in row.items()}
+    return {decode_cell(as_written(key)): value for key, value in row.items()}
 
 
 def _shallow(text: str) -> str:

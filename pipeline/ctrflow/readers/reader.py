@@ -13,7 +13,7 @@ from ctrflow.readers.json_lines import JsonLinesParser, detect_json_lines
 from ctrflow.readers.layout import MAX_LINE_BYTES, FileLayout, InputFile, ReadSpec
 from ctrflow.readers.parquet import detect_parquet, read_parquet, row_group_ranges
 from ctrflow.readers.sources import Source, find_sources
-from ctrflow.readers.streams import can_seek, detect_encoding, line_too_long, open_text
+from ctrflow.readers.streams import can_seek, file_encoding, line_too_long, open_text
 from ctrflow.readers.text.detect import detect_text
 from ctrflow.readers.text.parse import TextParser
 
@@ -48,7 +48,7 @@ def read_head(source: Source, declared_encoding: str | None) -> tuple[bytes, Fil
         start = raw.read(4096)
     if start.startswith(b"PAR1"):
         return b"", FileLayout("parquet")
-    layout = FileLayout("text", encoding=detect_encoding(start, declared_encoding))
+    layout = FileLayout("text", encoding=file_encoding(start, declared_encoding))
     with open_text(source, layout) as stream:
         head = stream.read(_HEAD_BYTES)
     if head.count(0) > len(head) / 500 + 2:  # text may have a stray NUL, and binary data has many

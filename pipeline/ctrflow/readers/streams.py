@@ -1,44 +1,34 @@
 """A text file as a stream of UTF-8, whatever it was saved as."""
 
-import codecs
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
+
+import pyarrow as pa
 
 from ctrflow.errors import UserError
 from ctrflow.readers.layout import MAX_LINE_BYTES, FileLayout
 from ctrflow.readers.sources import Source
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _STEP = 1 << 16
+_AS_UTF_8 = ("utf-8", "utf-8-sig", "ascii")
 
 
-def detect_encoding(head: bytes, declared: str | None) -> str:
-    """UTF-8 also stands for Windows-1252, which is told from it value by value."""
-    if marked := next((name for bom, name in _BOMS.items() if head.startswith(bom)), None):
-        return marked
-    if declared:
-        return "utf-8" if declared in ("utf-8-sig", "ascii") else declared
-    for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[0::2])):
-        if high_bytes.count(0) > len(high_bytes) / 2:
-            return name
-    return "utf-8"
+def file_encoding(head: bytes, declared: str | None) -> str:
+    """A byte order mark, or the zeros of UTF-16 and UTF-32, outrank the setting."""
+    shown = json.detect_encoding(head)
+    encoding = declared if declared and shown == "utf-8" else shown
+    return "utf-8" if encoding in _AS_UTF_8 else encoding
 
 
-def decode_legacy(value: bytes) -> str:
-    try:
+def decode_cell(value: bytes) -> str:
+    """Value by value, since logs mix encodings, and one byte must not garble the other rows."""
+    if value.isascii():
         return value.decode()
-    except UnicodeDecodeError:
-        try:
-            return value.decode("cp1252")
-        except UnicodeDecodeError:
-            return value.decode("latin-1")
+    from bs4.dammit import UnicodeDammit
+
+    return str(UnicodeDammit(value, ["utf-8", "windows-1252", "latin-1"]).unicode_markup)
 
 
 def can_seek(source: Source, layout: FileLayout) -> bool:
@@ -50,13 +40,11 @@ class TextStream:
         self.position = 0
         self._raw, self._source, self._layout = raw, source, layout
         self._pending = b""
-        is_utf8 = layout.encoding == "utf-8"
-        self._decoder = None if is_utf8 else codecs.getincrementaldecoder(layout.encoding)()
 
     def read(self, size: int) -> bytes:
         """Exactly `size` bytes, unless the file ends first."""
         parts, have = [self._pending] if self._pending else [], len(self._pending)
-        while have < size and (chunk := self._next(size - have)) is not None:
+        while have < size and (chunk := self._next(size - have)):
             parts.append(chunk)
             have += len(chunk)
         data = b"".join(parts)
@@ -96,24 +84,22 @@ class TextStream:
             lines += chunk.count(b"\n")
         return lines
 
-    def _next(self, size: int) -> bytes | None:
-        raw = data = self._raw.read(size)
-        if self._decoder:
-            try:
-                data = self._decoder.decode(raw, final=not raw).encode()
-            except UnicodeError as error:
-                raise UserError(
-                    f"{self._source} is not {self._layout.encoding} text ({error}). Set its "
-                    "encoding in the config, as data.encoding, or save it as UTF-8."
-                ) from None
-        if not raw and not data:
-            return None
+    def _next(self, size: int) -> bytes:
+        try:
+            data = self._raw.read(size)
+        except UnicodeError as error:
+            raise UserError(
+                f"{self._source} is not {self._layout.encoding} text ({error}). Set its "
+                "encoding in the config, as data.encoding, or save it as UTF-8."
+            ) from None
         return data.replace(b"\r", b"\n") if self._layout.carriage_returns else data
 
 
 @contextmanager
 def open_text(source: Source, layout: FileLayout) -> Iterator[TextStream]:
     with source.open() as raw:
+        if layout.encoding != "utf-8":
+            raw = pa.transcoding_input_stream(pa.input_stream(raw), layout.encoding, "utf-8")
         yield TextStream(raw, source, layout)
 
 

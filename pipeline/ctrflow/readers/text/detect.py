@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from ctrflow.config.files import FileOptions
 from ctrflow.errors import UserError, quoted
 from ctrflow.progress import warn
 from ctrflow.readers.layout import MAX_COLUMNS, FileLayout, ReadSpec, folded, match_columns
 from ctrflow.readers.sources import Source
-from ctrflow.readers.streams import decode_legacy
+from ctrflow.readers.streams import decode_cell
 from ctrflow.readers.text.records import Dialect
 
 SEPARATORS = ("\t", ",", ";", "::", "|", "\x01", " ")
@@ -28,9 +29,9 @@ def detect_text(head: bytes, source: Source, spec: ReadSpec, layout: FileLayout)
     options = spec.options
     hint = re.match(rb'"?sep=(.)"?\r?\n', head)  # Excel's first line
     skipped = options.skip_lines if options.skip_lines is not None else int(bool(hint))
-    declared = options.separator or (hint and decode_legacy(hint[1]))
+    declared = options.separator or (hint and decode_cell(hint[1]))
     readings = {
-        separator: read_lines(head, separator, options.quoting, skipped, _LINES_SEARCHED_FOR_HEADER)
+        separator: read_lines(head, separator, options, skipped, _LINES_SEARCHED_FOR_HEADER)
         for separator in ([declared] if declared else SEPARATORS)
     }
     separator, header_line = _find_header(readings, spec)
@@ -54,7 +55,7 @@ def detect_text(head: bytes, source: Source, spec: ReadSpec, layout: FileLayout)
         _refuse_rows_above(header_line, readings[separator], source, spec)
         _warn_of_another_order(header, source, spec)
     searched = _LINES_SEARCHED_FOR_NUMBERS if b"." in head or b"," in head else 0
-    rows = read_lines(head, separator, options.quoting, first_row, searched)
+    rows = read_lines(head, separator, options, first_row, searched)
     numeric = [positions[name] for name in spec.numbers if name in positions]
     return replace(
         layout,
@@ -68,21 +69,19 @@ def detect_text(head: bytes, source: Source, spec: ReadSpec, layout: FileLayout)
 
 
 def read_lines(
-    head: bytes, separator: str, quoting: bool | None, skip: int, most: int
+    head: bytes, separator: str, options: FileOptions, skip: int, most: int
 ) -> list[TextLine]:
     """The first records that are not blank."""
-    dialect = Dialect.of(separator, quoting)
-    data = dialect.normalized(head[_offset_of_line(head, skip) :])
+    dialect = Dialect.of(separator, options)
     lines: list[TextLine] = []
-    at, number = 0, skip
-    while at < len(data) and len(lines) < most:
-        record = dialect.split(data, at)
-        raw = record.cells or data[at : record.end].split(dialect.separator)
-        cells = [decode_legacy(cell).strip() for cell in raw[: MAX_COLUMNS * 10]]
-        following = number + max(data.count(b"\n", at, record.end), 1)
+    for record in dialect.records(dialect.standardized(head[_offset_of_line(head, skip) :])):
+        if len(lines) == most:
+            break
+        raw = record.cells or record.text.split(dialect.separator)
+        cells = [decode_cell(cell).strip() for cell in raw[: MAX_COLUMNS * 10]]
         if any(cells):
-            lines.append(TextLine(cells, number, following))
-        at, number = record.end, following
+            number = skip + record.line
+            lines.append(TextLine(cells, number, number + max(record.text.count(b"\n"), 1)))
     return lines
 
 

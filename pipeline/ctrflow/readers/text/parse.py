@@ -17,8 +17,8 @@ from ctrflow.readers import kernels
 from ctrflow.readers.blocks import BadRow, Block, bad_row, convert_cells, make_block
 from ctrflow.readers.cells import Cells
 from ctrflow.readers.layout import MAX_LINE_BYTES, FileLayout, ReadSpec
-from ctrflow.readers.streams import decode_legacy
-from ctrflow.readers.text.records import Dialect
+from ctrflow.readers.streams import decode_cell
+from ctrflow.readers.text.records import Dialect, TextRecord
 
 _CACHE_SIZED = 1 << 20  # Arrow parses twice as fast in steps that fit the CPU's cache
 
@@ -28,20 +28,21 @@ class _Repaired:
     records: list[bytes] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
     malformed: list[BadRow] = field(default_factory=list)
-    lines_read: int = 0
-    complete: bool = True
+    open_from: int | None = None  # the line of a record that the next block completes
 
 
 class TextParser:
     def __init__(self, layout: FileLayout, spec: ReadSpec) -> None:
         self.layout, self.spec = layout, spec
-        self.dialect = Dialect.of(layout.separator, spec.options.quoting)
+        self.dialect = Dialect.of(layout.separator, spec.options)
         self.width = len(layout.header)
         self.named_width = max(at for at, name in enumerate(layout.header) if name) + 1
 
     def parse(self, written: bytes, *, is_last: bool) -> tuple[Block, bytes]:
         """Parse whole lines. Also returns the lines of a record whose quote is still open."""
-        data = self.dialect.normalized(written)
+        data = written
+        if len(self.dialect.written_separator) > 1 or (self.dialect.escapes and b"\\" in data):
+            data = self.dialect.standardized(data)
         has_quotes = self.dialect.quoting and b'"' in data
         if (not has_quotes or self._quotes_are_simple(data)) and not self._may_repeat_header(data):
             with suppress(pa.ArrowInvalid):
@@ -49,18 +50,24 @@ class TextParser:
                 cells = cells or self._read(data, quotes=has_quotes, typed=True)
                 if not cells.problems:
                     return Block(cells.good_rows(), [], cells.non_clicks, cells.warnings), b""
-        result = self._repair(data, is_last)
+        result = self._repair(written, is_last)
         cells = self._read(b"".join(result.records), quotes=True, typed=False)
         block = make_block(
             cells,
             lambda row: (result.lines[row], self._as_written(result.records[row])),
             result.malformed,
         )
-        return block, b"" if result.complete else written.split(b"\n", result.lines_read)[-1]
+        if result.open_from is None:
+            return block, b""
+        return block, written.split(b"\n", result.open_from)[-1]
 
     def _quotes_are_simple(self, data: bytes) -> bool:
-        block = pa.scalar(data, pa.large_binary())
-        return bool(pc.match_substring_regex(block, self.dialect.simple_quoting).as_py())
+        """Unpadded, closed and within one line. Arrow would take a stray one for text."""
+        separator = rf"\x{self.dialect.separator[0]:02x}"
+        padding = b" \t".replace(self.dialect.separator, b"").decode()
+        plain = rf'[{padding}]*(?:[^" \t\r\n{separator}][^\r\n{separator}]*)?'
+        pattern = rf'\A(?:(?:"(?:[^"\r\n]|"")*"|{plain})(?:{separator}|\r?\n))*\z'
+        return bool(pc.match_substring_regex(pa.scalar(data, pa.large_binary()), pattern).as_py())
 
     def _may_repeat_header(self, data: bytes) -> bool:
         """Files that were joined end to end. With a label or a number, the parse itself tells."""
@@ -124,39 +131,39 @@ class TextParser:
         raw = {name: table[str(at)] for name, at in self.layout.positions.items()}
         return convert_cells(raw, len(table), self.spec, self.layout)
 
-    def _repair(self, data: bytes, is_last: bool) -> _Repaired:
-        result, at = _Repaired(), 0
-        regular = self.dialect.regular_record(self.width).match
-        while at < len(data):
-            match = regular(data, at)
-            if match and self._is_plain_row(text := match[0]):
-                result.records.append(text)
-                result.lines.append(result.lines_read)
-                result.lines_read, at = result.lines_read + 1, match.end()
-                continue
-            record = self.dialect.split(data, at)
-            if record.unclosed and not is_last and len(data) - at < MAX_LINE_BYTES:
-                result.complete = False
+    def _repair(self, written: bytes, is_last: bool) -> _Repaired:
+        result = _Repaired()
+        for record in self.dialect.records(self.dialect.standardized(written)):
+            if record.unclosed and not is_last:
+                result.open_from = record.line
                 break
-            text = data[at : record.end]
-            if problem := self._normalize(record.cells, text, result):
-                result.malformed.append(bad_row(result.lines_read, problem, self._as_written(text)))
-            result.lines_read, at = result.lines_read + text.count(b"\n"), record.end
+            if self._is_plain_row(record):
+                result.records.append(record.text)
+                result.lines.append(record.line)
+            elif problem := self._normalize(record, result):
+                if b'\\"' in record.text and self.dialect.quoting and not self.dialect.escapes:
+                    setting = f"{self.spec.section}.escape: backslash"
+                    problem = f'{problem.partition(" (")[0]} (if \\" is a quote, set {setting})'
+                result.malformed.append(
+                    bad_row(record.line, problem, self._as_written(record.text))
+                )
         return result
 
-    def _is_plain_row(self, text: bytes) -> bool:
-        """One line that is not blank, cannot be the header, and means the same with quoting on."""
-        start = text.lstrip(b' "\xef\xbb\xbf')
+    def _is_plain_row(self, record: TextRecord) -> bool:
+        """One full line that is not blank, cannot be the header, and that Arrow reads as it is."""
+        line = record.text.removesuffix(b"\n").removesuffix(b"\r")
         return (
-            text.count(b"\n") == 1
-            and bool(text.strip(self.dialect.separator + b' "\t\r\n'))
-            and not start.startswith(self.layout.header[0].encode())
-            and (self.dialect.quoting or b'"' not in text)
+            len(record.cells or ()) == self.width
+            and b"\n" not in line
+            and b"\r" not in line
+            and bool(line.strip(self.dialect.separator + b' "\t'))
+            and not line.lstrip(b' "\xef\xbb\xbf').startswith(self.layout.header[0].encode())
+            and (self.dialect.quoting or b'"' not in line)
         )
 
-    def _normalize(self, cells: list[bytes] | None, text: bytes, result: _Repaired) -> str | None:
+    def _normalize(self, record: TextRecord, result: _Repaired) -> str | None:
         """Keep an irregular record in regular form, or drop a blank one, or say what is wrong."""
-        quoting = f"{self.spec.section}.quoting"
+        cells, text, quoting = record.cells, record.text, f"{self.spec.section}.quoting"
         if cells is None:
             return (
                 f"a quote is not closed at a cell's end (if quotes are text, set {quoting}: false)"
@@ -165,7 +172,7 @@ class TextParser:
         if not any(stripped) or stripped == [b"\x1a"]:
             if self.spec.label or not text.strip() or len(cells) != self.width:
                 return None
-        elif [decode_legacy(cell).lstrip("\ufeff") for cell in stripped] == self.layout.header:
+        elif [decode_cell(cell).lstrip("\ufeff") for cell in stripped] == self.layout.header:
             return None
         if len(cells) < self.named_width or any(stripped[self.width :]):
             return f"the row has {len(cells)} cells, not {self.named_width}"
@@ -174,7 +181,7 @@ class TextParser:
         if spans_rows and self.spec.options.quoting is None:
             return f"a quote spans lines that look like rows (set {quoting} to true or false)"
         result.records.append(self.dialect.join((cells + [b""] * self.width)[: self.width]))
-        result.lines.append(result.lines_read)
+        result.lines.append(record.line)
         return None
 
     def _as_written(self, text: bytes) -> bytes:

@@ -1,18 +1,26 @@
-"""The grammar of delimited text, for detection and for blocks that Arrow cannot take."""
+"""Delimited text record by record, for the header and for blocks that Arrow cannot take."""
 
+import csv
+import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from operator import itemgetter
+from typing import NamedTuple
 
-# Stands in for a separator of several bytes, since Arrow takes one.
-STAND_IN = b"\x1f"
-_QUOTED = rb'"(?:[^"]++|"")*+"'
+from ctrflow.config.files import FileOptions
+from ctrflow.readers.layout import MAX_LINE_BYTES
+
+_STAND_IN = b"\x1f"  # for a separator of several bytes, since Arrow and `csv` take one
+_HIDDEN_CR = "\u010d"  # no byte decodes to it. `csv` would end a record at a carriage return
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 
-@dataclass(frozen=True)
-class TextRecord:
+class TextRecord(NamedTuple):
     cells: list[bytes] | None  # None if a quote is out of place
-    end: int
+    line: int  # from 0
+    text: bytes
     unclosed: bool = False  # a quote is still open where the data ends
 
 
@@ -20,69 +28,55 @@ class TextRecord:
 class Dialect:
     written_separator: bytes
     quoting: bool
+    escapes: bool
 
     @classmethod
-    def of(cls, separator: str, quoting: bool | None) -> "Dialect":
-        written = separator.encode()
-        return cls(written, len(written) == 1 if quoting is None else quoting)
+    def of(cls, separator: str, options: FileOptions) -> "Dialect":
+        written, quoting = separator.encode(), options.quoting
+        quoting = len(written) == 1 if quoting is None else quoting
+        return cls(written, quoting, quoting and options.escape == "backslash")
 
     @property
     def separator(self) -> bytes:
-        return self.written_separator if len(self.written_separator) == 1 else STAND_IN
+        return self.written_separator if len(self.written_separator) == 1 else _STAND_IN
 
-    def normalized(self, data: bytes) -> bytes:
-        if self.separator == self.written_separator:
+    def standardized(self, data: bytes) -> bytes:
+        """Line for line as RFC 4180 has it: quotes are doubled, and nothing pads a quoted cell."""
+        if self.separator != self.written_separator:
+            data = data.replace(self.written_separator, _STAND_IN)
+        if not self.quoting or b'"' not in data:
             return data
-        return data.replace(self.written_separator, STAND_IN)
+        # Spark escapes within quotes alone, where Arrow and `csv` would drop every backslash.
+        inside = rb'[^"\\]++|\\.' if self.escapes else rb'[^"]++'
+        separator, padding = re.escape(self.separator), b" \t".replace(self.separator, b"")
+        cell = rb'(?<![^%b\n])[%b]*+("(?:%b|"")*+(?:"|\Z))[%b]*+\r*+(?![^%b\n])'
+        pattern = re.compile(cell % (separator, padding, inside, padding, separator), re.DOTALL)
+        return pattern.sub(_unescaped if self.escapes else itemgetter(1), data)
 
-    def regular_record(self, width: int) -> re.Pattern[bytes]:
-        """Matches a record of `width` cells that Arrow reads as this grammar does."""
-        separator = re.escape(self.separator)
-        cell = rb"[^%b\r\n]*+" % separator
-        if self.quoting:
-            cell = rb'(?:%b|(?!%b")%b)' % (_QUOTED, self._padding, cell)
-        return re.compile(rb"(?:%b%b){%d}%b\r?\n" % (cell, separator, width - 1, cell))
-
-    @property
-    def simple_quoting(self) -> str:
-        """An RE2 pattern for blocks whose quotes are unpadded, closed and within one line."""
-        separator = rf"\x{self.separator[0]:02x}"
-        padding = self._padding.decode()
-        plain = rf'{padding}(?:[^" \t\r\n{separator}][^\r\n{separator}]*)?'
-        return rf'\A(?:(?:"(?:[^"\r\n]|"")*"|{plain})(?:{separator}|\r?\n))*\z'
-
-    def split(self, data: bytes, start: int) -> TextRecord:
-        """The record at `start`. After a stray quote, only its first line is consumed."""
-        line_end = data.find(b"\n", start) + 1 or len(data)
-        line = data[start:line_end]
-        if not self.quoting or b'"' not in line:
-            return TextRecord(line.rstrip(b"\r\n").split(self.separator), line_end)
-        cells, at = [], start
-        while match := self._cell.match(data, at):
-            quoted, plain, ending = match.groups()
-            cells.append(
-                plain.rstrip(b"\r") if quoted is None else quoted[1:-1].replace(b'""', b'"')
-            )
-            at = match.end()
-            if ending != self.separator:
-                return TextRecord(cells, at)
-        return TextRecord(None, line_end, unclosed=not self._closed.match(data, at))
+    def records(self, standardized: bytes) -> Iterator[TextRecord]:
+        """A stray quote costs only its own line."""
+        lines, at = io.BytesIO(standardized).readlines(), 0
+        while at < len(lines):
+            if self.quoting and b'"' in lines[at]:
+                record = self._quoted(lines, at)
+            else:
+                record = TextRecord(lines[at].rstrip(b"\r\n").split(self.separator), at, lines[at])
+            at += record.text.count(b"\n", 0, -1) + 1
+            yield record
 
     def join(self, cells: list[bytes]) -> bytes:
         return self.separator.join(b'"%b"' % cell.replace(b'"', b'""') for cell in cells) + b"\n"
 
-    @property
-    def _padding(self) -> bytes:
-        return b"[%b]*" % b" \t".replace(self.separator, b"")
+    def _quoted(self, lines: list[bytes], at: int) -> TextRecord:
+        """Latin-1 carries the bytes through `csv` as they are."""
+        rest = (lines[n].decode("latin-1").replace("\r", _HIDDEN_CR) for n in range(at, len(lines)))
+        reader = csv.reader(rest, delimiter=self.separator.decode(), strict=True)
+        try:
+            cells = [cell.replace(_HIDDEN_CR, "\r").encode("latin-1") for cell in next(reader)]
+        except csv.Error as error:
+            return TextRecord(None, at, lines[at], unclosed="end of data" in str(error))
+        return TextRecord(cells, at, b"".join(lines[at : at + reader.line_num]))
 
-    @cached_property
-    def _closed(self) -> re.Pattern[bytes]:
-        return re.compile(self._padding + _QUOTED)
 
-    @cached_property
-    def _cell(self) -> re.Pattern[bytes]:
-        separator, padding = re.escape(self.separator), self._padding
-        return re.compile(
-            rb'(?:%b(%b)%b\r*|(?!%b")([^%b\n]*+))(%b|\n|\Z)'
-            % (padding, _QUOTED, padding, padding, separator, separator)
-        )
+def _unescaped(cell: re.Match[bytes]) -> bytes:
+    return re.sub(rb'\\(?:(")|(\\))', rb"\1\1\2", cell[1]) if b"\\" in cell[1] else cell[1]
