@@ -60,10 +60,11 @@ class Model:
 
 def run(config: ConfigSource, out: PathLike | None = None, overrides: Overrides = ()) -> RunResult:
     """Run every stage that is not current. `out` defaults to `runs/NAME`, or `runs/NAME/DATE`."""
+    from ctrflow.daily.default_date import on_newest_logs
     from ctrflow.planning.requirements import check_machine
     from ctrflow.stages.plan import plan
 
-    config = load_config(config, overrides)
+    config = on_newest_logs(load_config(config, overrides))
     folder = run_folder(config, None if out is None else location(out, "out"))
     check_machine(config, "run", list(config.models))
     if config.data.frames:

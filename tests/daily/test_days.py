@@ -33,7 +33,7 @@ def test_the_window_follows_the_date_the_delay_and_the_exclusions(cli):
     assert read_days(cli, day(6), "data.train=logs/{date:%Y-%m-%d}.*") == [[2, 3, 4], [5]]
 
     plan = ["plan", "config.yaml"]
-    assert "this run has no date" in cli(*plan, status=2)
+    assert "this run has no date" in cli(*plan, "--set=data.train=none/{date}.csv", status=2)
     assert "is not a date" in cli(*plan, "--date=2026-02-30", status=2)
     assert f"{day(10)} is not complete" in cli(*plan, f"--date={day(11)}", status=2)
     monthly = "--set=data.train=logs/{date:%Y-%m}-*"
@@ -42,6 +42,26 @@ def test_the_window_follows_the_date_the_delay_and_the_exclusions(cli):
     assert f"{day(7)} have no rows" in cli("etl", *plan[1:], f"--date={day(10)}", status=2)
     Path(f"logs/{day(7)}.csv").unlink()
     assert f"add {day(7)} to daily.exclude" in cli(*plan, f"--date={day(10)}", status=2)
+
+
+def test_without_a_date_a_run_ends_with_the_newest_logs_and_tests_after_validating(cli):
+    def planned(*flags):
+        cli("plan", "config.yaml", "--out=out", *flags)
+        inputs = json.loads(Path("out/plan.json").read_text())["inputs"]
+        return [[int(f["source"]["path"][-6:-4]) for f in files] for files in inputs.values()]
+
+    write_days(range(2, 9), rows=20)
+    write_config(data=DAILY | {"test": DAILY["train"]}, daily={"train_days": 3, "test_days": 2})
+    assert planned() == [[3, 4, 5], [6], [7, 8]]
+    write_days([9], rows=20)
+    assert planned() == [[4, 5, 6], [7], [8, 9]]
+    assert planned(f"--date={day(8)}") == [[2, 3, 4], [5], [6, 7]]
+    assert planned(f"--set=daily.exclude={day(8)}") == [[3, 4, 5], [6], [7, 9]]
+    Path(f"{day(8)}.done").touch()
+    assert "date is " + day(9) in cli(
+        "plan", "config.yaml", "--set=daily.marker=./{date}.done", status=2
+    )
+    assert "needs {date} in data.test" in cli("plan", "config.yaml", "--set=data.test=", status=2)
 
 
 @pytest.fixture(scope="module")

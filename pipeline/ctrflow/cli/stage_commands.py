@@ -106,6 +106,10 @@ def _config(arguments: Namespace, default_date: str | None = None) -> Config:
         return load_config(arguments.config, [*arguments.set, *dated])
 
     config = load(arguments.date)
+    if config.data.is_dated and not config.daily.date:
+        from ctrflow.daily.default_date import on_newest_logs
+
+        config = on_newest_logs(config)
     needs_date = default_date and config.data.is_dated and not config.daily.date
     return load(default_date) if needs_date else config
 

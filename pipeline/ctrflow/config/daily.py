@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ctrflow.errors import UserError, quoted
-from ctrflow.settings import Count, Section, Url, as_list
+from ctrflow.settings import Count, Section, Url, added_field, as_list
 
 DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
 
@@ -40,8 +40,13 @@ def on_day(pattern: str, day: str | None) -> str:
 
 
 class DailyConfig(Section):
-    date: Day | None = Field(None, description="The run's date, or `today`. Airflow sets it.")
+    date: Day | None = Field(
+        None, description="The run's date, or `today`. Airflow sets it. By default, the logs do."
+    )
     train_days: Count = Field(7, description="The days before the validation day.")
+    test_days: int = added_field(
+        0, ge=0, description="The newest days, which a dated `data.test` then has to itself."
+    )
     delay_days: int = Field(
         1, ge=0, description="From the newest day to the run's date. Raise it for late clicks."
     )
@@ -69,7 +74,16 @@ class DailyConfig(Section):
                 "or set daily.date: today. In Airflow, give the run a logical date, the parameter "
                 "date, or an asset event whose extra has a date."
             )
-        day = shifted(self.date, -self.delay_days)
+        return self._read_up_to(shifted(self.date, -self.delay_days))
+
+    def held_out_days(self) -> dict[str, list[str]]:
+        """Of a dated `data.valid` and `data.test`. Without `test_days` they share the newest."""
+        days = [self.newest_day()]
+        for _ in range(self.test_days):
+            days.insert(0, self._read_up_to(shifted(days[0], -1)))
+        return {"valid": days[:1], "test": days[1:] or days}
+
+    def _read_up_to(self, day: str) -> str:
         while day in self.exclude:
             day = shifted(day, -1)
         return day

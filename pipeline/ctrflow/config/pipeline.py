@@ -155,6 +155,14 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_test_days(self) -> Self:
+        test = self.data.test
+        is_dated = isinstance(test, list) and DATE_FIELD.search(test[0])
+        if self.daily.test_days and self.data.is_dated and not is_dated:
+            raise ValueError("daily.test_days needs {date} in data.test. Give it train's path.")
+        return self
+
+    @model_validator(mode="after")
     def _check_exchange(self) -> Self:
         check_exchange(self.data, self.etl, self.vocabulary_tables)
         return self

@@ -5,7 +5,7 @@ from ctrflow.artifacts.damage import REBUILD, reporting
 from ctrflow.artifacts.plan import PastStart, TrainingDays
 from ctrflow.config import Config
 from ctrflow.config.daily import shifted
-from ctrflow.daily.days import eligible_days, first_training_day
+from ctrflow.daily.days import days_read, eligible_days, first_training_day
 from ctrflow.etl.job import Carry
 from ctrflow.etl.past.state import StateInfo, stored_info
 from ctrflow.runs import fingerprints
@@ -42,7 +42,7 @@ def carry_of(config: Config, days: TrainingDays | None) -> Carry | None:
     if not (days and config.data.past):
         return None
     first_open = first_training_day(config.data, config.daily)
-    read, settings = sorted({*days.train, days.newest}), fingerprints.of_past(config.data)
+    read, settings = days_read(config.daily, days), fingerprints.of_past(config.data)
     return Carry(days.past, settings, read, config.daily.exclude, first_open)
 
 

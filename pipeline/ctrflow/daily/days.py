@@ -12,7 +12,7 @@ from ctrflow.readers.reader import inspect_files
 
 
 def last_training_day(data: DataConfig, daily: DailyConfig) -> str:
-    newest, valid = daily.newest_day(), data.valid
+    [newest], valid = daily.held_out_days()["valid"], data.valid
     is_held_out = isinstance(valid, list) and any(map(DATE_FIELD.search, valid))
     return shifted(newest, -1) if is_held_out else newest
 
@@ -20,6 +20,11 @@ def last_training_day(data: DataConfig, daily: DailyConfig) -> str:
 def first_training_day(data: DataConfig, daily: DailyConfig) -> str:
     """Of a start from scratch."""
     return shifted(last_training_day(data, daily), 1 - daily.train_days)
+
+
+def days_read(daily: DailyConfig, days: TrainingDays) -> list[str]:
+    held_out = daily.held_out_days()
+    return sorted({*days.train, *held_out["valid"], *held_out["test"]})
 
 
 def eligible_days(data: DataConfig, daily: DailyConfig, first: str) -> list[str]:

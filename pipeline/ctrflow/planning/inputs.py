@@ -6,7 +6,7 @@ from ctrflow.artifacts.run_folder import RunFolder
 from ctrflow.config import Config
 from ctrflow.config.daily import DATE_FIELD
 from ctrflow.config.data import SPLITS, Synthetic
-from ctrflow.daily.days import inspect_days
+from ctrflow.daily.days import days_read, inspect_days
 from ctrflow.dataset.split_binary import is_split_binary
 from ctrflow.errors import UserError, nearest
 from ctrflow.onboarding import synthesize
@@ -30,7 +30,7 @@ def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None)
     inputs = _logs(config, folder, days)
     for index in range(len(data.joins)):
         inputs[f"joins.{index}"] = inspect_side_table(
-            data, index, [*days.train, days.newest] if days else None
+            data, index, days_read(config.daily, days) if days else None
         )
     if data.model_size:
         sizes = pin_file(storage.locate(data.model_size))
@@ -58,7 +58,7 @@ def _logs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Input
             if isinstance(patterns, Synthetic):
                 patterns = [synthesize.logs(folder, split, patterns.synthetic, config.seed)]
             if days and DATE_FIELD.search(patterns[0]):
-                own = days.train if split == "train" else [days.newest]
+                own = days.train if split == "train" else config.daily.held_out_days()[split]
                 inputs[split] = inspect_days(
                     patterns, own, config.daily.marker, spec, f"data.{split}"
                 )

@@ -21,7 +21,7 @@ def inspect_side_table(data: DataConfig, index: int, days: list[str] | None) -> 
     join, spec = data.joins[index], ReadSpec.for_join(data, index)
     if not join.is_dated:
         return inspect_files(join.path, spec, f"{spec.section}.path")
-    found = _days_with_files(join.path[0])
+    found = days_with_files(join.path[0])
     if days:
         newest = (max((own for own in found if own <= day), default=None) for day in days)
         found = sorted(set(filter(None, newest)))
@@ -39,7 +39,7 @@ def inspect_side_table(data: DataConfig, index: int, days: list[str] | None) -> 
     ]
 
 
-def _days_with_files(pattern: str) -> list[str]:
+def days_with_files(pattern: str) -> list[str]:
     """Where several days share a path, such as a month's, the first of them."""
     end = list(DATE_FIELD.finditer(pattern))[-1].end()
     dated = pattern[:end] + pattern[end:].partition("/")[0]
