@@ -23,6 +23,7 @@ from ctrflow.etl.cache import Cache, Key
 from ctrflow.etl.executor import Executor
 from ctrflow.etl.job import EtlJob, Partition
 from ctrflow.etl.side_tables import with_table_days
+from ctrflow.readers.blocks import refuse_mixed_currencies
 from ctrflow.readers.layout import InputFile, Inputs
 from ctrflow.readers.reader import CutInsideQuotes, FileRange, cut, read_range
 
@@ -37,6 +38,7 @@ class _Read(BaseModel):
     distinct_bytes: Counter[str] = Counter()
     non_clicks: set[tuple[str, str]] = set()
     warnings: set[str] = set()
+    currencies: set[tuple[str, str]] = set()
     cut_inside_quotes: bool = False
 
 
@@ -79,6 +81,7 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
     bad_blocks: list[BadBlock] = []
     non_clicks: dict[tuple[str, str], InputFile] = {}
     warnings: dict[str, InputFile] = {}
+    currencies: dict[tuple[str, str], InputFile] = {}
     table_days = {
         index: sorted({str(file.day) for file in inputs[f"joins.{index}"]})
         for index, join in enumerate(job.config.data.joins)
@@ -101,11 +104,13 @@ def parse_inputs(job: EtlJob, executor: Executor, inputs: Inputs) -> Parsed:
             bad_blocks += _bad_blocks(job, task, read)
             non_clicks |= dict.fromkeys(sorted(read.non_clicks), file)
             warnings |= dict.fromkeys(sorted(read.warnings), file)
+            currencies |= dict.fromkeys(sorted(read.currencies), file)
         if not any(part.read.rows or part.read.bad_rows for part in parts):
             progress.warn(f"{file.source} has no rows.")
     for warning, file in warnings.items():
         progress.warn(f"{file.source}: {warning}")
     _refuse_third_label(job.config.data, non_clicks)
+    refuse_mixed_currencies(currencies)
     bad_rows = set_aside(bad_blocks, rows.total(), job.config.data.max_bad_share, job.out)
     for day in sorted({f.day for _, f in files if f.day} - {part.day for part in partitions}):
         raise DataStopError(
@@ -206,6 +211,7 @@ def _read(job: EtlJob, task: _Task) -> _Read:
             name = task.name + (ending := f"-{number}")
             read.non_clicks |= block.non_clicks
             read.warnings |= block.warnings
+            read.currencies |= block.currencies
             if len(block.rows):
                 read.rows[ending] = len(block.rows)
                 if job.config.data.joins:

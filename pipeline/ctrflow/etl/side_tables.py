@@ -12,6 +12,7 @@ from ctrflow.config import DataConfig
 from ctrflow.errors import UserError, quoted
 from ctrflow.etl.bulk import crossed
 from ctrflow.progress import warn
+from ctrflow.readers.blocks import refuse_mixed_currencies
 from ctrflow.readers.cells import SECONDS
 from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import read_strictly
@@ -36,10 +37,13 @@ def read_side_table(
     """With `by_day`, each key begins with the day of its file. `lengths` are the vectors'."""
     join, spec, parts = data.joins[index], ReadSpec.for_join(data, index).with_lengths(lengths), []
     vectors: dict[str, _DistinctVectors] = defaultdict(_DistinctVectors)
+    currencies: dict[tuple[str, str], InputFile] = {}
     for number, file in enumerate(files):
         blocks = list(read_strictly([file], spec, size))
         for warning in {warning for block in blocks for warning in block.warnings}:
             warn(f"{file.source}: {warning}")
+        currencies |= {found: file for block in blocks for found in block.currencies}
+        refuse_mixed_currencies(currencies)
         for rows in (block.rows for block in blocks):
             day = [from_plain_text(pa.repeat(str(file.day), len(rows)))] if by_day else []
             columns = {_KEY: plain_text(crossed([*day, *(rows[key] for key in join.keys)]))}

@@ -1,5 +1,6 @@
 """From the cells of any format to clean columns: the one place that decides what a value means."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -27,6 +28,8 @@ from ctrflow.transform.values import (
     NUMBER_PATTERN,
     PADDING,
     canonical_integer,
+    currency_of,
+    number_text,
     numbers_among,
 )
 
@@ -35,6 +38,7 @@ SECONDS = "__seconds__"
 
 CLICK_SPELLINGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "-1": 0.0, "false": 0.0, "no": 0.0}
 _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
+_MARKED = r"^[-+0-9.,\p{Sc}]+$"
 _MAX_SPELLINGS = 10
 
 Raw: TypeAlias = pa.Array | pa.ChunkedArray
@@ -48,6 +52,7 @@ class Cells:
     problems: dict[int, str] = field(default_factory=dict)
     non_clicks: set[tuple[str, str]] = field(default_factory=set)  # unnamed spellings, by task
     warnings: set[str] = field(default_factory=set)
+    currencies: set[tuple[str, str]] = field(default_factory=set)  # their signs, by column
 
     def good_rows(self) -> pa.RecordBatch:
         batch = pa.record_batch(self.columns)
@@ -218,15 +223,35 @@ class _Converter:
         values = self._with_decimal_point(column.dictionary)
         valid = pc.match_substring_regex(values, f"{NUMBER_PATTERN}|{_NOT_FINITE}")
         invalid = ~to_numpy(valid) & to_numpy(pc.not_equal(column.dictionary, ""))
+        numbers = to_numpy(pc.if_else(valid, values, None).cast(pa.float64()))
+        if not invalid.any():
+            return spread(numbers, column)
+        numbers = numbers.copy()
+        numbers[invalid] = self._unusual_numbers(name, column, invalid)
+        invalid &= np.isnan(numbers)
         has_digits = to_numpy(pc.match_substring_regex(column.dictionary, "[0-9]"))
-        has_marks = to_numpy(pc.match_substring_regex(column.dictionary, "^[-+0-9.,]+$"))
+        has_marks = to_numpy(pc.match_substring_regex(column.dictionary, _MARKED))
         for chosen, hint in (
             (has_digits & has_marks, f" (check {self.section}.decimal)"),
             (~has_digits, f" (if it means missing, list it in {self.section}.missing)"),
             (invalid, ""),
         ):
             self._reject_values(invalid & chosen, name, column, f"is not a number{hint}")
-        return spread(to_numpy(pc.if_else(valid, values, None).cast(pa.float64())), column)
+        return spread(numbers, column)
+
+    def _unusual_numbers(self, name: str, column: pa.DictionaryArray, chosen: Array) -> list[float]:
+        """Money and booleans, among the chosen values. NaN for the rest."""
+        texts = column.dictionary.filter(chosen).to_pylist()
+        signs = list(map(currency_of, texts))
+        self.cells.currencies |= {(name, sign) for sign in signs if sign}
+        first, is_other = next(filter(None, signs), None), chosen.copy()
+        is_other[chosen] = [sign not in (None, first) for sign in signs]
+        why = f"is not in {first}, as other rows are (convert the column to one currency)"
+        self._reject_values(is_other, name, column, why)
+        mark = self.spec.options.decimal or ("," if self.decimal == "," else None)
+        # A plain number is among them only if it has the wrong decimal mark.
+        plain = (None if re.match(NUMBER_PATTERN, own) else number_text(own, mark) for own in texts)
+        return [float(own or "nan") for own in plain]
 
     def _with_decimal_point(self, values: pa.Array) -> pa.Array:
         other = "," if self.decimal == "." else "."

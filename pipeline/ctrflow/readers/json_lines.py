@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from ctrflow.errors import UserError
-from ctrflow.readers.blocks import Block, bad_row, convert_cells, make_block
+from ctrflow.readers.blocks import Block, bad_row, convert_cells, good_block, make_block
 from ctrflow.readers.layout import FileLayout, ReadSpec, match_columns
 from ctrflow.readers.sources import Source
 from ctrflow.readers.streams import decode_cell
@@ -60,7 +60,7 @@ class JsonLinesParser:
             raw = {name: table[key] for name, key in self.keys.items()}
             cells = convert_cells(raw, len(table), self.spec, self.layout)
             if not cells.problems and len(table) == data.count(b"\n"):
-                return Block(cells.good_rows(), [], cells.non_clicks, cells.warnings), b""
+                return good_block(cells), b""
         return self._parse_by_line(data), b""
 
     def _parse_by_line(self, data: bytes) -> Block:

@@ -14,7 +14,7 @@ from pyarrow import csv
 
 from ctrflow.arrays import with_dictionary
 from ctrflow.readers import kernels
-from ctrflow.readers.blocks import BadRow, Block, bad_row, convert_cells, make_block
+from ctrflow.readers.blocks import BadRow, Block, bad_row, convert_cells, good_block, make_block
 from ctrflow.readers.cells import Cells
 from ctrflow.readers.layout import MAX_LINE_BYTES, FileLayout, ReadSpec
 from ctrflow.readers.streams import decode_cell
@@ -49,7 +49,7 @@ class TextParser:
                 cells = None if has_quotes else self._split(data)
                 cells = cells or self._read(data, quotes=has_quotes, typed=True)
                 if not cells.problems:
-                    return Block(cells.good_rows(), [], cells.non_clicks, cells.warnings), b""
+                    return good_block(cells), b""
         result = self._repair(written, is_last)
         cells = self._read(b"".join(result.records), quotes=True, typed=False)
         block = make_block(
