@@ -178,6 +178,17 @@ def test_quoted_separators_and_newlines_stay_in_their_cell():
         assert encoded.rows("raw/valid")["c"] == values * 4
 
 
+@pytest.mark.parametrize("size", [None, 16])
+def test_quotes_as_spark_escapes_them(size):
+    written = [r'"say \"hi\", twice"', r"C:\logs\\a", r'"a,b\\"', '"two\n\\"lines\\""', '""']
+    values = ['say "hi", twice', r"C:\logs\\a", "a,b\\", 'two\n"lines"', None]
+    rows = [[row % 2, cell] for row, cell in enumerate(written * 2)]
+    Path("train.csv").write_text(text(header=["y", "c"], rows=rows))
+    assert "set data.escape: backslash" in etl_error(categorical="c")
+    settings = {"categorical": "c", "valid": "train.csv", "escape": "backslash"}
+    assert run_etl({"partition_size": size}, **settings).rows("raw/valid")["c"] == values * 2
+
+
 def test_quotes_can_be_text():
     Path("train.csv").write_text('y\tc\n1\t"open\n0\tmiddle\n1\tclose"\n')
     assert "line 2: a quote spans lines that look like rows" in etl_error(categorical="c")

@@ -47,10 +47,11 @@ class Dialect:
         if not self.quoting or b'"' not in data:
             return data
         # Spark escapes within quotes alone, where Arrow and `csv` would drop every backslash.
-        inside = rb'[^"\\]++|\\.' if self.escapes else rb'[^"]++'
+        # A block may end inside such a cell.
+        quoted = rb'"(?:[^"\\]++|\\.|"")*+(?:"|\Z)' if self.escapes else rb'"(?:[^"]++|"")*+"'
         separator, padding = re.escape(self.separator), b" \t".replace(self.separator, b"")
-        cell = rb'(?<![^%b\n])[%b]*+("(?:%b|"")*+(?:"|\Z))[%b]*+\r*+(?![^%b\n])'
-        pattern = re.compile(cell % (separator, padding, inside, padding, separator), re.DOTALL)
+        cell = rb'(?<![^%b\n])[%b]*+(%b)[%b]*+\r*+(?![^%b\n])'
+        pattern = re.compile(cell % (separator, padding, quoted, padding, separator), re.DOTALL)
         return pattern.sub(_unescaped if self.escapes else itemgetter(1), data)
 
     def records(self, standardized: bytes) -> Iterator[TextRecord]:
