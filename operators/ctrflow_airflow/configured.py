@@ -24,6 +24,10 @@ def config_of_run(
     settings = [*overrides, *form_overrides(load_config(source, overrides), values, source)]
     config = load_config(source, settings)
     is_set = any(override.startswith("daily.date=") for override in overrides)
-    if config.data.is_dated and not is_set and (date := run_date(context, values)):
+    if (
+        config.data.is_dated
+        and not is_set
+        and (date := run_date(context, values, config.data.zone))
+    ):
         config = load_config(source, [*settings, f"daily.date={date}"])
     return with_models(config, values.get("models") or list(config.models))

@@ -100,7 +100,7 @@ def _training_dag(
     config: Config, source: str | os.PathLike[str], shared: dict[str, Any], given: dict[str, Any]
 ) -> DAG:
     given = given | {"params": form(config) | given.get("params", {})}
-    with _dag(config.name, _timetable(config.schedule), given) as dag:
+    with _dag(config.name, _timetable(config.schedule, config.data.zone), given) as dag:
         _Tasks(config, source, shared, dag.default_args, has_form=True).add(())
     return dag
 
@@ -110,7 +110,7 @@ def _refresh_dag(
 ) -> DAG:
     schedule: Any = [_reference(f"{config.name}.champion")]
     if past := config.data.past:
-        periods = _each_period(seconds_of(past.every))
+        periods = _each_period(seconds_of(past.every), config.data.zone)
         schedule = AssetOrTimeSchedule(timetable=periods, assets=schedule)
     with _dag(f"{config.name}.refresh", schedule, given) as dag:
         _Tasks(config, source, shared, dag.default_args, has_form=False).add_refresh()
@@ -204,21 +204,22 @@ class _Tasks:
         return arguments | ({"queue": pool.queue} if pool.queue else {})
 
 
-def _timetable(schedule: str | OnAsset | None) -> Any:
+def _timetable(schedule: str | OnAsset | None, zone: str) -> Any:
     if isinstance(schedule, OnAsset):
         return [Asset(schedule.asset) if schedule.external else _reference(schedule.asset)]
     if schedule is None:
         return None
-    return CronTriggerTimetable(schedule, timezone="UTC")  # a run's date is the day it starts
+    return CronTriggerTimetable(schedule, timezone=zone)  # a run's date is the day it starts
 
 
-def _each_period(seconds: int) -> Any:
+def _each_period(seconds: int, zone: str) -> Any:
     """Periods count from 1970. Where cron cannot say that, it runs at a step that divides them."""
     minutes = max(math.gcd(seconds, 86_400) // 60, 1)
     if minutes % 60:
         return CronTriggerTimetable(f"*/{math.gcd(minutes, 60)} * * * *", timezone="UTC")
-    hours = "0" if minutes == 24 * 60 else f"*/{minutes // 60}"
-    return CronTriggerTimetable(f"0 {hours} * * *", timezone="UTC")
+    if minutes == 24 * 60:
+        return CronTriggerTimetable("0 0 * * *", timezone=zone)
+    return CronTriggerTimetable(f"0 */{minutes // 60} * * *", timezone="UTC")
 
 
 def _reference(asset: str) -> Any:

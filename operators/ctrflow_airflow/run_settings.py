@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Mapping
-from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from ctrflow import storage
 from ctrflow.config import Config
+from ctrflow.config.times import clock_of
 from ctrflow.errors import UserError, quoted
 from ctrflow_airflow import POOL_PROBLEMS
 
@@ -125,11 +125,11 @@ def refuse_ignored_values(context: Context, values: Mapping[str, Any]) -> None:
             )
 
 
-def run_date(context: Context, values: Mapping[str, Any]) -> str | None:
+def run_date(context: Context, values: Mapping[str, Any], zone: str) -> str | None:
     if values.get("date"):
         return str(values["date"])
     if logical := context.get("logical_date"):
-        return logical.astimezone(UTC).date().isoformat()
+        return logical.astimezone(clock_of(zone)).date().isoformat()
     by_asset = context.get("triggering_asset_events") or {}
     events = (event for own in by_asset.values() for event in own)
     return max((str(e.extra["date"]) for e in events if "date" in (e.extra or {})), default=None)

@@ -44,10 +44,12 @@ def rollback(arguments: Namespace) -> None:
 def refresh(arguments: Namespace) -> None:
     config = _config(arguments)
 
+    from ctrflow.config.times import zone_table
     from ctrflow.release.refresh import Refresh
-    from ctrflow.transform.times import parse_time
+    from ctrflow.transform.times import Time
 
-    at = parse_time(arguments.at, "iso") if arguments.at else None
+    time = Time("--at", "iso", zone=zone_table(config.data.zone))
+    at = float(time.parse([arguments.at])[0]) if arguments.at else None
     if at is not None and math.isnan(at):
         raise UserError(f"--at {arguments.at} is not a time. Write it like 2026-01-31T14:00.")
     job = Refresh(config, arguments.logs, at)

@@ -1,19 +1,16 @@
 """The sections for a run a day: which days it reads, its warm start, and its data check."""
 
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ctrflow.config.times import today as today
 from ctrflow.errors import UserError, quoted
 from ctrflow.settings import Count, Section, Url, added_field, as_list
 
 DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
-
-
-def today() -> str:
-    return datetime.now(UTC).date().isoformat()
 
 
 def _as_day(value: Any) -> str:

@@ -21,6 +21,7 @@ from ctrflow.config.outcomes import MOST_TASKS, Task, column_alone, in_order, ta
 from ctrflow.config.outcomes import Label as Label
 from ctrflow.config.past import PastConfig
 from ctrflow.config.sequences import SequenceConfig
+from ctrflow.config.times import TimeConfig as TimeConfig
 from ctrflow.errors import nearest
 from ctrflow.settings import (
     Column,
@@ -60,27 +61,6 @@ Input = Annotated[
 
 def _dated(paths: object) -> bool:
     return isinstance(paths, list) and any(DATE_FIELD.search(str(path)) for path in paths)
-
-
-class TimeConfig(Section):
-    column: Column
-    format: str = Field(
-        "iso", description="`iso`, `unix` (seconds), `unix_ms`, or a pattern such as `%y%m%d%H`."
-    )
-    features: list[Literal["hour", "weekday"]] = Field(
-        ["hour", "weekday"], description="Each becomes the categorical column `COLUMN_FEATURE`."
-    )
-
-    @field_validator("format")
-    @classmethod
-    def _know_format(cls, pattern: str) -> str:
-        if pattern not in ("iso", "unix", "unix_ms") and "%" not in pattern:
-            raise ValueError("use iso, unix, unix_ms or a strptime pattern such as %y%m%d%H.")
-        return pattern
-
-    @property
-    def derived(self) -> dict[str, str]:
-        return {f"{self.column}_{feature}": feature for feature in self.features}
 
 
 class SplitConfig(Section):
@@ -315,6 +295,10 @@ class DataConfig(FileOptions):
     @property
     def frames(self) -> dict[str, Frame]:
         return self._frames
+
+    @property
+    def zone(self) -> str:
+        return self.time.zone if self.time else "UTC"
 
     @property
     def is_dated(self) -> bool:

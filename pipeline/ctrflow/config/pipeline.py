@@ -15,6 +15,7 @@ from ctrflow.config.model import ModelConfig
 from ctrflow.config.outcomes import BLEND, MAIN
 from ctrflow.config.promotion import PromotionConfig
 from ctrflow.config.scheduling import DEFAULT_POOL, USUAL_POOLS, AirflowConfig, Pool, Schedule
+from ctrflow.config.times import with_local_today
 from ctrflow.config.tracking import TrackingConfig
 from ctrflow.errors import listed, nearest
 from ctrflow.models.settings import InputCounts
@@ -35,9 +36,14 @@ class Config(Section):
     tracking: TrackingConfig = TrackingConfig()
     daily: DailyConfig = DailyConfig()
     checks: ChecksConfig = Field(ChecksConfig(), description="Limits of the data check.")
-    schedule: Schedule | None = Field(None, description="A cron line in UTC, or `{asset: NAME}`.")
+    schedule: Schedule | None = Field(None, description="A cron line, or `{asset: NAME}`.")
     pools: dict[Name, Pool] = Field({}, description="How each pool's tasks run.")
     airflow: AirflowConfig = AirflowConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _date_today(cls, raw: object) -> object:
+        return with_local_today(raw)
 
     def pool(self, name: str | None) -> Pool:
         """One that does not say how its tasks run is like the default one in that."""

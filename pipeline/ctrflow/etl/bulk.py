@@ -36,7 +36,6 @@ from ctrflow.transform.past import value_hashes
 from ctrflow.transform.saved import SavedTransform, ids_of
 from ctrflow.transform.spec import CROSS_SEPARATOR, Table, TransformSpec
 from ctrflow.transform.texts import Array, Texts
-from ctrflow.transform.times import time_feature
 from ctrflow.transform.values import INTEGER_PATTERN, PADDING
 
 Columns = dict[str, pa.Array]
@@ -126,9 +125,10 @@ class BulkTransform(SavedTransform):
                     found = pa.array(spread(own[matches], keys))
                 found = _filled(columns.get(name), found, self.joined_vectors.get(name))
                 columns[name] = known.get(name, found)
-        for name, feature in self.spec.time.features.items() if self.spec.time else ():
-            numbers = time_feature(to_numpy(columns[SECONDS]), feature).astype(np.int32)
-            columns[name] = pa.DictionaryArray.from_arrays(numbers + 1, _HOURS_AND_DAYS)
+        if time := self.spec.time:
+            for name, feature in time.features.items():
+                numbers = time.feature(to_numpy(columns[SECONDS]), feature).astype(np.int32)
+                columns[name] = pa.DictionaryArray.from_arrays(numbers + 1, _HOURS_AND_DAYS)
         for name, parts in self.spec.crosses.items():
             columns[name] = crossed([columns[part] for part in parts])
         return columns

@@ -19,7 +19,7 @@ from ctrflow.transform.kinds.id import Bins
 from ctrflow.transform.kinds.vector import Vector
 from ctrflow.transform.past import Past
 from ctrflow.transform.saved import JOINS
-from ctrflow.transform.spec import Join, Sparse, Table, Time, TransformSpec
+from ctrflow.transform.spec import Join, Sparse, Table, TransformSpec
 
 _SERVED = "served"  # the newest table of each dated join, which the transform keeps
 
@@ -46,7 +46,9 @@ def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
     with storage.local_draft(job.unfitted_folder) as folder:
         for index, join in enumerate(data.joins):
             files, size = inputs[f"joins.{index}"], job.partition_size
-            day = max((f.day for f in files if f.day and f.day <= today()), default=files[-1].day)
+            day = max(
+                (f.day for f in files if f.day and f.day <= today(data.zone)), default=files[-1].day
+            )
             newest = [file for file in files if file.day == day]
             side = read_side_table(data, index, newest, size, job.vector_lengths)
             if join.is_dated:  # one table for all days, with the day as a further key
@@ -60,6 +62,7 @@ def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
 
 def save_fitted(job: EtlJob, fitted: Fitted, joins_digest: str) -> TransformSpec:
     spec = fitted_spec(job.config, fitted, joins_digest)
+    spec = replace(spec, time=spec.time and job.time)  # what the logs showed changes no id
     for index, join in enumerate(job.config.data.joins):
         source = job.unfitted_folder / (_SERVED if join.is_dated else JOINS) / str(index)
         storage.copy_tree(source, job.transform_folder / JOINS / str(index))
@@ -124,7 +127,7 @@ def _unfitted_spec(data: DataConfig) -> TransformSpec:
         inputs=column_types(data, data.inputs),
         missing=data.missing,
         joins=[Join(join.key, column_types(data, join.take)) for join in data.joins],
-        time=Time(time.column, time.format, time.derived) if time and time.features else None,
+        time=time.spec if time and time.features else None,
         crosses=data.crosses,
         sequences=listings(data),
     )

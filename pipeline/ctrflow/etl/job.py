@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from ctrflow.etl.bulk import BulkTransform
 from ctrflow.etl.cache import Cache, Key
 from ctrflow.etl.column_steps import ColumnSteps, column_steps
 from ctrflow.readers.layout import ReadSpec
+from ctrflow.transform.times import Time
 
 _loading = threading.Lock()
 
@@ -55,11 +56,12 @@ class EtlJob:
     carry: Carry | None = None
     cache: Cache | None = None
     vector_lengths: dict[str, int] = field(default_factory=dict)
+    time: Time | None = None  # the config's, with what the logs' first rows show
 
     @property
     def read_spec(self) -> ReadSpec:
         spec = ReadSpec.for_training(self.config.data, self.config.kept_columns)
-        return spec.with_lengths(self.vector_lengths)
+        return replace(spec, time=self.time or spec.time).with_lengths(self.vector_lengths)
 
     @property
     def steps(self) -> ColumnSteps:

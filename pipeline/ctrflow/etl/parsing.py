@@ -183,6 +183,7 @@ def _key(job: EtlJob, cache: Cache, file: InputFile) -> Key:
     config = job.config
     data = config.data.model_dump(exclude={*SPLITS})
     reading = config.kept_columns, job.read_spec.needs_time, job.vector_lengths, job.partition_size
+    data["time"] = job.time and job.time.as_json()
     return cache.key(file.source, file.day, data, reading, config.etl.shared, asdict(file.layout))
 
 
@@ -198,7 +199,7 @@ def _parse_range(job: EtlJob, table_days: dict[int, list[str]], task: _Task) -> 
     unmatched: Counter[int] = Counter()
     for block in read.rows if job.config.data.joins else ():
         rows = spill.read(job.scratch / f"{task.name}{block}.parsed")
-        rows = with_table_days(rows, task.file_range.file.day, table_days)
+        rows = with_table_days(rows, task.file_range.file.day, table_days, job.time)
         read.distinct_bytes += _derive(job, task.name + block, rows, unmatched)
     return _ParsedRange(task, read, stored is not None, unmatched)
 

@@ -30,7 +30,7 @@ from ctrflow.etl.sketch import count_distinct, sketch
 from ctrflow.etl.splits import Splitter, plan_splits
 from ctrflow.etl.vectors import find_lengths, fit_vector
 from ctrflow.etl.vocabularies import fit_vocabularies, save_imported, shard_counts
-from ctrflow.readers import kernels
+from ctrflow.readers import kernels, time_habits
 from ctrflow.readers.layout import Inputs
 from ctrflow.readers.model_size import rows_by_name
 from ctrflow.readers.provenance import record_of
@@ -38,6 +38,7 @@ from ctrflow.schema.lineage import Cut, ReadFile
 from ctrflow.transform.kinds.counter import MEASURES
 from ctrflow.transform.spec import TransformSpec
 from ctrflow.transform.texts import Array
+from ctrflow.transform.times import Time
 
 _BUCKET_PER_PARTITION_BYTE = 4
 _FEW_BUCKETS = 48
@@ -62,6 +63,7 @@ def run_etl(
         )
         uses_kernels = kernels.are_worth_loading(min(size, train_bytes))
         job = EtlJob(config, out, scratch, size, uses_kernels, parent, carry, cache)
+        job = replace(job, time=_time(job, inputs))
         dataset = _run(replace(job, vector_lengths=_vector_lengths(job, inputs)), executor, inputs)
     storage.remove_tree(scratch)
     return dataset
@@ -76,6 +78,19 @@ def _partition_size(config: Config, usual: int) -> int:
     )
     columns = len(config.data.inputs) + 1  # with the label
     return max(int(usual / (1 + cells / (_PAST_CELLS_PER_COLUMN * columns))), 1 << 20)
+
+
+def _time(job: EtlJob, inputs: Inputs) -> Time | None:
+    spec, files = job.read_spec, inputs["train"]
+    if not (time := spec.time):
+        return None
+    if (day_first := time_habits.day_first(files, spec, time)) is not None:
+        progress.say(
+            f"etl: dates in {time.column} have the {'day' if day_first else 'month'} first"
+        )
+    return replace(
+        time, day_first=day_first, since_1970=time_habits.is_since_1970(files, spec, time)
+    )
 
 
 def _vector_lengths(job: EtlJob, inputs: Inputs) -> dict[str, int]:

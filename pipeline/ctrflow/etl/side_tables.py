@@ -20,6 +20,7 @@ from ctrflow.transform.indexed_rows import IndexedRows
 from ctrflow.transform.saved import SideTable
 from ctrflow.transform.spec import CROSS_SEPARATOR
 from ctrflow.transform.texts import Array, Texts
+from ctrflow.transform.times import Time
 from ctrflow.transform.vocabulary import Vocabulary
 
 _KEY, _FILE = "__key__", "__file__"
@@ -101,11 +102,11 @@ def day_column(index: int) -> str:
 
 
 def with_table_days(
-    rows: pa.RecordBatch, day: str | None, table_days: dict[int, list[str]]
+    rows: pa.RecordBatch, day: str | None, table_days: dict[int, list[str]], time: Time | None
 ) -> pa.RecordBatch:
     """For each dated join, the day of the newest table that is not later than the row.
 
-    A row has the `day` of its file, or else that of its time in UTC.
+    A row has the `day` of its file, or else that of its time in the time zone.
     """
     for index, days in table_days.items():
         starts = np.array(days, "datetime64[s]").astype(np.int64)
@@ -114,6 +115,8 @@ def with_table_days(
             if day
             else to_numpy(rows[SECONDS])
         )
+        if not day and time and time.zone:
+            own = time.zone.steady(own)
         places = np.searchsorted(starts, own, "right").astype(np.int32)
         rows = rows.append_column(
             day_column(index), pa.DictionaryArray.from_arrays(places, ["none", *days])

@@ -15,7 +15,7 @@ from ctrflow.errors import listed, quoted
 from ctrflow.readers import typed_values
 from ctrflow.readers.layout import MAX_LINE_BYTES, ReadSpec
 from ctrflow.readers.streams import decode_cell
-from ctrflow.readers.times import parse_times
+from ctrflow.readers.times import parse_times, with_typed_meaning
 from ctrflow.readers.vectors import Floats, holds_numbers
 from ctrflow.schema.features import POSITION, WEIGHT, task_column
 from ctrflow.schema.positions import slots_of
@@ -23,6 +23,7 @@ from ctrflow.transform.kinds.sequence import SHORTENED, SHORTENED_PATTERN
 from ctrflow.transform.kinds.vector import partly_finite
 from ctrflow.transform.spec import LONGEST_TEXT_BYTES
 from ctrflow.transform.texts import Array
+from ctrflow.transform.times import Time
 from ctrflow.transform.values import (
     INTEGER_PATTERN,
     NUMBER_PATTERN,
@@ -40,6 +41,7 @@ CLICK_SPELLINGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "-1": 0.0, "fals
 _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 _MARKED = r"^[-+0-9.,\p{Sc}]+$"
 _MAX_SPELLINGS = 10
+_EXPLAINED_TIMES = 100  # of a block, since a reason takes long to find
 
 Raw: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -107,7 +109,7 @@ class _Converter:
         if spec.position:
             self._position(spec.position, raw[spec.position])
         if spec.time:
-            self._time(*spec.time)
+            self._time(spec.time, raw[spec.time.column].type)
         return self.cells
 
     def _text(self, name: str, raw: Raw, *, as_category: bool = True) -> pa.DictionaryArray:
@@ -351,12 +353,17 @@ class _Converter:
             self.cells.non_clicks.add((task, text))
         return 0.0
 
-    def _time(self, name: str, pattern: str) -> None:
-        column = self.cells.columns[name]
-        seconds = parse_times(column.dictionary, pattern)
-        expected = self.spec.needs_time | to_numpy(pc.not_equal(column.dictionary, ""))
-        why = f"is not a time in {pattern} form (check data.time.format)"
-        self._reject_values(np.isnan(seconds) & expected, name, column, why)
+    def _time(self, time: Time, kind: pa.DataType) -> None:
+        name, column = time.column, self.cells.columns[time.column]
+        texts = with_typed_meaning(column.dictionary, kind, time)
+        self.cells.columns[name] = column = with_dictionary(column, texts)
+        seconds = parse_times(texts, time)
+        bad = np.isnan(seconds) & (self.spec.needs_time | to_numpy(pc.not_equal(texts, "")))
+        for row in np.flatnonzero(spread(bad, column))[:_EXPLAINED_TIMES] if bad.any() else ():
+            if text := column[row].as_py():
+                problem = f"column {name} holds {quoted(text)}, which {time.problem(text)}"
+                self.cells.problems.setdefault(int(row), problem)
+        self._reject_values(bad, name, column, time.problem(""))
         self.cells.columns[SECONDS] = pa.array(spread(seconds, column))
 
     def _reject_values(self, bad: Array, name: str, column: pa.DictionaryArray, why: str) -> None:

@@ -14,6 +14,7 @@ from ctrflow.readers.sources import Source
 from ctrflow.schema.features import Outcome
 from ctrflow.transform.kinds.sequence import Listing
 from ctrflow.transform.spec import ColumnType
+from ctrflow.transform.times import Time
 
 MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 20_000
@@ -29,7 +30,7 @@ class ReadSpec:
     label: Label | None = None
     weight: str | None = None
     separators: dict[str, str] = field(default_factory=dict)  # of the multi-valued columns
-    time: tuple[str, str] | None = None  # its column and its format
+    time: Time | None = None
     needs_time: bool = False
     unneeded: tuple[str, ...] = ()  # listed in `options.columns`, but a file may lack them
     section: str = "data"  # where the config sets `options`
@@ -57,7 +58,7 @@ class ReadSpec:
             position=data.position,
             separators=data.separators,
             lengths={name: own.length for name, own in data.sequences.items()},
-            time=(data.time.column, data.time.format) if data.time else None,
+            time=data.time.spec if data.time else None,
             needs_time=bool(data.split.by == "time" or data.past or is_joined_by_time),
         )
 
@@ -164,6 +165,8 @@ class FileLayout:
     decimal: str = "."
     start: int = 0  # where the rows begin, in bytes of UTF-8
     types: dict[str, str] = field(default_factory=dict)  # of JSON values, where they are uniform
+    nested: dict[str, list[str]] = field(default_factory=dict)  # the keys to a JSON object's field
+    unseen: list[str] = field(default_factory=list)  # the columns that JSON's first lines lack
 
 
 @dataclass(frozen=True)
@@ -190,6 +193,7 @@ def match_columns(
     for position, name in enumerate(header):
         by_folded.setdefault(folded(name), []).append(position)
     from_path = origin.partition_values if isinstance(origin, Source) else {}
+    from_path = {folded(name): value for name, value in from_path.items()} | from_path
     names = spec.names
     positions, constants, absent = {}, {}, []
     for name in names:
@@ -203,14 +207,22 @@ def match_columns(
             )
         if found:
             positions[name] = found[0]
-        elif name in from_path:
-            constants[name] = from_path[name]
-        elif name in spec.optional:
+        elif (value := from_path.get(name, from_path.get(folded(name)))) is not None:
+            constants[name] = value
+        elif name in spec.optional or name in spec.options.optional_columns:
             constants[name] = ""
         else:
             absent.append(name)
     if absent:
-        unused = [name for at, name in enumerate(header) if at not in positions.values()]
+        if isinstance(origin, Source):
+            header = list(dict.fromkeys([*header, *origin.partition_values]))
+            if not origin.part and (positions or constants):
+                hint += (
+                    f" If only some files lack it, list it under {spec.section}.optional_columns."
+                )
+            origin = origin.part.table if origin.part else origin
+        taken = {*map(folded, positions), *map(folded, constants)}
+        unused = [name for name in header if folded(name) not in taken]
         raise UserError(
             f"{origin} has no column {listed(absent)}.{nearest(absent[0], unused)} Its columns are "
             f"{listed((quoted(name, 30) for name in header), 20)}.{hint}"

@@ -82,8 +82,7 @@ def _replayed(
 ) -> Iterator[pa.RecordBatch]:
     data, transform, executor = run.config.data, champion.transform, Executor(run.config.etl)
     logs = [(origin, file) for origin in SPLITS for file in run.plan.inputs.get(origin, [])]
-    time = replay.log_spec(data, transform.spec).time
-    assert time is not None
+    time = replay.log_time(data, transform.spec, logs)
     with ExitStack() as stack:
         scratch = UPath(stack.enter_context(tempfile.TemporaryDirectory(prefix="ctrflow-")))
         start, scattered = None, Scattered()
@@ -99,7 +98,7 @@ def _replayed(
             scattered.add(sweep.scatter(f"log{number}", counted, asks=False))
         for number, rows in enumerate(raw()):
             columns = transform.derive(champion.read_frame(rows))
-            columns[SECONDS] = pa.array(parse_times(rows[time[0]].fill_null(""), time[1]))
+            columns[SECONDS] = pa.array(parse_times(rows[time.column].fill_null(""), time))
             asking = Rows.of(past, columns, data, None)
             scattered.add(sweep.scatter(f"asked{number}", asking, asks=True))
         sweep.run(executor, scattered, {})

@@ -2,15 +2,16 @@
 
 import tempfile
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from upath import UPath
 
 from ctrflow import storage
 from ctrflow.config import Config, DataConfig
-from ctrflow.config.daily import DATE_FIELD, DailyConfig, on_day, shifted, today
+from ctrflow.config.daily import DATE_FIELD, DailyConfig, on_day, shifted
 from ctrflow.config.data import SPLITS
+from ctrflow.config.times import clock_of, today
 from ctrflow.errors import UserError
 from ctrflow.etl.past.replay import Logs, log_spec
 from ctrflow.notes import add_notes
@@ -116,8 +117,10 @@ class Refresh:
             return self._of(source, repository)
 
     def _of(self, source: Export, repository: Path) -> Refreshed:
-        config, last_day = self.config, _last_day(self.config.daily)
-        last_day = last_day if self.at is None else min(last_day, _day_of(self.at))
+        config, last_day = self.config, _last_day(self.config.daily, self.config.data.zone)
+        last_day = (
+            last_day if self.at is None else min(last_day, _day_of(self.at, config.data.zone))
+        )
         shrinkage = config.checks.limits("rows", stops_by_default=True).stop
         update = Update(self._logs(source, last_day), last_day, self.at, shrinkage)
         return refresh_export(source, repository, config.data, config.etl, update)
@@ -132,7 +135,9 @@ class Refresh:
         if self.logs:
             files = inspect_files([storage.absolute(self.logs)], spec, "--logs")
             return [("train", file) for file in files]
-        first_day = shifted(_day_of(snapshot.newest), -1)  # a file's day may be a local one
+        first_day = shifted(
+            _day_of(snapshot.newest, data.zone), -1
+        )  # a file's day may be a local one
         found: dict[Source, tuple[str, InputFile]] = {}
         for origin, paths in _own_paths(data, self.config.daily, first_day, last_day).items():
             for file in inspect_files(paths, spec, f"data.{origin}"):
@@ -180,12 +185,12 @@ def _own_paths(data: DataConfig, daily: DailyConfig, first: str, last: str) -> d
     return paths
 
 
-def _last_day(daily: DailyConfig) -> str:
-    return today() if daily.date in (None, today()) else daily.newest_day()
+def _last_day(daily: DailyConfig, zone: str) -> str:
+    return today(zone) if daily.date in (None, today(zone)) else daily.newest_day()
 
 
-def _day_of(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).date().isoformat()
+def _day_of(seconds: float, zone: str) -> str:
+    return datetime.fromtimestamp(seconds, clock_of(zone)).date().isoformat()
 
 
 def _described(refreshed: Refreshed) -> str:

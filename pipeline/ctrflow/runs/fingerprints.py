@@ -45,7 +45,8 @@ def of_past(data: DataConfig) -> str:
     """What gives stored counters and histories their meaning."""
     keys = {"past", "label", "categorical", "integer", "crosses", "missing"}
     joins = [(join.key, join.take) for join in data.joins]
-    return fingerprint(data.model_dump(include=keys), joins, data.time and data.time.features)
+    time = [data.time and data.time.features, *([] if data.zone == "UTC" else [data.zone])]
+    return fingerprint(data.model_dump(include=keys), joins, *time)
 
 
 def of_daily_lineage(config: Config, name: str, architectures: dict[str, str]) -> str:

@@ -53,7 +53,7 @@ class Predictor:
             separators=spec.separators,
             lengths=spec.vector_lengths
             | {name: own.length for name, own in spec.sequences.items()},
-            time=(spec.time.column, spec.time.format) if spec.time else None,
+            time=spec.time,
             limited=frozenset(spec.inputs),
             unneeded=tuple(self.info.training_only_columns),
         )

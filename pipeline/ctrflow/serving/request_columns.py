@@ -26,7 +26,7 @@ def read_columns(columns: dict[str, Any], spec: ReadSpec, origin: str) -> dict[s
             others[name] = values
     if others:
         kinds = {name: spec.columns[name] for name in others}
-        time = spec.time if spec.time and spec.time[0] in others else None
+        time = spec.time if spec.time and spec.time.column in others else None
         rows = read_frame(others, replace(spec, columns=kinds, time=time), origin=origin)
         cells |= {name: request_cells(rows[name], kind) for name, kind in kinds.items()}
     return cells

@@ -4,13 +4,14 @@ A key is known by a 64-bit hash of its raw values, so it needs no vocabulary.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from .texts import GOLDEN, Array, Texts, mix
+from .zones import Zone
 
 ABSENT = np.uint64(0)  # the hash of a missing value, and of a key that has one
 SCALES = ("recent", "medium", "ever")
@@ -35,18 +36,32 @@ class Past:
     is_binary: bool
     counters: list[list[str]]
     histories: dict[str, History]
+    zone: Zone | None = None  # on whose clocks periods of whole days begin
 
     @classmethod
     def of(cls, raw: dict[str, Any]) -> "Past":
         histories = {name: History(**own) for name, own in raw["histories"].items()}
-        return replace(cls(**raw), histories=histories)
+        return replace(cls(**raw), histories=histories, zone=Zone.of(raw.get("zone")))
+
+    def as_json(self) -> dict[str, Any]:
+        return {key: own for key, own in asdict(self).items() if key != "zone" or own}
 
     def period_of(self, seconds: Array) -> Array:
-        return np.floor_divide(seconds, self.every).astype(np.int64)
+        return np.floor_divide(self._on_clock(seconds), self.every).astype(np.int64)
 
     def first_to_hold(self, seconds: Array) -> Array:
         """The first period whose snapshot holds a row of this time."""
-        return self.period_of(seconds + self.delay) + 1
+        return (
+            np.floor_divide(self._on_clock(seconds) + self.delay, self.every).astype(np.int64) + 1
+        )
+
+    def start_of(self, period: int, less: int = 0) -> float:
+        """The moment at which a period begins, or `less` seconds before that by the clock."""
+        start = float(period * self.every - less)
+        return float(self.zone.moments(np.array(start))) if self.zone else start
+
+    def _on_clock(self, seconds: Array) -> Array:
+        return self.zone.steady(seconds) if self.zone else seconds
 
     def decays(self, periods: Array) -> Array:
         """[n, scales]: what is left of a count after so many periods."""

@@ -19,7 +19,7 @@ from .request_ids import IdFinder
 from .saved import SavedTransform
 from .spec import CROSS_SEPARATOR, Table, TransformError, TransformSpec
 from .texts import Array, Texts
-from .times import parse_time, time_feature
+from .times import Time
 
 
 @dataclass(frozen=True)
@@ -110,9 +110,9 @@ class RequestTransform(SavedTransform):
                 found = values.take(rows) if isinstance(values, Texts) else values[rows]
                 columns[name] = known[name] if name in known else _filled(columns.get(name), found)
         if time := self.spec.time:
-            seconds = _seconds(time.column, columns[time.column], time.format)
+            seconds = _seconds(time, columns[time.column])
             for name, feature in time.features.items():
-                numbers = time_feature(seconds, feature).tolist()
+                numbers = time.feature(seconds, feature).tolist()
                 columns[name] = [b"%d" % number if number >= 0 else b"" for number in numbers]
         for name, parts in self.spec.crosses.items():
             columns[name] = _crossed([columns[part] for part in parts])
@@ -158,12 +158,11 @@ def _items(
     return list(chain.from_iterable(bags)), np.array([len(bag) for bag in bags], np.int64)
 
 
-def _seconds(column: str, texts: list[bytes], pattern: str) -> Array:
-    parsed = {
-        own: parse_time(own.decode(errors="replace"), pattern) for own in dict.fromkeys(texts)
-    }
+def _seconds(time: Time, texts: list[bytes]) -> Array:
+    distinct = {own: own.decode(errors="replace") for own in dict.fromkeys(texts)}
+    parsed = dict(zip(distinct, time.parse(list(distinct.values())).tolist(), strict=True))
     for text in (text for text, seconds in parsed.items() if text and np.isnan(seconds)):
-        raise bad_cell(column, texts, text, f"is not a time in {pattern} form")
+        raise bad_cell(time.column, texts, text, time.problem(distinct[text]))
     return np.array([parsed[text] for text in texts])
 
 

@@ -16,6 +16,7 @@ from .kinds.sequence import Listing
 from .kinds.vector import Vector, VectorFeature
 from .past import Past
 from .texts import HASH_NAME
+from .times import Time
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -56,13 +57,6 @@ class Join:
     @property
     def keys(self) -> list[str]:
         return [self.key] if isinstance(self.key, str) else self.key
-
-
-@dataclass(frozen=True)
-class Time:
-    column: str
-    format: str
-    features: dict[str, str]  # from the derived column to `hour` or `weekday`
 
 
 @dataclass(frozen=True)
@@ -146,7 +140,13 @@ class TransformSpec:
     def as_json(self) -> dict[str, Any]:
         """Later keys are left out while empty, so that a fingerprint stays as it was."""
         later = ("past", "sequences", "vectors")
-        return {key: value for key, value in asdict(self).items() if key not in later or value}
+        parts = {
+            "time": self.time and self.time.as_json(),
+            "past": self.past and self.past.as_json(),
+        }
+        return {
+            key: value for key, value in (asdict(self) | parts).items() if key not in later or value
+        }
 
     def save(self, folder: Path) -> None:
         content = {"format": FORMAT, "version": VERSION, "hash": HASH_NAME, **self.as_json()}
@@ -165,7 +165,7 @@ class TransformSpec:
             inputs=raw["inputs"],
             missing=raw["missing"],
             joins=[Join(**join) for join in raw["joins"]],
-            time=raw["time"] and Time(**raw["time"]),
+            time=raw["time"] and Time.of(raw["time"]),
             crosses=raw["crosses"],
             dense=[Dense(**dense) for dense in raw["dense"]],
             bins={name: Bins(**bins) for name, bins in raw["bins"].items()},

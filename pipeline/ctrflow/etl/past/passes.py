@@ -12,6 +12,7 @@ from ctrflow import progress, storage
 from ctrflow.artifacts.damage import REBUILD, reading
 from ctrflow.config import Config
 from ctrflow.config.past import PastConfig, seconds_of
+from ctrflow.config.times import zone_table
 from ctrflow.errors import UserError, listed
 from ctrflow.etl import spill
 from ctrflow.etl.bulk import Columns, columns_of, hashes_of
@@ -33,7 +34,8 @@ from ctrflow.etl.splits import Splitter
 from ctrflow.readers.layout import Inputs
 from ctrflow.transform.past import History, Past, usual_half_lives
 
-_LONGEST_GAP = 31 * 86_400  # seconds
+_DAY = 86_400  # seconds
+_LONGEST_GAP = 31 * _DAY
 
 
 def sweep_past(
@@ -98,7 +100,7 @@ def _store(
     periods = _without_the_future(past, np.unique(events["period"]))
     period, newest = (
         max(int(periods[-1]), least),
-        min(newest, float(periods[-1] * past.every - past.delay - 1e-3)),
+        min(newest, past.start_of(int(periods[-1]), past.delay) - 1e-3),
     )
     _warn_of_little_past(past, periods)
     with ExitStack() as stack:
@@ -168,6 +170,8 @@ def _new_past(
     past = Past(
         every, delay, settings.memory, usual_half_lives(every), is_binary, settings.keys, {}
     )
+    if not every % _DAY:
+        past = replace(past, zone=zone_table(job.config.data.zone))
     if settings.counters != "auto":
         return past
     training = [own for own in partitions if own.origin == "train"]

@@ -24,6 +24,7 @@ from ctrflow.etl.past.state import State, StateInfo, source_digest, write_snapsh
 from ctrflow.etl.past.sweep import Fold, Sweep
 from ctrflow.transform.past import Past
 from ctrflow.transform.snapshot import SNAPSHOT
+from ctrflow.transform.times import USUAL_SECONDS
 
 
 def renew_snapshot(
@@ -52,7 +53,13 @@ def renew_snapshot(
             past, UPath(scratch), replay.estimated_rows(logs), start, executor.task_bytes
         )
         scattered = sweep.scatter_state(start)
-        blocks = replay.derived_blocks(transform, data, logs, executor.partition_size)
+        blocks = replay.derived_blocks(
+            transform,
+            data,
+            logs,
+            executor.partition_size,
+            since_1970=start.info.newest >= USUAL_SECONDS[0],
+        )
         for number, (origin, file, columns) in enumerate(blocks):
             rows = Rows.of(past, columns, data, origin)
             block = SeenRows.of(rows.seconds, identities(columns, transform.spec.inputs, data))
@@ -75,7 +82,7 @@ def renew_snapshot(
     write_snapshot_info(folder / SNAPSHOT, info, seen, [*start.info.sources, *sources])
     return [
         f"{counts['new']:,} new row(s)",
-        f"the snapshot is that of {_shown(period * past.every)}",
+        f"the snapshot is that of {_shown(past.start_of(period))}",
     ]
 
 
@@ -87,7 +94,7 @@ def _latest_period(past: Past, stored: int, at: float | None) -> float:
         return current
     if (asked := int(past.period_of(np.array(at)))) < stored:
         raise UserError(
-            f"--at lies before the model's snapshot, of {_shown(stored * past.every)}, and rows "
+            f"--at lies before the model's snapshot, of {_shown(past.start_of(stored))}, and rows "
             "cannot be taken out of that. Give a later time, or refresh an older model."
         )
     if asked > current:

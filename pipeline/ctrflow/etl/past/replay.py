@@ -7,9 +7,11 @@ from ctrflow import progress
 from ctrflow.config import DataConfig
 from ctrflow.errors import UserError
 from ctrflow.etl.bulk import BulkTransform, Columns
+from ctrflow.readers import time_habits
 from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import FileRange, describe, inspect_source, read_range
 from ctrflow.transform.spec import ColumnType, TransformSpec
+from ctrflow.transform.times import Time
 
 Logs = list[tuple[str, InputFile]]  # each file with its input: train, valid or test
 
@@ -39,6 +41,17 @@ def log_spec(data: DataConfig, transform: TransformSpec) -> ReadSpec:
     )
 
 
+def log_time(data: DataConfig, transform: TransformSpec, logs: Logs) -> Time:
+    """The config's, with the order of day and month that training or else these logs show."""
+    spec = log_spec(data, transform)
+    assert spec.time is not None
+    day_first = transform.time.day_first if transform.time else None
+    if day_first is None:
+        files = (inspect_source(file.source, spec) for _, file in logs)
+        day_first = time_habits.day_first(files, spec, spec.time)
+    return replace(spec.time, day_first=day_first)
+
+
 def estimated_rows(logs: Logs) -> int:
     """Too many rather than too few, since it decides how finely the keys are sharded."""
     is_plain = (file.layout.format != "parquet" and not file.source.compression for _, file in logs)
@@ -47,9 +60,15 @@ def estimated_rows(logs: Logs) -> int:
 
 
 def derived_blocks(
-    transform: BulkTransform, data: DataConfig, logs: Logs, block_bytes: int
+    transform: BulkTransform,
+    data: DataConfig,
+    logs: Logs,
+    block_bytes: int,
+    *,
+    since_1970: bool = False,
 ) -> Iterator[tuple[str, InputFile, Columns]]:
     spec, rows, bad = log_spec(data, transform.spec), 0, 0
+    spec = replace(spec, time=replace(log_time(data, transform.spec, logs), since_1970=since_1970))
     for origin, file in logs:
         own = inspect_source(file.source, spec)
         for block in read_range(FileRange(own), spec, block_bytes):

@@ -4,7 +4,7 @@ Each series has a folder with `folded.npy`, in the order of its keys, and `event
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +44,7 @@ class StateInfo(BaseModel):
     @classmethod
     def of(cls, past: Past, period: int, newest: float, **more: object) -> "StateInfo":
         return cls.model_validate(
-            {"past": asdict(past), "period": period, "newest": newest, **more}
+            {"past": past.as_json(), "period": period, "newest": newest, **more}
         )
 
     @property

@@ -1,0 +1,115 @@
+"""`data.time`: the column of times, its format and its time zone."""
+
+from bisect import bisect_left
+from datetime import UTC, datetime, tzinfo
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import Field, field_validator
+
+from ctrflow.errors import nearest, quoted
+from ctrflow.settings import Column, Section, added_field
+
+if TYPE_CHECKING:
+    from ctrflow.transform.times import Time
+    from ctrflow.transform.zones import Zone
+
+_NAMED_FORMATS = ("iso", "unix", "unix_ms", "unix_us", "unix_ns")
+_YEAR_2100, _STEP = 4_102_444_800, 3 * 86_400  # no zone changes its offset twice in a step
+
+
+class TimeConfig(Section):
+    column: Column
+    format: str = Field(
+        "iso",
+        description="`iso` for [the usual spellings](input.md#times), `unix` (seconds), "
+        "`unix_ms`, `unix_us`, `unix_ns`, or a pattern such as `%y%m%d%H`.",
+    )
+    features: list[Literal["hour", "weekday"]] = Field(
+        ["hour", "weekday"], description="Each becomes the categorical column `COLUMN_FEATURE`."
+    )
+    zone: str = added_field(
+        "UTC", description="[The time zone](input.md#time-zone) of hours and days, by IANA name."
+    )
+
+    @field_validator("format")
+    @classmethod
+    def _know_format(cls, pattern: str) -> str:
+        if pattern not in _NAMED_FORMATS and "%" not in pattern:
+            raise ValueError(
+                f"use {', '.join(_NAMED_FORMATS)} or a strptime pattern such as %y%m%d%H."
+            )
+        return pattern
+
+    @field_validator("zone")
+    @classmethod
+    def _know_zone(cls, name: str) -> str:
+        if not _is_zone(name):
+            known = sorted(available_timezones())
+            hint = nearest(name, known) if known else " Install the package tzdata."
+            raise ValueError(f"{quoted(name)} is not a time zone such as Europe/Berlin.{hint}")
+        return name
+
+    @property
+    def derived(self) -> dict[str, str]:
+        return {f"{self.column}_{feature}": feature for feature in self.features}
+
+    @property
+    def spec(self) -> "Time":
+        from ctrflow.transform.times import Time
+
+        return Time(self.column, self.format, self.derived, zone_table(self.zone))
+
+
+def _is_zone(name: Any) -> bool:
+    try:
+        clock_of(name)
+    except (LookupError, ValueError, OSError, TypeError):
+        return False
+    return bool(name != "localtime")  # which differs from machine to machine
+
+
+def clock_of(zone: str) -> tzinfo:
+    return UTC if zone == "UTC" else ZoneInfo(zone)
+
+
+def today(zone: str = "UTC") -> str:
+    return datetime.now(clock_of(zone)).date().isoformat()
+
+
+def with_local_today(raw: Any) -> Any:
+    """A whole config's settings, with `daily.date: today` as that day in `data.time.zone`."""
+
+    def setting(*keys: str) -> Any:
+        found = raw
+        for key in keys:
+            found = found.get(key) if isinstance(found, dict) else getattr(found, key, None)
+        return found
+
+    if setting("daily", "date") == "today" and _is_zone(zone := setting("data", "time", "zone")):
+        return raw | {"daily": raw["daily"] | {"date": today(zone)}}
+    return raw
+
+
+@cache
+def zone_table(name: str) -> "Zone | None":
+    """The offsets from 1970 to 2100. UTC needs none."""
+    from ctrflow.transform.zones import Zone
+
+    if name == "UTC":
+        return None
+    clock = ZoneInfo(name)
+
+    def offset(moment: int) -> int:
+        since_utc = datetime.fromtimestamp(moment, clock).utcoffset()
+        return int(since_utc.total_seconds()) if since_utc else 0
+
+    changes: list[int] = []
+    offsets = [offset(0)]
+    for end in range(_STEP, _YEAR_2100, _STEP):
+        if offset(end) != offsets[-1]:
+            step = range(end - _STEP, end + 1)
+            changes.append(step[bisect_left(step, True, key=lambda at: offset(at) != offsets[-1])])
+            offsets.append(offset(end))
+    return Zone(name, changes, offsets)
