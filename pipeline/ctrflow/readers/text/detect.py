@@ -86,12 +86,15 @@ def read_lines(
 
 
 def likeliest_separator(readings: dict[str, list[TextLine]]) -> str:
-    """The one that most often gives the same number of cells, and more than one."""
+    """The one that most often gives the same number of cells, and more than one.
 
-    def steadiness(separator: str) -> tuple[int, int]:
+    `csv.Sniffer` misses `::`, and CleverCSV is misled by lists in cells, which logs are full of.
+    """
+
+    def steadiness(separator: str) -> tuple[int, bool, int]:
         widths = Counter(len(line.cells) for line in readings[separator] if len(line.cells) > 1)
         width, lines = widths.most_common(1)[0] if widths else (0, 0)
-        return lines, 0 if separator == " " else width
+        return lines, separator == "\t", 0 if separator == " " else width
 
     return max(readings, key=steadiness)
 
