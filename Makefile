@@ -13,7 +13,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing ctrflow and its dependencies. This takes a few minutes."
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[airflow,kubernetes,postgres,s3,dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[airflow,kubernetes,postgres,s3,delta,iceberg,dev]"
 	scripts/install-sharding.sh $(BIN)/python
 	@$(BIN)/python -m compileall -q pipeline operators
 	@touch $@

@@ -11,7 +11,7 @@ case $kind in
 cpu)
   python3 -m venv "$folder"
   "${pip[@]}" pip
-  "${pip[@]}" ".[airflow,gcs,kubernetes,postgres,s3]"
+  "${pip[@]}" ".[airflow,delta,gcs,iceberg,kubernetes,postgres,s3]"
   scripts/install-sharding.sh "$folder/bin/python"
   scripts/install-tensorflow.sh "$folder/bin/python"
   ;;

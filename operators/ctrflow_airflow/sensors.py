@@ -9,10 +9,10 @@ from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from ctrflow import storage
 from ctrflow.config import DataConfig
 from ctrflow.config.daily import DATE_FIELD, DailyConfig, on_day
 from ctrflow.errors import UserError
+from ctrflow.readers.tables.paths import has_data
 from ctrflow_airflow.configured import config_of_run
 from ctrflow_airflow.operators import unchosen_tasks
 from ctrflow_airflow.run_settings import refuse_missing_pools
@@ -45,14 +45,18 @@ class DaySensor(BaseOperator):
         try:
             config = config_of_run(self.config, self.overrides, context, has_form=self.has_form)
             missing = [
-                path for path in _awaited(config.data, config.daily) if not storage.matches(path)
+                path
+                for path in _awaited(config.data, config.daily)
+                if not has_data(path, config.data.zone)
             ]
         except UserError as error:
             raise AirflowFailException(str(error)) from None
         if missing:
             self.log.info("Waiting for %s", ", ".join(missing))
             deadline = time.time() + 3600 * config.daily.wait_hours
-            self.defer(trigger=FilesTrigger(missing, deadline), method_name="resume")
+            self.defer(
+                trigger=FilesTrigger(missing, deadline, config.data.zone), method_name="resume"
+            )
 
     def resume(self, context: Context, event: dict[str, Any]) -> None:
         if event["problem"]:
@@ -63,12 +67,16 @@ class DaySensor(BaseOperator):
 
 
 class FilesTrigger(BaseTrigger):
-    def __init__(self, paths: list[str], deadline: float) -> None:
+    def __init__(self, paths: list[str], deadline: float, zone: str = "UTC") -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.paths, self.deadline = paths, deadline
+        self.paths, self.deadline, self.zone = paths, deadline, zone
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return f"{__name__}.FilesTrigger", {"paths": self.paths, "deadline": self.deadline}
+        return f"{__name__}.FilesTrigger", {
+            "paths": self.paths,
+            "deadline": self.deadline,
+            "zone": self.zone,
+        }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         gap = _SECONDS_BETWEEN_LOOKS["remote" if "://" in self.paths[0] else "local"]
@@ -78,7 +86,7 @@ class FilesTrigger(BaseTrigger):
 
     def _problem(self) -> str | None:
         try:
-            missing = [path for path in self.paths if not storage.matches(path)]
+            missing = [path for path in self.paths if not has_data(path, self.zone)]
         except UserError as error:  # the store may come back
             return str(error)
         return f"{missing[0]} is still missing." if missing else None

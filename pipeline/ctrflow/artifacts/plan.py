@@ -10,7 +10,7 @@ from ctrflow.schema.features import Schema
 from ctrflow.schema.lineage import DailyLineage
 from ctrflow.settings import added_field
 
-_FORMAT = storage.Format("plan", 3)
+_FORMAT = storage.Format("plan", 4)
 PLAN, FROZEN_CONFIG = "plan.json", "config.yaml"
 
 

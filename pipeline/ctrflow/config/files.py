@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from ctrflow.errors import quoted
-from ctrflow.settings import Section, Texts, added_field, repeated
+from ctrflow.settings import Columns, Section, Texts, added_field, repeated
 
 
 class FileOptions(Section):
@@ -24,6 +24,9 @@ class FileOptions(Section):
         None, description="Lines above the header, or above the first row if there is no header."
     )
     missing: Texts = Field([], description="Markers that mean missing, besides an empty cell.")
+    optional_columns: Columns = added_field(
+        [], description="Columns that some files lack. They are missing in those files' rows."
+    )
 
     @field_validator("separator", mode="before")
     @classmethod

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from ctrflow import progress, storage
+from ctrflow import progress
 from ctrflow.artifacts.plan import TrainingDays
 from ctrflow.config import DataConfig
 from ctrflow.config.daily import DATE_FIELD, DailyConfig, on_day, shifted
 from ctrflow.errors import UserError, listed
 from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import inspect_files
+from ctrflow.readers.tables.paths import has_data
 
 
 def last_training_day(data: DataConfig, daily: DailyConfig) -> str:
@@ -41,7 +42,7 @@ def last_days(data: DataConfig, daily: DailyConfig) -> TrainingDays:
     first, last = first_training_day(data, daily), last_training_day(data, daily)
     asked = eligible_days(data, daily, first)
     days = list(asked)
-    while days and not any(storage.matches(on_day(path, days[0])) for path in data.train):
+    while days and not any(has_data(on_day(path, days[0]), data.zone) for path in data.train):
         del days[0]
     if not days:
         where = on_day(data.train[0], asked[-1]) if asked else "daily.exclude"
@@ -54,19 +55,24 @@ def last_days(data: DataConfig, daily: DailyConfig) -> TrainingDays:
 
 
 def inspect_days(
-    patterns: list[str], days: list[str], marker: str | None, spec: ReadSpec, setting: str
+    patterns: list[str],
+    days: list[str],
+    marker: str | None,
+    spec: ReadSpec,
+    setting: str,
+    zone: str,
 ) -> list[InputFile]:
-    files: dict[tuple[str, str | None], InputFile] = {}
+    files: dict[object, InputFile] = {}
     for day in days:
         paths = [on_day(pattern, day) for pattern in patterns]
         for path in [*paths, *([on_day(marker, day)] if marker else [])]:
-            if not storage.matches(path):
+            if not has_data(path, zone):
                 raise UserError(
                     f"{setting}: {day} is not complete, since {path} is missing. Wait for it, or "
                     f"add {day} to daily.exclude."
                 )
-        for file in inspect_files(paths, spec, setting):
-            key = file.source.path, file.source.member
+        for file in inspect_files(paths, spec, setting, zone):
+            key = file.source.path, file.source.member, file.source.rows_asked
             earlier = files.setdefault(key, replace(file, day=day))
             if earlier.day != day:
                 raise UserError(

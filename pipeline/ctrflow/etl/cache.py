@@ -58,7 +58,8 @@ class Cache:
         elif not source.has_content_tag:
             with storage.reaching(path):
                 content = _checksum(path)
-        digest = storage.fingerprint(_code_digest(), content, source.member, settings)
+        inner = source.part.digest if source.part else source.member
+        digest = storage.fingerprint(_code_digest(), content, inner, settings)
         return Key(f"{day or _UNDATED}/{digest}")
 
     def load(self, key: Key, stem: UPath) -> storage.Json | None:

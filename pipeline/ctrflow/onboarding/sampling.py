@@ -14,9 +14,7 @@ from ctrflow.dataset.split_binary import is_split_binary
 from ctrflow.errors import UserError
 from ctrflow.onboarding import synthetic_logs
 from ctrflow.onboarding.roles import MARKERS
-from ctrflow.readers.json_lines import parse_row
-from ctrflow.readers.layout import FileLayout, InputFile, ReadSpec, folded
-from ctrflow.readers.parquet import open_parquet
+from ctrflow.readers.layout import InputFile, ReadSpec, folded
 from ctrflow.readers.reader import (
     CutInsideQuotes,
     FileRange,
@@ -27,7 +25,7 @@ from ctrflow.readers.reader import (
 )
 from ctrflow.readers.sources import Source, find_sources
 from ctrflow.readers.text.detect import SEPARATORS, first_full_line, likeliest_separator, read_lines
-from ctrflow.readers.typed_values import is_list
+from ctrflow.readers.typed_columns import json_shapes, parquet_shapes
 from ctrflow.transform.texts import Array
 
 LIST_SEPARATOR = "|"
@@ -111,28 +109,11 @@ def _read_some(file: InputFile, spec: ReadSpec, count: int) -> tuple[list[pa.Rec
 
 def _read_header(source: Source) -> _Header | None:
     head, layout = read_head(source, None)
-    if layout == FileLayout("parquet"):
-        with open_parquet(source) as parquet:
-            types = dict(zip(parquet.schema_arrow.names, parquet.schema_arrow.types, strict=True))
-        lists = {name for name, kind in types.items() if is_list(kind)}
-        inner = {name: kind.value_type if name in lists else kind for name, kind in types.items()}
-        nested = {name for name, kind in inner.items() if pa.types.is_nested(kind)}
-        return _Header(list(types), lists=frozenset(lists), nested=frozenset(nested))
-    if layout.format == "jsonl":
-        return _json_header(head, source)
-    return _text_header(head) if head else None
-
-
-def _json_header(head: bytes, source: Source) -> _Header:
-    rows = [parse_row(line) for line in head.split(b"\n") if line.strip()]
-    if None in rows:
-        raise UserError(f"{source} is not JSON Lines. Write one JSON object on each line.")
-    cells = [(name, value) for row in rows if row for name, value in row.items()]
-    lists = {name for name, value in cells if isinstance(value, list)}
-    items = [(name, item) for name, value in cells if isinstance(value, list) for item in value]
-    nested = {name for name, value in cells if isinstance(value, dict)}
-    nested |= {name for name, item in items if isinstance(item, dict | list)}
-    return _Header(list(dict(cells)), lists=frozenset(lists), nested=frozenset(nested))
+    if layout.format not in ("parquet", "jsonl"):
+        return _text_header(head) if head else None
+    shapes = json_shapes(head, source) if head else parquet_shapes(source)
+    lists, nested = ({n for n in shapes if shapes[n] == own} for own in ("list", "nested"))
+    return _Header(list(shapes), lists=frozenset(lists), nested=frozenset(nested))
 
 
 def _text_header(head: bytes) -> _Header | None:

@@ -10,13 +10,16 @@ from ctrflow.daily.days import days_read, inspect_days
 from ctrflow.dataset.split_binary import is_split_binary
 from ctrflow.errors import UserError, nearest
 from ctrflow.onboarding import synthesize
+from ctrflow.readers.absent_columns import check_absent, is_found_later, lacks
 from ctrflow.readers.dated_tables import inspect_side_table
 from ctrflow.readers.layout import FileLayout, InputFile, Inputs, ReadSpec
 from ctrflow.readers.model_size import rows_by_name
 from ctrflow.readers.reader import inspect_files
 from ctrflow.readers.sources import pin_file
+from ctrflow.readers.tables.selection import steady_snapshots
 
 
+@steady_snapshots()
 def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Inputs:
     data = config.data
     if data.synthetic_table_rows:
@@ -32,6 +35,7 @@ def inspect_inputs(config: Config, folder: RunFolder, days: TrainingDays | None)
         inputs[f"joins.{index}"] = inspect_side_table(
             data, index, days_read(config.daily, days) if days else None
         )
+        check_absent(inputs[f"joins.{index}"], ReadSpec.for_join(data, index), is_training=True)
     if data.model_size:
         sizes = pin_file(storage.locate(data.model_size))
         rows_by_name(sizes, data.categorical)
@@ -60,11 +64,13 @@ def _logs(config: Config, folder: RunFolder, days: TrainingDays | None) -> Input
             if days and DATE_FIELD.search(patterns[0]):
                 own = days.train if split == "train" else config.daily.held_out_days()[split]
                 inputs[split] = inspect_days(
-                    patterns, own, config.daily.marker, spec, f"data.{split}"
+                    patterns, own, config.daily.marker, spec, f"data.{split}", config.data.zone
                 )
             else:
-                inputs[split] = inspect_files(patterns, spec, f"data.{split}")
-    _check_task_columns(config, [file for files in inputs.values() for file in files])
+                inputs[split] = inspect_files(patterns, spec, f"data.{split}", config.data.zone)
+    logs = [file for files in inputs.values() for file in files]
+    _check_task_columns(config, logs)
+    check_absent(logs, spec, is_training=True)
     training = {file.source for file in inputs["train"]}
     for split in SPLITS[1:]:
         for file in inputs.get(split, []):
@@ -80,13 +86,13 @@ def _check_task_columns(config: Config, files: list[InputFile]) -> None:
     """An outcome may be newer than some files, but not than all."""
     files = [file for file in files if file.layout.format != "empty"]
     for name, task in config.data.tasks.items():
-        lacking = [file for file in files if file.layout.constants.get(task.column) == ""]
-        if lacking and len(lacking) == len(files):
+        lacking = [file for file in files if lacks(file, task.column)]
+        if lacking and len(lacking) == len(files) and not is_found_later(files, task.column):
             raise UserError(
                 f"{lacking[0].source} has no column {task.column}, nor has any other file."
                 f"{nearest(task.column, lacking[0].layout.header)} Check data.tasks.{name}."
             )
-        if lacking:
+        if lacking := [file for file in lacking if not is_found_later([file], task.column)]:
             progress.warn(
                 f"{len(lacking):,} file(s), such as {lacking[0].source}, have no column "
                 f"{task.column}, so task {name} is not known for their rows."

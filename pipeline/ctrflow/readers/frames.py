@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 from ctrflow.errors import UserError, quoted
 from ctrflow.readers.layout import FileLayout, ReadSpec, folded, match_columns
 from ctrflow.readers.parquet import typed_block
+from ctrflow.readers.structs import with_fields
 from ctrflow.readers.typed_values import LISTS, NESTED, UNFIT, is_flat, python_bytes
 from ctrflow.transform.spec import ColumnType
 
@@ -26,17 +28,21 @@ def read_frame(
 ) -> pa.RecordBatch:
     is_empty = isinstance(frame, list) and not frame
     columns = named_columns({name: [] for name in spec.names} if is_empty else frame)
+    columns = with_fields(columns, [*spec.names, *(optional or ())])
     spec = spec.with_those_of([name for name, _ in columns], optional or {})
-    positions, _ = match_columns([name for name, _ in columns], spec, origin)
+    positions, constants = match_columns([name for name, _ in columns], spec, origin)
     raw = {
-        name: _as_arrow(name, columns[at][1], spec.lists.get(name))
+        name: _as_arrow(
+            name, columns[at][1], spec.lists.get(name), is_canonical=name in spec.canonical
+        )
         for name, at in positions.items()
     }
     for name in (name for name, column in raw.items() if not is_flat(column.type)):
         raise _unreadable(origin, name, raw[name].type)
     if len({len(column) for column in raw.values()}) > 1:
         raise UserError("The frame's columns differ in length. Give each one value a row.")
-    block = typed_block(raw, 0, spec, FileLayout("parquet"))
+    rows = len(next(iter(raw.values()), ()))
+    block = typed_block(raw, range(rows), spec, FileLayout("parquet", constants=constants))
     for bad in block.bad_rows:
         raise UserError(f"{origin}, row {bad.line + 1}: {bad.problem}.")
     return block.rows
@@ -58,12 +64,12 @@ def named_columns(frame: Any) -> list[tuple[str, Any]]:
 
 def as_parquet(frame: Any, spec: ReadSpec, setting: str) -> pa.Buffer:
     """Equal frames give equal bytes. Unused columns are kept, since the champion may read them."""
-    columns = _columns_of(frame)
+    columns = with_fields(_columns_of(frame), spec.names)
     positions, _ = match_columns([name for name, _ in columns], spec, f"The frame in {setting}")
     separators = {folded(name): separator for name, separator in spec.lists.items()}
     names, arrays = [], []
     for at, (name, values) in enumerate(columns):
-        array = _as_arrow(name, values, separators.get(folded(name)))
+        array = _as_arrow(name, values, separators.get(folded(name)), is_canonical=True)
         if _fits_parquet(array.type):
             names.append(name)
             arrays.append(array)
@@ -93,22 +99,42 @@ def _columns_of(frame: Any) -> list[tuple[str, Any]]:
     return [(str(name), values) for name, values in columns]
 
 
-def _as_arrow(name: str, values: Any, separator: str | None) -> pa.Array | pa.ChunkedArray:
+def _as_arrow(
+    name: str, values: Any, separator: str | None, *, is_canonical: bool
+) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if hasattr(values, "to_arrow") and str(values.dtype) != "Object":
+        if "Int128" in str(values.dtype):  # Arrow has no such type
+            return _as_cells(name, values.to_list(), separator)
         return values.to_arrow()
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
         raise UserError(f"The frame's column {name} is a single value. Put it in a list.")
     if isinstance(values, Mapping):  # by row, as pandas' `to_dict` gives it
         values = values.values()
-    if str(getattr(values, "dtype", "object")).lower() == "object":
+    kind = getattr(values, "dtype", "object")
+    if str(kind).lower() == "object" or str(kind).startswith("Sparse"):
         values = list(values)
+    if str(getattr(getattr(kind, "categories", None), "dtype", kind)).startswith("interval"):
+        return _as_cells(name, values, separator)  # from `pandas.cut`
     # Not for mixed types, integers beyond 64 bits, or half of a surrogate pair.
     with suppress(pa.ArrowException, OverflowError, UnicodeError, TypeError):
         if not isinstance(values, list) or _are_flat(values):
-            return pa.array(values, from_pandas=True)
+            array = pa.array(values, from_pandas=True)
+            if not (is_canonical and isinstance(values, list) and _is_altered(array, values)):
+                return array
+    return _as_cells(name, values, separator)
+
+
+def _as_cells(name: str, values: Any, separator: str | None) -> pa.Array:
     return pa.array([_cell(name, value, separator) for value in values], pa.binary())
+
+
+def _is_altered(array: pa.Array, values: list[Any]) -> bool:
+    """Arrow gives all values one type: 1.5 becomes 1.50 beside 1.25, and a time its date."""
+    if pa.types.is_decimal(array.type):
+        return bool(array.type.scale == 2)
+    return pa.types.is_date(array.type) and _any_of(values, (datetime,))
 
 
 def _are_flat(values: list[Any]) -> bool:

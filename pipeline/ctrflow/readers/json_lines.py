@@ -7,18 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from ctrflow.errors import UserError
 from ctrflow.readers.blocks import Block, bad_row, convert_cells, good_block, make_block
-from ctrflow.readers.layout import FileLayout, ReadSpec, match_columns
+from ctrflow.readers.layout import FileLayout, ReadSpec, folded, match_columns
 from ctrflow.readers.sources import Source
 from ctrflow.readers.streams import decode_cell
+from ctrflow.readers.structs import MAX_DEPTH, field_at, paths_in, value_at
 from ctrflow.readers.typed_values import as_written, python_bytes
 
 _SCALAR_TYPES = {str: "string", int: "int64", float: "double", bool: "bool"}
 _STRING_OR_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([\[{]+)|([\]}]+)')
-_KEPT_DEPTH, _SAFE_DEPTH = 8, 500
+_KEPT_DEPTH, _SAFE_DEPTH = MAX_DEPTH + 2, 500
 
 
 def detect_json_lines(
@@ -27,15 +29,28 @@ def detect_json_lines(
     rows = [row for line in head.split(b"\n") if (row := parse_row(line)) is not None]
     if not rows:
         raise UserError(f"{source} is not JSON Lines. Write one JSON object on each line.")
-    header = list(dict.fromkeys(key for row in rows for key in row))
-    _, lacking = match_columns(header, spec, source)
-    header += [name for name, value in lacking.items() if not value]  # a later row may have them
-    positions, constants = match_columns(header, spec, source)
-    types = {
-        name: _type_of([row.get(header[at]) for row in rows]) for name, at in positions.items()
-    }
+    paths = paths_in(rows)
+    header = list(paths)
+    # A writer may leave out the keys that are null, so a later row may have any column.
+    lenient = spec.options.model_copy(update={"optional_columns": spec.names})
+    positions, constants = match_columns(header, replace(spec, options=lenient), source)
+    from_path = set(map(folded, source.partition_values))
+    unseen = [name for name in constants if folded(name) not in from_path]
+    if len(unseen) == len(spec.names) > 1:
+        match_columns(header, spec, source)
+    positions |= {name: len(header) + at for at, name in enumerate(unseen)}
+    header += unseen
+    paths |= {name: tuple(name.split(".")) for name in unseen}
+    own = {name: paths[header[at]] for name, at in positions.items()}
     return replace(
-        layout, format="jsonl", header=header, positions=positions, constants=constants, types=types
+        layout,
+        format="jsonl",
+        header=header,
+        positions=positions,
+        constants={name: value for name, value in constants.items() if name not in unseen},
+        types={name: _type_of([value_at(row, path) for row in rows]) for name, path in own.items()},
+        nested={name: list(path) for name, path in own.items() if path[1:]},
+        unseen=unseen,
     )
 
 
@@ -43,21 +58,37 @@ class JsonLinesParser:
     def __init__(self, layout: FileLayout, spec: ReadSpec) -> None:
         self.layout, self.spec, self._lists = layout, spec, spec.lists
         self.keys = {name: layout.header[at] for name, at in layout.positions.items()}
-        self.options = arrow_json.ParseOptions(
-            explicit_schema=pa.schema(
-                {key: _arrow_type(layout.types[name]) for name, key in self.keys.items()}
-            ),
-            unexpected_field_behavior="ignore",
-        )
+        self.paths = {name: tuple(path) for name, path in layout.nested.items()}
+        self.types = dict(layout.types)
+
+    def _options(self) -> arrow_json.ParseOptions:
+        """A field may also come as one key with dots in it."""
+        tree: dict[str, Any] = {}
+        for name, key in self.keys.items():
+            for *above, last in {(key,), self.paths.get(name, (key,))}:
+                level = tree
+                for step in above:
+                    level = level.setdefault(step, {})
+                    if not isinstance(level, dict):
+                        raise pa.ArrowInvalid(f"{step} is asked for both whole and in part")
+                if isinstance(level.setdefault(last, _arrow_type(self.types[name])), dict):
+                    raise pa.ArrowInvalid(f"{last} is asked for both whole and in part")
+        schema = pa.schema(list(_struct(tree)))
+        return arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
 
     def parse(self, data: bytes, *, is_last: bool) -> tuple[Block, bytes]:
         with suppress(pa.ArrowInvalid, UnicodeDecodeError):
             if not all(key.isascii() for key in self.keys.values()):
                 data.decode()  # Arrow would not find a key that is spelt in other bytes
             reading = arrow_json.ReadOptions(use_threads=False)
-            table = arrow_json.read_json(pa.BufferReader(data), reading, self.options)
+            table = arrow_json.read_json(pa.BufferReader(data), reading, self._options())
             table.validate(full=True)  # Arrow's JSON reader lets text through that is not UTF-8
             raw = {name: table[key] for name, key in self.keys.items()}
+            for name, path in self.paths.items():
+                inner = field_at(table, path)
+                if raw[name].null_count < len(table):
+                    inner = pc.coalesce(raw[name], inner)
+                raw[name] = inner
             cells = convert_cells(raw, len(table), self.spec, self.layout)
             if not cells.problems and len(table) == data.count(b"\n"):
                 return good_block(cells), b""
@@ -84,10 +115,12 @@ class JsonLinesParser:
     def _texts(self, line: bytes) -> list[bytes]:
         if (row := parse_row(line)) is None:
             raise ValueError("the line is not a JSON object")
-        return [
-            python_bytes(name, row.get(key), self._lists.get(name))
-            for name, key in self.keys.items()
-        ]
+        values = {name: row.get(key) for name, key in self.keys.items()}
+        for name in (name for name in self.paths if values[name] is None):
+            values[name] = value_at(row, self.paths[name])
+        for name in (name for name in self.layout.unseen if values[name] is not None):
+            self.types[name] = _type_of([values[name]])  # so that Arrow reads the next block
+        return [python_bytes(name, own, self._lists.get(name)) for name, own in values.items()]
 
 
 def parse_row(line: bytes) -> dict[str, Any] | None:
@@ -125,6 +158,10 @@ def _type_of(values: list[Any]) -> str:
         return "list:" + _type_of([i for items in lists for i in items if not isinstance(i, list)])
     seen = {type(value) for value in values}
     return next((_SCALAR_TYPES[kind] for kind in (str, float, int, bool) if kind in seen), "string")
+
+
+def _struct(tree: dict[str, Any]) -> pa.StructType:
+    return pa.struct({k: _struct(own) if isinstance(own, dict) else own for k, own in tree.items()})
 
 
 def _arrow_type(name: str) -> pa.DataType:

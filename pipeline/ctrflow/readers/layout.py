@@ -39,6 +39,7 @@ class ReadSpec:
     position: str | None = None
     # Of the vectors, and the most of the sequences. A vector without one may have any length.
     lengths: Mapping[str, int] = field(default_factory=dict)
+    canonical: frozenset[str] = frozenset()  # the columns in which 17.0 is 17, and True is true
 
     @classmethod
     def for_training(cls, data: DataConfig, kept: Sequence[str] = ()) -> "ReadSpec":
@@ -51,6 +52,7 @@ class ReadSpec:
         return cls(
             columns=column_types(data, data.inputs + more),
             limited=frozenset(data.inputs + more),
+            canonical=frozenset(canonical_among(data, data.inputs + more)),
             options=data.file_options(),
             label=data.label,
             weight=data.weight,
@@ -68,6 +70,7 @@ class ReadSpec:
         return cls(
             columns=column_types(data, [*join.keys, *join.take]),
             limited=frozenset([*join.keys, *join.take]),
+            canonical=frozenset(canonical_among(data, [*join.keys, *join.take])),
             options=join.file_options(),
             separators=data.separators,
             section=f"data.joins.{index}",
@@ -82,6 +85,10 @@ class ReadSpec:
             if name in header or folded(name) in present
         }
         return replace(self, columns=self.columns | more, limited=self.limited | more.keys())
+
+    def as_written(self) -> "ReadSpec":
+        """As a transform from before canonical values reads."""
+        return replace(self, canonical=frozenset())
 
     def with_lengths(self, of_vectors: Mapping[str, int]) -> "ReadSpec":
         return replace(self, lengths={**self.lengths, **of_vectors})
@@ -131,6 +138,17 @@ def column_types(data: DataConfig, names: list[str]) -> dict[str, ColumnType]:
     }
     types = {name: kind for kind, own in roles.items() for name in own}
     return {name: types.get(name, "text") for name in names}
+
+
+def canonical_among(data: DataConfig, names: Iterable[str]) -> list[str]:
+    """The time keeps its spelling, which its format may depend on."""
+    return sorted({*names} - {*data.vectors, data.time.column if data.time else ""})
+
+
+def canonical_columns(data: DataConfig) -> list[str]:
+    """Of a new transform."""
+    keys = (key for join in data.joins for key in join.keys)
+    return canonical_among(data, [*data.inputs, *data.joined, *keys])
 
 
 def outcomes_of(data: DataConfig) -> list[Outcome]:

@@ -117,6 +117,8 @@ def _of_parquet(file: InputFile) -> tuple[bytes, Content]:
         footer_bytes = int.from_bytes(tail[-8:-4], "little")
         ending = _last_bytes(stream, size, footer_bytes + _SAMPLE_BYTES)
     has_rows = footer_bytes + _MIN_ROW_BYTES <= _SAMPLE_BYTES
+    if asked := file.source.rows_asked:  # a table's file may hold other days too
+        head += repr(asked).encode()
     return head + tail, Content(prefixes=(_digest(head + ending),), later=(), sample_tells=has_rows)
 
 

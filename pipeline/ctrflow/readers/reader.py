@@ -33,9 +33,11 @@ class FileRange:
     stop: int | None = None
 
 
-def inspect_files(patterns: list[str], spec: ReadSpec, setting: str) -> list[InputFile]:
+def inspect_files(
+    patterns: list[str], spec: ReadSpec, setting: str, zone: str = "UTC"
+) -> list[InputFile]:
     """Find the files, and check from their first lines that each has the spec's columns."""
-    return [inspect_source(source, spec) for source in find_sources(patterns, setting)]
+    return [inspect_source(source, spec) for source in find_sources(patterns, setting, zone)]
 
 
 def inspect_source(source: Source, spec: ReadSpec) -> InputFile:

@@ -15,9 +15,12 @@ from ctrflow.config.times import clock_of, today
 from ctrflow.errors import UserError
 from ctrflow.etl.past.replay import Logs, log_spec
 from ctrflow.notes import add_notes
+from ctrflow.readers.absent_columns import check_absent
 from ctrflow.readers.layout import InputFile
 from ctrflow.readers.reader import inspect_files
 from ctrflow.readers.sources import Source
+from ctrflow.readers.tables.paths import has_data
+from ctrflow.readers.tables.selection import steady_snapshots
 from ctrflow.release.aliases import Releases, now
 from ctrflow.serving.refreshing import Refreshed, Update, refresh_export, snapshot_of
 from ctrflow.serving.repository import REPOSITORY, Export
@@ -125,6 +128,7 @@ class Refresh:
         update = Update(self._logs(source, last_day), last_day, self.at, shrinkage)
         return refresh_export(source, repository, config.data, config.etl, update)
 
+    @steady_snapshots()
     def _logs(self, source: Export, last_day: str) -> Logs:
         if not (snapshot := snapshot_of(source)):
             if self.logs:
@@ -133,14 +137,15 @@ class Refresh:
         data = self.config.data
         spec = log_spec(data, TransformSpec.load(source.transform))
         if self.logs:
-            files = inspect_files([storage.absolute(self.logs)], spec, "--logs")
+            files = inspect_files([storage.absolute(self.logs)], spec, "--logs", data.zone)
+            check_absent(files, spec, is_training=False)
             return [("train", file) for file in files]
         first_day = shifted(
             _day_of(snapshot.newest, data.zone), -1
         )  # a file's day may be a local one
         found: dict[Source, tuple[str, InputFile]] = {}
         for origin, paths in _own_paths(data, self.config.daily, first_day, last_day).items():
-            for file in inspect_files(paths, spec, f"data.{origin}"):
+            for file in inspect_files(paths, spec, f"data.{origin}", data.zone):
                 found.setdefault(file.source, (origin, file))
         return list(found.values())
 
@@ -179,7 +184,7 @@ def _own_paths(data: DataConfig, daily: DailyConfig, first: str, last: str) -> d
             dated = (
                 on_day(path, day) for day in days if day not in daily.exclude for path in given
             )
-            given = list(filter(storage.matches, dict.fromkeys(dated)))
+            given = [path for path in dict.fromkeys(dated) if has_data(path, data.zone)]
         if given and isinstance(given, list):
             paths[origin] = given
     return paths

@@ -7,7 +7,7 @@ import pyarrow as pa
 from ctrflow.arrays import plain_text
 from ctrflow.readers.batch_stream import BLOCK_ROWS
 from ctrflow.readers.layout import InputFile, ReadSpec, match_columns
-from ctrflow.readers.parquet import open_parquet
+from ctrflow.readers.parquet import columns_of, open_parquet, read_columns
 from ctrflow.readers.reader import inspect_source, read_strictly
 from ctrflow.transform.spec import ColumnType
 
@@ -42,7 +42,7 @@ def _shared_types(files: list[InputFile], spec: ReadSpec) -> pa.Schema | None:
         if from_path:
             return None
         with open_parquet(file.source) as parquet:
-            types = parquet.schema_arrow.types
+            types = [column.field.type for column in columns_of(parquet, file.source)]
         schemas.add(pa.schema({name: types[at] for name, at in positions.items()}))
     return schemas.pop() if len(schemas) == 1 else None
 
@@ -50,7 +50,6 @@ def _shared_types(files: list[InputFile], spec: ReadSpec) -> pa.Schema | None:
 def _typed(files: list[InputFile], spec: ReadSpec, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     for file in files:
         positions, _ = match_columns(file.layout.header, spec, file.source)
-        keys = [file.layout.header[at] for at in positions.values()]
-        with open_parquet(file.source) as parquet:
-            for batch in parquet.iter_batches(BLOCK_ROWS, columns=keys):
-                yield pa.record_batch([batch[key] for key in keys], schema)
+        keys = {name: file.layout.header[at] for name, at in positions.items()}
+        for raw, _, _ in read_columns(file.source, keys, BLOCK_ROWS):
+            yield pa.record_batch(list(raw.values()), schema)

@@ -15,6 +15,7 @@ from ctrflow import progress, storage
 from ctrflow.config.files import FileOptions
 from ctrflow.errors import UserError
 from ctrflow.etl.profile import ColumnStats
+from ctrflow.readers.absent_columns import check_absent
 from ctrflow.readers.batch_stream import BatchStream
 from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import inspect_files, inspect_source, read_strictly
@@ -38,6 +39,7 @@ def score_files(
     ):
         raise UserError(f"-o {output}: {blocker} is a file, and not a folder. Choose another path.")
     files, spec = _inspect(predictor, storage.absolute(data), options)
+    check_absent(files, spec, is_training=False)
     if any(_same_file(file.source.path, output) for file in files):
         raise UserError(f"-o {output} is one of the inputs. Choose another name.")
     rows, seen, schema, carried = 0, ColumnStats(), pa.schema([]), None

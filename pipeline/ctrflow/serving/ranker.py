@@ -1,6 +1,7 @@
 """Ranking items for one context, in process."""
 
 from collections.abc import Mapping, Sized
+from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import pyarrow as pa
 from ctrflow.errors import UserError, listed, nearest, quoted
 from ctrflow.readers.frames import named_columns
 from ctrflow.readers.layout import ReadSpec, folded, match_columns
+from ctrflow.readers.structs import with_fields
 from ctrflow.serving.repository import Export
 from ctrflow.serving.request_columns import read_columns
 from ctrflow.serving.session import Session
@@ -33,15 +35,17 @@ class Ranker:
     def __init__(self, export: Export, session: Session, spec: ReadSpec, most_items: int) -> None:
         self._transform, self._session = RequestTransform(export.transform), session
         self._ranking = Ranking.load(export.folder("_transform"))
-        self._spec, self._most_items = spec, most_items
+        strict = spec.options.model_copy(update={"optional_columns": []})  # as in any request
+        self._spec, self._most_items = replace(spec, options=strict), most_items
         self._matched = lru_cache(16)(self._match)  # a server sends the same columns each time
 
     def rank(self, context: Any, items: Any, top: int | None, output: int) -> Ranked:
         if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 0):
             raise UserError(f"top is {quoted(top)}. Give a whole number of 0 or more, or None.")
-        once = _context_columns(context)
+        once = with_fields(_context_columns(context), self._spec.names)
         try:
-            scores = self._score(once, self._item_columns(items, once))[:, output]
+            each = with_fields(self._item_columns(items, once), self._spec.names)
+            scores = self._score(once, each)[:, output]
         except TransformError as error:
             raise UserError(f"The items cannot be ranked: {error}") from None
         places = np.argsort(-scores, kind="stable")[:top]

@@ -12,7 +12,7 @@ from ctrflow.config import Config
 from ctrflow.config.loading import frozen_text
 from ctrflow.config.model_checks import implied_architecture
 from ctrflow.config.remote import pool_problems
-from ctrflow.errors import UserError
+from ctrflow.errors import UserError, listed
 from ctrflow.notes import is_scheduled
 from ctrflow.planning.inputs import inspect_inputs
 from ctrflow.planning.out_folder import holds_the_champion, inspect_out_folder
@@ -126,13 +126,23 @@ def _matches(config: Config, pinned: Plan) -> bool:
 def _announce(config: Config, folder: RunFolder, pinned: Plan, tracked: "TrackedRun") -> None:
     tracked.log_parameters(
         config.model_dump(include={"name", "seed", "data", "export"})
-        | {"etl": fingerprints.etl_settings(config)}
+        | {"etl": fingerprints.etl_settings(config), "day": pinned.days and pinned.days.newest}
+        | {
+            "models": {
+                name: own.model_dump(exclude_unset=True) for name, own in config.models.items()
+            }
+        }
     )
     tracked.set_tag("ctrflow.out", str(folder.root))
     tracked.log_file(folder / FROZEN_CONFIG)
     sizes = [file.source.size for files in pinned.inputs.values() for file in files]
     found = f"{len(sizes)} input file(s), {progress.size(sum(sizes))}"
     progress.say(f"plan: {found if sizes else 'synthetic batches'}")
+    for name, files in pinned.inputs.items():
+        parts = (file.source.part for file in files if file.source.part)
+        if read := sorted({f"{part.snapshot} of {part.table}" for part in parts}):
+            tracked.set_tag(f"ctrflow.table.{name}", listed(read))
+            progress.say(f"plan: data.{name} is {listed(read, 3)}")
     for name, model in config.models.items():
         if notice := implied_architecture(f"models.{name}", model):
             progress.say(f"plan: {notice}")

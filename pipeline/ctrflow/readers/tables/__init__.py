@@ -1,0 +1,1 @@
+"""Delta Lake and Iceberg tables. A snapshot is resolved to Parquet files, which are then pinned."""
