@@ -17,7 +17,8 @@ def write(path, **columns):
 @pytest.mark.parametrize(
     ("values", "warning"),
     [
-        (["16", "16.0"], "list the column under data.integer"),
+        (["1.5", "1.50"], "which differ, as versions do"),
+        (["16.0", "NaN"], "list it in data.missing"),
         (["['a', 'b']", "[]"], "brackets are read as text"),
         (["a", "a\u00a0"], "no-break"),
         (['x \\"y\\"', "x"], "a backslash escapes nothing"),

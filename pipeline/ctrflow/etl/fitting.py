@@ -11,7 +11,7 @@ from ctrflow.etl.job import EtlJob
 from ctrflow.etl.side_tables import day_column, read_side_table
 from ctrflow.etl.vocabularies import FittedTable
 from ctrflow.etl.vocabulary_files import digest_files
-from ctrflow.readers.layout import Inputs, column_types, listings, outcomes_of
+from ctrflow.readers.layout import Inputs, canonical_columns, column_types, listings, outcomes_of
 from ctrflow.schema.features import Schema, SparseFeature
 from ctrflow.transform.kinds.counter import counter_name
 from ctrflow.transform.kinds.dense import Dense
@@ -42,26 +42,27 @@ class Fitted:
 
 def save_unfitted(job: EtlJob, inputs: Inputs) -> str:
     """Save what the derived columns need. Returns a digest of the side tables."""
-    data, spec = job.config.data, _unfitted_spec(job.config.data)
+    data, spec = job.config.data, _unfitted_spec(job.config.data, is_canonical=job.is_canonical)
+    reading = job.partition_size, job.vector_lengths, spec.canonical
     with storage.local_draft(job.unfitted_folder) as folder:
         for index, join in enumerate(data.joins):
-            files, size = inputs[f"joins.{index}"], job.partition_size
+            files = inputs[f"joins.{index}"]
             day = max(
                 (f.day for f in files if f.day and f.day <= today(data.zone)), default=files[-1].day
             )
             newest = [file for file in files if file.day == day]
-            side = read_side_table(data, index, newest, size, job.vector_lengths)
+            side = read_side_table(data, index, newest, *reading)
             if join.is_dated:  # one table for all days, with the day as a further key
                 side.save(folder / _SERVED / str(index))
                 spec.joins[index] = replace(spec.joins[index], key=[day_column(index), *join.keys])
-                side = read_side_table(data, index, files, size, job.vector_lengths, by_day=True)
+                side = read_side_table(data, index, files, *reading, by_day=True)
             side.save(folder / JOINS / str(index))
         spec.save(folder)
         return digest_files(sorted((folder / JOINS).rglob("*.npy")))
 
 
 def save_fitted(job: EtlJob, fitted: Fitted, joins_digest: str) -> TransformSpec:
-    spec = fitted_spec(job.config, fitted, joins_digest)
+    spec = fitted_spec(job.config, fitted, joins_digest, is_canonical=job.is_canonical)
     spec = replace(spec, time=spec.time and job.time)  # what the logs showed changes no id
     for index, join in enumerate(job.config.data.joins):
         source = job.unfitted_folder / (_SERVED if join.is_dated else JOINS) / str(index)
@@ -76,9 +77,11 @@ def save_fitted(job: EtlJob, fitted: Fitted, joins_digest: str) -> TransformSpec
     return spec
 
 
-def fitted_spec(config: Config, fitted: Fitted, joins_digest: str = "") -> TransformSpec:
+def fitted_spec(
+    config: Config, fitted: Fitted, joins_digest: str = "", *, is_canonical: bool = True
+) -> TransformSpec:
     spec = replace(
-        _unfitted_spec(config.data),
+        _unfitted_spec(config.data, is_canonical=is_canonical),
         extends=fitted.extends,
         past=fitted.past,
         dense=fitted.dense,
@@ -121,7 +124,7 @@ def schema_of(data: DataConfig, spec: TransformSpec) -> Schema:
     )
 
 
-def _unfitted_spec(data: DataConfig) -> TransformSpec:
+def _unfitted_spec(data: DataConfig, *, is_canonical: bool) -> TransformSpec:
     time = data.time
     return TransformSpec(
         inputs=column_types(data, data.inputs),
@@ -130,4 +133,5 @@ def _unfitted_spec(data: DataConfig) -> TransformSpec:
         time=time.spec if time and time.features else None,
         crosses=data.crosses,
         sequences=listings(data),
+        canonical=canonical_columns(data) if is_canonical else [],
     )

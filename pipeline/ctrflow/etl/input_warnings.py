@@ -9,6 +9,7 @@ from ctrflow.errors import listed, quoted
 from ctrflow.etl.profile import ALARMING_RISE, SPELLING_MATTERS, ColumnStats
 from ctrflow.etl.vocabularies import FittedTable
 from ctrflow.schema.tasks.skewed import LEAST_SKEWNESS
+from ctrflow.transform.values import NUMBER_PATTERN
 
 _NEARLY_ALL = 0.999
 _INTEGER_HINT = "If they are integers, list the column under data.integer."
@@ -21,15 +22,20 @@ def of_values(etl: EtlConfig, fitted: FittedTable) -> Iterator[str]:
     def example(pattern: str) -> str | None:
         return next((value for value in sample if re.search(pattern, value)), None)
 
-    if (found := example(r"\.0$")) and all(re.fullmatch(r"-?\d+(\.0)?", v) for v in sample):
+    if found := next((v for v in sample if re.search(r"\.\d0$", v) and v[:-1] in sample), None):
         yield (
-            f"column {name} holds values like {quoted(found)}, which differs from "
-            f"{quoted(found[:-2])}. {_INTEGER_HINT}"
+            f"column {name} holds {quoted(found)} and {quoted(found[:-1])}, which differ, as "
+            "versions do. If they are one number, write it alike in all files."
         )
-    if found := example(r"^\[(\]$|['\"\d])"):
+    if (found := example(r"^(NaN|nan)$")) and example(NUMBER_PATTERN):
+        yield (
+            f"column {name} holds {quoted(found)} among numbers, and it is a category. If it "
+            "means missing, list it in data.missing."
+        )
+    if found := example(r"^\[(\]$|['\"\d]|[^\]]*,)"):
         yield (
             f"column {name} holds values like {quoted(found)}, and brackets are read as text. "
-            "Save lists as Parquet or JSON Lines, or as a|b, and name them in data.multi_valued."
+            "Name lists in data.multi_valued, and write them as a|b or with their words in quotes."
         )
     if found := example(r"^\s|\s$"):
         yield (

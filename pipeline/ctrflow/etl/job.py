@@ -56,11 +56,13 @@ class EtlJob:
     carry: Carry | None = None
     cache: Cache | None = None
     vector_lengths: dict[str, int] = field(default_factory=dict)
+    is_canonical: bool = True  # not where it continues a transform that has values as written
     time: Time | None = None  # the config's, with what the logs' first rows show
 
     @property
     def read_spec(self) -> ReadSpec:
         spec = ReadSpec.for_training(self.config.data, self.config.kept_columns)
+        spec = spec if self.is_canonical else spec.as_written()
         return replace(spec, time=self.time or spec.time).with_lengths(self.vector_lengths)
 
     @property

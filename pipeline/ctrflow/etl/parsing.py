@@ -184,7 +184,8 @@ def _key(job: EtlJob, cache: Cache, file: InputFile) -> Key:
     data = config.data.model_dump(exclude={*SPLITS})
     reading = config.kept_columns, job.read_spec.needs_time, job.vector_lengths, job.partition_size
     data["time"] = job.time and job.time.as_json()
-    return cache.key(file.source, file.day, data, reading, config.etl.shared, asdict(file.layout))
+    settings = data, reading, job.is_canonical, config.etl.shared, asdict(file.layout)
+    return cache.key(file.source, file.day, *settings)
 
 
 def _parse_range(job: EtlJob, table_days: dict[int, list[str]], task: _Task) -> _ParsedRange:

@@ -31,7 +31,7 @@ from ctrflow.etl.splits import Splitter, plan_splits
 from ctrflow.etl.vectors import find_lengths, fit_vector
 from ctrflow.etl.vocabularies import fit_vocabularies, save_imported, shard_counts
 from ctrflow.readers import kernels, time_habits
-from ctrflow.readers.layout import Inputs
+from ctrflow.readers.layout import Inputs, canonical_columns
 from ctrflow.readers.model_size import rows_by_name
 from ctrflow.readers.provenance import record_of
 from ctrflow.schema.lineage import Cut, ReadFile
@@ -63,6 +63,7 @@ def run_etl(
         )
         uses_kernels = kernels.are_worth_loading(min(size, train_bytes))
         job = EtlJob(config, out, scratch, size, uses_kernels, parent, carry, cache)
+        job = replace(job, is_canonical=_is_canonical(parent, carry))
         job = replace(job, time=_time(job, inputs))
         dataset = _run(replace(job, vector_lengths=_vector_lengths(job, inputs)), executor, inputs)
     storage.remove_tree(scratch)
@@ -91,6 +92,21 @@ def _time(job: EtlJob, inputs: Inputs) -> Time | None:
     return replace(
         time, day_first=day_first, since_1970=time_habits.is_since_1970(files, spec, time)
     )
+
+
+def _is_canonical(parent: Extension | None, carry: Carry | None) -> bool:
+    """Ids and the past's keys keep their meaning, so a run reads values as its start did."""
+    folder = parent.folder if parent else None
+    if not folder and carry and carry.start:
+        folder = storage.locate(carry.start.folder) / "etl"
+    if not folder or not (folder / "transform/transform.json").is_file():
+        return True
+    if not (is_canonical := bool(TransformSpec.load(folder / "transform").canonical)):
+        progress.say(
+            "etl: 17.0 and 17 stay apart, as in the run that this one continues. To join such "
+            "spellings, run once with --set daily.rebuild=true."
+        )
+    return is_canonical
 
 
 def _vector_lengths(job: EtlJob, inputs: Inputs) -> dict[str, int]:
@@ -202,7 +218,12 @@ def _fit(
     tables = {t.table.name: t for t in fit_vocabularies(job, executor, shards, partitions, counted)}
     for name in set(config.vocabulary_tables) - set(tables):
         files = [file.source for file in inputs[f"vocabulary.{name}"]]
-        tables[name] = save_imported(job, name, read_vocabulary(files), counted)
+        is_canonical = job.is_canonical and config.columns_in(name)[0] in canonical_columns(
+            config.data
+        )
+        tables[name] = save_imported(
+            job, name, read_vocabulary(files, is_canonical=is_canonical), counted
+        )
     ordered = [tables[name] for name in config.vocabulary_tables]
     if job.parent:  # the weights were learned on these scales
         parent = job.load_transform(job.parent.folder / "transform").spec

@@ -21,7 +21,7 @@ from ctrflow.transform.texts import Array
 
 PROFILE = Format("profile", 1)
 ALARMING_RISE = 0.5  # of a missing or an unknown rate
-SPELLING_MATTERS = "A category is its text: 7, 007 and 7.0 all differ, as do true and True."
+SPELLING_MATTERS = "A category is its text: 7 and 007 differ, as do red and Red."
 _MIN_VALUES = 50
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -32,11 +33,13 @@ def read_side_table(
     files: list[InputFile],
     size: int,
     lengths: Mapping[str, int],
+    canonical: list[str],
     *,
     by_day: bool = False,
 ) -> SideTable:
     """With `by_day`, each key begins with the day of its file. `lengths` are the vectors'."""
     join, spec, parts = data.joins[index], ReadSpec.for_join(data, index).with_lengths(lengths), []
+    spec = replace(spec, canonical=frozenset(canonical))
     vectors: dict[str, _DistinctVectors] = defaultdict(_DistinctVectors)
     currencies: dict[tuple[str, str], InputFile] = {}
     for number, file in enumerate(files):

@@ -7,8 +7,9 @@ from itertools import pairwise
 import pyarrow as pa
 
 from ctrflow.errors import UserError
-from ctrflow.readers.cells import Cells, Raw, convert
+from ctrflow.readers.cells import Cells, convert
 from ctrflow.readers.layout import FileLayout, InputFile, ReadSpec
+from ctrflow.readers.typed_values import Raw, plain
 
 
 @dataclass(frozen=True, order=True)
@@ -32,6 +33,8 @@ class Block:
 def convert_cells(
     raw: dict[str, Raw], rows: int, spec: ReadSpec, layout: FileLayout, *, as_encoded: bool = False
 ) -> Cells:
+    if layout.format == "parquet":
+        raw = {name: plain(own, is_canonical=name in spec.canonical) for name, own in raw.items()}
     constants = {name: pa.repeat(value, rows) for name, value in layout.constants.items()}
     return convert(raw | constants, spec, layout.decimal, as_encoded=as_encoded)
 

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +12,15 @@ from ctrflow.arrays import from_values, map_in_python, spread, to_numpy, whole, 
 from ctrflow.config.outcomes import MAIN, Label, TaskConfig
 from ctrflow.errors import listed, quoted
 from ctrflow.readers import typed_values
+from ctrflow.readers.canonical import canonical_values
 from ctrflow.readers.layout import MAX_LINE_BYTES, ReadSpec
 from ctrflow.readers.streams import decode_cell
 from ctrflow.readers.times import parse_times, with_typed_meaning
+from ctrflow.readers.typed_values import Raw
 from ctrflow.readers.vectors import Floats, holds_numbers
 from ctrflow.schema.features import POSITION, WEIGHT, task_column
 from ctrflow.schema.positions import slots_of
+from ctrflow.transform.canonical import canonical_text, dense_text
 from ctrflow.transform.kinds.sequence import SHORTENED, SHORTENED_PATTERN
 from ctrflow.transform.kinds.vector import partly_finite
 from ctrflow.transform.spec import LONGEST_TEXT_BYTES
@@ -42,8 +44,6 @@ _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 _MARKED = r"^[-+0-9.,\p{Sc}]+$"
 _MAX_SPELLINGS = 10
 _EXPLAINED_TIMES = 100  # of a block, since a reason takes long to find
-
-Raw: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 @dataclass
@@ -99,10 +99,13 @@ class _Converter:
             elif kind == "vector":
                 columns[name] = self._vectors(name, raw[name])
             else:
-                text = self._text(name, raw[name])
-                if name in spec.lengths:
+                is_time = spec.time and name == spec.time.column
+                text = self._text(name, raw[name], as_category=not is_time)
+                if name in spec.lengths or (name in spec.canonical and name in spec.separators):
                     is_short = pc.match_substring_regex(text.dictionary, SHORTENED_PATTERN)
                     self._reject_values(to_numpy(is_short), name, text, SHORTENED)
+                if name in spec.canonical:
+                    text = self._canonical(name, text)
                 columns[name] = self._integers(name, text) if kind == "integer" else text
         for name, task in spec.tasks.items():
             self._task(name, task, raw[task.column])
@@ -126,6 +129,13 @@ class _Converter:
         values = pc.ascii_trim(self._decoded(name, column).fill_null(""), PADDING)
         values = self._without_unfit(name, column, values)
         if markers := self.spec.options.missing:
+            values = pc.if_else(pc.is_in(values, pa.array(markers)), "", values)
+        return with_dictionary(column, values)
+
+    def _canonical(self, name: str, column: pa.DictionaryArray) -> pa.DictionaryArray:
+        separator, is_sequence = self.spec.separators.get(name), name in self.spec.lengths
+        values = canonical_values(column.dictionary, separator, is_sequence=is_sequence)
+        if markers := list(map(canonical_text, self.spec.options.missing)):
             values = pc.if_else(pc.is_in(values, pa.array(markers)), "", values)
         return with_dictionary(column, values)
 
@@ -207,7 +217,7 @@ class _Converter:
         return pc.binary_join(pa.ListArray.from_arrays(offsets, items), separator)
 
     def _integers(self, name: str, column: pa.DictionaryArray) -> pa.DictionaryArray:
-        values = column.dictionary
+        values = canonical_values(column.dictionary)
         valid = pc.or_(pc.match_substring_regex(values, INTEGER_PATTERN), pc.equal(values, ""))
         why = f"is not an integer (if it means missing, list it in {self.section}.missing)"
         self._reject_values(~to_numpy(valid), name, column, why)
@@ -242,7 +252,7 @@ class _Converter:
         return spread(numbers, column)
 
     def _unusual_numbers(self, name: str, column: pa.DictionaryArray, chosen: Array) -> list[float]:
-        """Money and booleans, among the chosen values. NaN for the rest."""
+        """Money, booleans and durations, among the chosen values. NaN for the rest."""
         texts = column.dictionary.filter(chosen).to_pylist()
         signs = list(map(currency_of, texts))
         self.cells.currencies |= {(name, sign) for sign in signs if sign}
@@ -252,7 +262,8 @@ class _Converter:
         self._reject_values(is_other, name, column, why)
         mark = self.spec.options.decimal or ("," if self.decimal == "," else None)
         # A plain number is among them only if it has the wrong decimal mark.
-        plain = (None if re.match(NUMBER_PATTERN, own) else number_text(own, mark) for own in texts)
+        read = dense_text if name in self.spec.canonical else number_text
+        plain = (None if re.match(NUMBER_PATTERN, own) else read(own, mark) for own in texts)
         return [float(own or "nan") for own in plain]
 
     def _with_decimal_point(self, values: pa.Array) -> pa.Array:
@@ -323,7 +334,7 @@ class _Converter:
             self._reject(np.isinf(_single(numbers)), name, raw, "is not a label")
             target = numbers if label.above is None else numbers > label.above
             return pa.array(numbers), _single(np.where(np.isnan(numbers), np.nan, target))
-        column = self._text(name, raw)
+        column = self._canonical(name, self._text(name, raw))
         texts = column.dictionary.to_pylist()
         clicks = np.array([self._click(task, label, text) for text in texts], np.float32)
         why = (
@@ -345,8 +356,9 @@ class _Converter:
             if text in ("0", "-1"):
                 self.cells.non_clicks.add((task, text))
             return CLICK_SPELLINGS.get(text, np.nan)
-        if text in label.positive or text in label.negative:
-            return float(text in label.positive)
+        for target, named in ((1.0, label.positive), (0.0, label.negative)):
+            if text in map(canonical_text, named):
+                return target
         if label.negative or not text:
             return np.nan
         if sum(own == task for own, _ in self.cells.non_clicks) < _MAX_SPELLINGS:

@@ -23,6 +23,7 @@ from ctrflow.etl.past.state import CARRIED, NEWEST, State, StateInfo, stored_inf
 from ctrflow.etl.past.sweep import Scattered, Sweep
 from ctrflow.readers.cells import SECONDS
 from ctrflow.readers.times import parse_times
+from ctrflow.release.champion_rows import is_canonical
 from ctrflow.runs.run import Run
 from ctrflow.serving.predictor import Predictor
 from ctrflow.tracking.registry import Version
@@ -38,7 +39,8 @@ def with_own_time(
     if not (past := champion.transform.spec.past):
         return raw()
     folder = _continued(run, past, version)
-    if _has_the_same(run, past, folder):
+    has_same_keys = bool(champion.transform.spec.canonical) == is_canonical(run)
+    if has_same_keys and _has_the_same(run, past, folder):
         return raw()
     return _replayed(run, champion, past, folder, raw)
 

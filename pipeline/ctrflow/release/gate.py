@@ -1,17 +1,14 @@
 """Putting the selected model through the gate: its own metrics, its lineage, and the champion."""
 
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
-import pyarrow as pa
 from upath import UPath
 
 from ctrflow import progress, storage
-from ctrflow.arrays import plain_text, to_numpy
+from ctrflow.arrays import to_numpy
 from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.plan import FROZEN_CONFIG
 from ctrflow.config import DataConfig
@@ -22,15 +19,13 @@ from ctrflow.evaluation import gate_rules
 from ctrflow.evaluation.breakdown import group_hashes
 from ctrflow.evaluation.comparison import Compared, Comparison
 from ctrflow.evaluation.gate_rules import Check, of_task
-from ctrflow.evaluation.held_out import HeldOut, text_of
+from ctrflow.evaluation.held_out import text_of
 from ctrflow.evaluation.outcomes import placed
-from ctrflow.readers.batch_stream import BatchStream
-from ctrflow.readers.layout import Inputs, ReadSpec
+from ctrflow.readers.layout import Inputs
 from ctrflow.readers.provenance import trained_on, with_content
-from ctrflow.readers.reader import FileRange, inspect_source, read_range
 from ctrflow.runs.checks import leak_checks
 from ctrflow.runs.run import Run
-from ctrflow.schema.features import POSITION, ROW_ID
+from ctrflow.schema.features import POSITION
 from ctrflow.schema.lineage import Lineage
 from ctrflow.schema.positions import Effects, at_positions
 from ctrflow.tracking.registry import CHAMPION, Registry, Version
@@ -38,7 +33,6 @@ from ctrflow.tracking.registry import CHAMPION, Registry, Version
 if TYPE_CHECKING:
     from ctrflow.serving.predictor import Predictor
 
-_BLOCK_BYTES = 8 << 20
 _SKIP_HINT = "To promote without a comparison, set promotion.against_champion: false."
 
 
@@ -135,6 +129,7 @@ def _compare(
     run: Run, name: str, dataset: Dataset, version: Version, champion: "Predictor"
 ) -> GateResult:
     from ctrflow.release.champion_past import known_of, with_own_time
+    from ctrflow.release.champion_rows import rows_for
 
     number = version.number
     spec, group_by = champion.info.model, run.config.evaluation.group_by
@@ -149,7 +144,7 @@ def _compare(
     shared = set(dataset.features.shared_outcomes(spec.features)) & set(run.config.guarded_tasks)
     theirs = {tasks[0].name: spec.features.label} | {n: n for n in shared if measured[n]["rows"]}
     comparisons = {task: Comparison(task) for task in tasks if task.name in theirs}
-    raw = with_own_time(run, champion, version, partial(_rows_for, champion, run, held_out))
+    raw = with_own_time(run, champion, version, partial(rows_for, champion, run, held_out))
     with progress.track(f"promote: version {number}", dataset.splits["valid"].rows) as advance:
         for scored, rows in held_out.tasks_beside(tasks, raw):
             groups = group_hashes(text_of(rows[group_by])) if group_by else None
@@ -193,42 +188,3 @@ def _check_lineage(who: str, lineage: Lineage, dataset: Dataset, inputs: Inputs)
         f"Validate on newer rows, with data.valid. {_SKIP_HINT}"
     )
     return [Check("Lineage", False, detail)]
-
-
-def _rows_for(champion: "Predictor", run: Run, held_out: HeldOut) -> Iterator[pa.RecordBatch]:
-    """The raw rows, with any column that only the champion reads."""
-    if not (lacking := [name for name in champion.info.inputs if name not in held_out.columns()]):
-        yield from held_out.raw()
-        return
-    spec = ReadSpec.for_training(run.config.data, run.config.kept_columns)
-    spec = spec.with_lengths(Dataset.load(run.folder / "etl").features.vectors)
-    more = BatchStream(_read_again(run.plan.inputs, spec, champion, lacking, held_out))
-    for rows in held_out.raw():
-        added = more.take(len(rows))
-        yield pa.record_batch([*rows.columns, *added.columns], [*rows.schema.names, *lacking])
-
-
-def _read_again(
-    inputs: Inputs, ours: ReadSpec, champion: "Predictor", names: list[str], held_out: HeldOut
-) -> Iterator[pa.RecordBatch]:
-    """With the ETL's columns too, so that the same rows are bad, and the places agree."""
-    files = inputs.get("valid") or inputs["train"]
-    if not files or files[0].layout.format == "split_binary":
-        raise UserError(f"They lack {listed(names)}.")
-    theirs = champion.read_spec(ours.options)
-    spec = replace(
-        ours,
-        columns=ours.columns | dict.fromkeys(names, "text"),
-        separators=theirs.lists | ours.separators,
-    )
-    chosen = (to_numpy(rows[ROW_ID]) for rows in held_out.raw([]))
-    places, first = np.empty(0, np.int64), 0
-    for file in files:
-        file.source.check_unchanged()
-        for block in read_range(FileRange(inspect_source(file.source, spec)), spec, _BLOCK_BYTES):
-            end = first + len(block.rows)
-            while (not len(places) or places[-1] < end) and (ids := next(chosen, None)) is not None:
-                places = np.concatenate([places, ids])
-            rows, places = block.rows.take(places[places < end] - first), places[places >= end]
-            yield pa.record_batch({name: plain_text(rows[name]) for name in names})
-            first = end

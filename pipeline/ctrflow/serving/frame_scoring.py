@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..transform.canonical import dense_text, text_of_bytes
 from ..transform.checksums import DamagedFileError
 from ..transform.kinds.vector import parse_vector
 from ..transform.request import RequestTransform
-from ..transform.values import scalar_text
+from ..transform.values import currency_of, scalar_text
 from .session import Session
 from .verification import RANKING_ROLES, ROLES, verify_export
 
@@ -91,14 +92,22 @@ class FrameScorer:
     def _numbers(self, name: str, column: Any) -> Any:
         if column.dtype.kind not in "biuf":
             markers = {"", *self._transform.spec.missing}
-            column = column.map(lambda cell: None if str(cell).strip() in markers else cell)
+            texts = {str(cell).strip() for cell in column.dropna()} - markers
+            if len(signs := set(filter(None, map(currency_of, texts)))) > 1:
+                raise ValueError(f"column {name} holds {' and '.join(sorted(signs))}. Convert it.")
+            numbers = {text: dense_text(text) or text for text in texts}
+            column = column.astype(object).map(lambda cell: numbers.get(str(cell).strip()))
         try:
             return column.to_numpy(np.float32, na_value=np.nan)
         except (TypeError, ValueError) as error:
             raise ValueError(f"column {name} takes numbers: {error}.") from None
 
     def _texts(self, name: str, column: Any) -> Any:
-        cells = zip(column.tolist(), column.isna().tolist(), strict=True)
+        is_single = column.dtype.kind == "f" and column.dtype.itemsize == 4
+        values = (
+            list(column.to_numpy(np.float32, na_value=np.nan)) if is_single else column.tolist()
+        )
+        cells = zip(values, column.isna().tolist(), strict=True)
         texts = [
             b"" if is_missing else self._text(name, cell).encode() for cell, is_missing in cells
         ]
@@ -111,6 +120,11 @@ class FrameScorer:
             if not separator or any(separator in item for item in items):
                 raise ValueError(f"column {name} cannot take the list {items}.")
             return separator.join(items)
+        if name in self._transform.spec.canonical:
+            if isinstance(cell, bytes):
+                return text_of_bytes(cell)
+            if isinstance(cell, np.float32):  # by its own shortest digits: 0.1, not 0.10000000149
+                cell = float(str(cell))
         if isinstance(cell, float) and abs(cell) >= _LARGEST_EXACT_FLOAT:
             raise ValueError(f"column {name} holds a float too large to be an id. Send it as text.")
         return cell.decode() if isinstance(cell, bytes) else scalar_text(cell)

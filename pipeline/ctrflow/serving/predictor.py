@@ -55,6 +55,7 @@ class Predictor:
             | {name: own.length for name, own in spec.sequences.items()},
             time=spec.time,
             limited=frozenset(spec.inputs),
+            canonical=frozenset(spec.canonical),
             unneeded=tuple(self.info.training_only_columns),
         )
 

@@ -102,7 +102,9 @@ def _renew_side_tables(
             )
         index, target = ours.index(join), folder / JOINS / str(at)
         files = inspect_side_table(data, index, [update.last_day])
-        side = read_side_table(data, index, files, _BLOCK_BYTES, spec.vector_lengths)
+        side = read_side_table(
+            data, index, files, _BLOCK_BYTES, spec.vector_lengths, spec.canonical
+        )
         earlier = checksums_of(target)
         now, then = len(side.keys.values), len(SideTable.load(target, join).keys.values)
         if update.most_shrinkage and then > update.most_shrinkage * now:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .canonical import canonical_cells, canonical_text, is_plain
 from .kinds.sequence import SHORTENED, SHORTENED_PATTERN
 from .kinds.vector import partly_finite
 from .spec import LONGEST_TEXT_BYTES, TransformError, TransformSpec
@@ -22,6 +23,8 @@ class CellReader:
     def __init__(self, spec: TransformSpec) -> None:
         self._spec, self._kinds = spec, spec.inputs | spec.joined
         self._markers = {marker.encode() for marker in spec.missing}
+        self._canonical = set(spec.canonical)
+        self._canonical_markers = {canonical_text(marker).encode() for marker in spec.missing}
         self._numeric_markers = [np.float32(number) for number in numbers_among(spec.missing)]
 
     def read(self, request: Request) -> dict[str, Any]:
@@ -52,12 +55,15 @@ class CellReader:
             texts = list(map(bytes.strip, texts))
         if len(joined) > LONGEST_TEXT_BYTES and max(map(len, texts)) > LONGEST_TEXT_BYTES:
             _refuse_long_texts(name, texts, self._spec.separators.get(name))
-        if name in self._spec.sequences and b"..." in joined:
+        separator, is_sequence = self._spec.separators.get(name), name in self._spec.sequences
+        is_canonical = name in self._canonical
+        if (is_sequence or (separator and is_canonical)) and b"..." in joined:
             for text in filter(re.compile(SHORTENED_PATTERN.encode()).match, texts):
                 raise bad_cell(name, texts, text, SHORTENED)
-        if self._markers and not self._markers.isdisjoint(texts):
-            texts = [b"" if text in self._markers else text for text in texts]
-        return texts
+        texts = _without(self._markers, texts)
+        if is_canonical and not is_plain(joined):
+            texts = canonical_cells(texts, separator, is_sequence=is_sequence)
+        return _without(self._canonical_markers, texts) if is_canonical else texts
 
     def _vectors(self, name: str, values: Array) -> Array:
         if values.shape[1:] != (length := self._spec.vector_lengths[name],):
@@ -69,6 +75,12 @@ class CellReader:
                 "missing vector, send NaN throughout."
             )
         return values
+
+
+def _without(markers: set[bytes], texts: list[bytes]) -> list[bytes]:
+    if markers and not markers.isdisjoint(texts):
+        return [b"" if text in markers else text for text in texts]
+    return texts
 
 
 def _refuse_long_texts(column: str, cells: list[bytes], separator: str | None) -> None:
@@ -86,7 +98,8 @@ def _refuse_long_texts(column: str, cells: list[bytes], separator: str | None) -
 def _integers(column: str, texts: list[bytes]) -> list[bytes]:
     numbers = []
     for text in texts:
-        if (number := text and canonical_bytes(text)) is None:
+        number = text and (canonical_bytes(text) or canonical_bytes(*canonical_cells([text])))
+        if number is None:
             raise bad_cell(column, texts, text, "is not an integer")
         numbers.append(number)
     return numbers

@@ -21,7 +21,7 @@ from .times import Time
 if TYPE_CHECKING:
     from upath import UPath
 
-FORMAT, VERSION = "ctrflow.transform", 3
+FORMAT, VERSION = "ctrflow.transform", 4
 CROSS_SEPARATOR = "\x1f"
 LONGEST_TEXT_BYTES = 64 << 10  # of one categorical value, or one item of a list
 
@@ -75,6 +75,8 @@ class TransformSpec:
     past: Past | None = None
     sequences: dict[str, Listing] = field(default_factory=dict)
     vectors: dict[str, Vector] = field(default_factory=dict)
+    # The columns whose values are made canonical. Earlier transforms know theirs as written.
+    canonical: list[str] = field(default_factory=list)
 
     @cached_property
     def features(self) -> list[FeatureSpec]:
@@ -139,7 +141,7 @@ class TransformSpec:
 
     def as_json(self) -> dict[str, Any]:
         """Later keys are left out while empty, so that a fingerprint stays as it was."""
-        later = ("past", "sequences", "vectors")
+        later = ("past", "sequences", "vectors", "canonical")
         parts = {
             "time": self.time and self.time.as_json(),
             "past": self.past and self.past.as_json(),
@@ -176,4 +178,5 @@ class TransformSpec:
             past=Past.of(raw["past"]) if "past" in raw else None,
             sequences={name: Listing(**own) for name, own in raw.get("sequences", {}).items()},
             vectors={name: Vector(**own) for name, own in raw.get("vectors", {}).items()},
+            canonical=raw.get("canonical", []),
         )

@@ -11,9 +11,10 @@ from ctrflow.arrays import to_numpy, whole
 from ctrflow.config import EtlConfig
 from ctrflow.errors import UserError
 from ctrflow.etl.counting import COUNTS
+from ctrflow.readers.canonical import canonical_values
 from ctrflow.readers.parquet import open_parquet
 from ctrflow.readers.sources import Source, find_sources
-from ctrflow.readers.typed_values import as_text
+from ctrflow.readers.typed_values import as_text, plain
 from ctrflow.transform.ids import UNKNOWN_ID
 from ctrflow.transform.texts import Array
 from ctrflow.transform.values import PADDING
@@ -37,7 +38,7 @@ def find_vocabulary(etl: EtlConfig, table: str, workflow: str) -> list[Source]:
     return find_sources([str(path)], "etl.vocabulary_from")
 
 
-def read_vocabulary(files: list[Source]) -> Imported:
+def read_vocabulary(files: list[Source], *, is_canonical: bool = False) -> Imported:
     """The ids between the missing one and the first value's are the hash buckets."""
     parts = sorted((part for part in map(_read, files) if len(part)), key=lambda p: _ids(p)[0])
     first_id = next_id = int(_ids(parts[0])[0]) if parts else UNKNOWN_ID + 1
@@ -50,7 +51,9 @@ def read_vocabulary(files: list[Source]) -> Imported:
                 f"{files[0]} does not hold one column's values with consecutive ids from 3 or "
                 "more. Give a workflow of NVTabular 23.08, and no combo encoding."
             )
-        values = pc.ascii_trim(as_text(whole(part[names[0]])).fill_null(""), PADDING)
+        values = as_text(plain(whole(part[names[0]]), is_canonical=is_canonical))
+        values = pc.ascii_trim(values.fill_null(""), PADDING)
+        values = canonical_values(values) if is_canonical else values
         counts = whole(part[names[1]]) if names[1:] else np.zeros(len(part), np.int64)
         entries.append(pa.record_batch([values, counts], COUNTS))
         next_id += len(part)

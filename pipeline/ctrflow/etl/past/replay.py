@@ -35,6 +35,7 @@ def log_spec(data: DataConfig, transform: TransformSpec) -> ReadSpec:
         ours,
         columns=columns,
         limited=frozenset(columns),
+        canonical=frozenset(transform.canonical) - {data.time.column},
         separators=transform.separators,
         lengths={**ours.lengths, **transform.vector_lengths},
         needs_time=True,
