@@ -44,6 +44,19 @@ def test_a_config_with_a_past_also_gets_a_dag_that_refreshes_in_each_period(ever
     assert dags["news.refresh"].task_ids == ["refresh"]
 
 
+def test_schedules_and_a_runs_date_are_in_the_time_zone():
+    from ctrflow_airflow.configured import config_of_run
+    from ctrflow_airflow.factory import build_dags
+
+    data = NEWS | {"time": {"column": "t", "zone": "Asia/Tokyo"}, "past": {"every": "1d"}}
+    write_config(name="news", data=data | {"train": "{date}.csv"}, schedule="0 3 * * *")
+    dags = build_dags(".")
+    for timetable in (dags["news"].timetable, dags["news.refresh"].timetable.timetable):
+        assert timetable.timezone == "Asia/Tokyo"
+    context = {"logical_date": datetime.datetime(2026, 3, 4, 18, tzinfo=datetime.UTC)}
+    assert config_of_run("config.yaml", [], context, has_form=False).daily.date == "2026-03-05"
+
+
 def test_each_config_becomes_a_dag_and_a_broken_one_hides_none(monkeypatch):
     write_config("a.yaml", "shop", data=SHOP, models={"x": {}, "y": {}})
     write_config("b.yml", "shop", data=SHOP)

@@ -23,7 +23,8 @@ from ctrflow.transform.times import (
 
 _FEW = 32  # values, which Python reads sooner than Arrow compiles an expression
 _DIRECTIVES = {"%Y": r"(?P<Y>\d{4})", "%y": r"(?P<y>\d\d)", "%f": r"(?P<f>\d{1,6})"}
-_DIRECTIVES |= {f"%{name}": rf"(?P<{name}>\d\d)" for name in "mdHMS"}
+_DIRECTIVES |= {"%b": "(?P<m>[a-z]{3})", "%I": "(?P<H>1[0-2]|0?[1-9])", "%p": "(?P<p>[ap])m"}
+_DIRECTIVES |= {f"%{name}": rf"(?P<{name}>\d\d?)" for name in "mdHMS"}
 
 Read = tuple[Array, Array]  # as from `read_time`
 
@@ -81,13 +82,17 @@ def _cast(zone: str | None, values: pa.Array) -> Read:
 
 
 def _as_spelling(pattern: str) -> str:
-    """Of a pattern that has a date and only numbers, for the values that have all their digits."""
+    """Empty unless the pattern has a whole date, and only the usual directives."""
     parts = re.findall(r"%.?|[^%]", pattern)
-    directives = [part for part in parts if part.startswith("%")]
-    is_date = {"%m", "%d"} <= set(directives) and ("%Y" in directives) != ("%y" in directives)
-    if not is_date or len(_DIRECTIVES.keys() & directives) < len(directives):
+    if any(part.startswith("%") and part not in _DIRECTIVES for part in parts):
         return ""
-    return "".join(_DIRECTIVES.get(part) or re.escape(part.lower()) for part in parts)
+    spelling = "".join(_DIRECTIVES.get(part) or re.escape(part.lower()) for part in parts)
+    names = re.findall(r"\?P<(\w)>", spelling.replace("<Y>", "<y>"))
+    is_date = {"y", "m", "d"} <= set(names) and len(set(names)) == len(names)
+    if not is_date or ("%I" in parts) != ("%p" in parts):
+        return ""
+    is_packed = re.search(r"%[^bp][%\d]|\d%", pattern)  # only widths then tell the numbers apart
+    return spelling.replace(r"\d\d?", r"\d\d") if is_packed else spelling
 
 
 def _extract(spelling: str, is_utc: bool, values: pa.Array) -> Read:
