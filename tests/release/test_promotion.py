@@ -52,6 +52,31 @@ def assert_serves(out, folder="live"):
     assert (ctrflow.load_model(folder).predict(rows) == ctrflow.load_model(out).predict(rows)).all()
 
 
+def test_status_and_mlflow_tell_the_versions_apart(shop, cli, mlflow_client):
+    assert "has no version yet" in cli("status", "config.yaml")
+    lenient = {"promotion.auc_tolerance": 0.5, "promotion.loss_tolerance": 0.5}
+    results = [shop.run("first"), shop.run("weak", WEAK | {"models.m.top_mlp": [3]})]
+    shown = cli("status", "config.yaml")
+    assert f"The champion is version 1. It is published as {shop.name} in live." in shown
+    for result, start in zip(results, ("1 +champion +promoted", "2 +rejected"), strict=True):
+        auc = f"{result.metrics['valid']['auc']:.4f}"
+        assert re.search(f"^{start} +m +{auc}", shown, re.MULTILINE)
+        name = mlflow_client.get_run(result.mlflow_run_id).info.run_name
+        assert name.startswith(f"{shop.name} {result.outcome}: m, AUC {auc}")
+    assert re.search(r"Version 2: rejected on \S+ .*This config drops user", shown)
+    shop.run("weak", WEAK | {"models.m.top_mlp": [3]} | lenient)
+    weak = mlflow_client.get_run(results[1].mlflow_run_id)
+    assert weak.data.params["models.m.top_mlp"] == "[3]"
+    assert weak.data.tags["promotion.auc_tolerance"] == "0.5"
+    assert "@champion" not in mlflow_client.get_model_version(shop.name, 1).tags["ctrflow.verdict"]
+    cli("rollback", "config.yaml")
+    shutil.rmtree("live")
+    shown = cli("status", "config.yaml")
+    assert "The champion is version 1. But live holds no version" in shown
+    assert "Promotion is on hold" in shown
+    assert re.search("^2 +rolled back", shown, re.MULTILINE)
+
+
 def test_a_worse_model_is_a_recorded_rejection_and_the_champion_stays(shop, cli, mlflow_client):
     first = shop.run("first")
     assert (first.outcome, first.version, first.reasons) == ("promoted", 1, [])

@@ -8,6 +8,7 @@ from ctrflow.cli import commands, stage_commands
 
 Handler = Callable[[Namespace], None]
 
+_MODEL = "a run folder, a model repository or models:/NAME@champion"
 _STAGES = {
     "plan": "check the config against its files, and pin both",
     "etl": "fit the transform, encode the rows and check them",
@@ -80,10 +81,13 @@ def build_parser() -> ArgumentParser:
     retire = on_config("retire", "end the challenger, and stop serving it", stage_commands.retire)
     _add_set(retire, "override a key, such as promotion.triton=http://triton:8000")
 
-    predict = command("predict", "score raw rows", commands.predict)
-    predict.add_argument(
-        "model", metavar="MODEL", help="a run folder, a model repository or models:/NAME@champion"
+    status = on_config(
+        "status", "show what is live, and the newest versions", stage_commands.status
     )
+    _add_set(status, "override a key, such as promotion.triton=http://triton:8000")
+
+    predict = command("predict", "score raw rows", commands.predict)
+    predict.add_argument("model", metavar="MODEL", help=_MODEL)
     predict.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
     predict.add_argument("-o", "--output", metavar="FILE", required=True, help=".csv or .parquet")
     predict.add_argument(
@@ -95,8 +99,14 @@ def build_parser() -> ArgumentParser:
     )
     _add_set(predict, "say how to read DATA, such as data.decimal=,")
 
-    init = command("init", "propose a config from a file", commands.init)
-    init.add_argument("data", metavar="DATA", help="a file, folder, glob or URL")
+    embeddings = command("embeddings", "write a column's vectors", commands.embeddings)
+    embeddings.add_argument("model", metavar="MODEL", help=_MODEL)
+    embeddings.add_argument("column", metavar="COLUMN", help="a categorical column")
+    embeddings.add_argument("-o", "--output", metavar="FILE", required=True, help=".parquet")
+
+    init = command("init", "propose a config from logs", commands.init)
+    init.add_argument("data", metavar="DATA", help="the logs: a file, folder, glob or URL")
+    init.add_argument("side_tables", metavar="SIDE_TABLE", nargs="*", help="tables to join")
     init.add_argument("--label", metavar="COLUMN", help="the column to predict")
     init.add_argument("-o", "--output", metavar="CONFIG", help="default: print it")
 

@@ -30,18 +30,27 @@ def predict(arguments: Namespace) -> None:
     print(f"Wrote {rows:,} scores to {arguments.output}")
 
 
+def embeddings(arguments: Namespace) -> None:
+    from ctrflow.serving.embedding_file import write_embeddings
+
+    predictor, output = api.open_predictor(arguments.model), storage.locate(arguments.output)
+    count = write_embeddings(predictor, arguments.column, output)
+    print(f"Wrote {count:,} vectors to {arguments.output}")
+
+
 def init(arguments: Namespace) -> None:
     from ctrflow.onboarding.proposal import propose
 
+    data = [arguments.data, *arguments.side_tables]
     if arguments.output is None:
-        print(propose(arguments.data, arguments.label, None), end="")
+        print(propose(data, arguments.label, None), end="")
         say("To keep it, add -o CONFIG.")
         return
     output = storage.locate(arguments.output)
     if output.exists():
         raise UserError(f"-o {arguments.output} exists. Choose another name, or delete it.")
     folder = Path(output.path).parent if storage.is_local(output) else None
-    text = propose(arguments.data, arguments.label, folder)
+    text = propose(data, arguments.label, folder)
     storage.write_text(output, text)
     print(f"{text}\nWrote {arguments.output}. Next: ctrflow run {shlex.quote(arguments.output)}")
 

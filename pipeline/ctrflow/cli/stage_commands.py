@@ -42,7 +42,7 @@ def rollback(arguments: Namespace) -> None:
 
 
 def refresh(arguments: Namespace) -> None:
-    config = _config(arguments)
+    config = _load(arguments, arguments.date)  # without a date, it reads up to today
 
     from ctrflow.config.times import zone_table
     from ctrflow.release.refresh import Refresh
@@ -65,6 +65,14 @@ def refresh(arguments: Namespace) -> None:
 
 def retire(arguments: Namespace) -> None:
     print(_releases(arguments).retire_challenger())
+
+
+def status(arguments: Namespace) -> None:
+    config = load_config(arguments.config, arguments.set)
+
+    from ctrflow.release.status import status
+
+    print(status(config))
 
 
 def tidy(arguments: Namespace) -> None:
@@ -102,18 +110,20 @@ def _releases(arguments: Namespace) -> "Releases":
     return Releases(config.name, Registry.of(config), config.promotion)
 
 
-def _config(arguments: Namespace, default_date: str | None = None) -> Config:
-    def load(date: str | None) -> Config:
-        dated = [f"daily.date={date}"] if date else []
-        return load_config(arguments.config, [*arguments.set, *dated])
+def _load(arguments: Namespace, date: str | None) -> Config:
+    return load_config(
+        arguments.config, [*arguments.set, *([f"daily.date={date}"] if date else [])]
+    )
 
-    config = load(arguments.date)
+
+def _config(arguments: Namespace, default_date: str | None = None) -> Config:
+    config = _load(arguments, arguments.date)
     if config.data.is_dated and not config.daily.date:
         from ctrflow.daily.default_date import on_newest_logs
 
         config = on_newest_logs(config)
     needs_date = default_date and config.data.is_dated and not config.daily.date
-    return load(default_date) if needs_date else config
+    return _load(arguments, default_date) if needs_date else config
 
 
 def _stage(arguments: Namespace) -> None:

@@ -60,7 +60,7 @@ class LiveRepository:
     def publish(self, version: int, export: str, fetch: Fetch) -> bool:
         """Make this version the live one. Returns whether it was not. The caller holds a lock."""
         self._root.fs.invalidate_cache()
-        ledger, live = self._read_ledger(), self._live_version()
+        ledger, live = self._read_ledger(), self.live_version()
         stored = ledger.versions.get(version)
         if stored and stored.export != export and version == live:
             raise UserError(
@@ -113,7 +113,7 @@ class LiveRepository:
         self._refuse_foreign([self.name])
         return _Ledger()
 
-    def _live_version(self) -> int | None:
+    def live_version(self) -> int | None:
         return served_version(self._config(self.name))
 
     def _config(self, model: str) -> str:

@@ -70,7 +70,9 @@ def decide(run: Run, releases: Releases, model: str, number: int, gate: Gate) ->
             summary += _tag_next_warm_start(run, registry, version, rival, outcome)
         is_explained = is_champion and version.tags.get("outcome") == outcome  # by its own gate
         if version.tags.get("outcome") != "rolled back" and not is_explained:
-            registry.tag(number, outcome=outcome, verdict=summary)
+            # The summary's first sentence names who has the alias, which will not stay true.
+            verdict = f"{outcome} on {now()[:10]}. {summary.partition('. ')[2]}"
+            registry.tag(number, outcome=outcome, verdict=verdict)
     return {
         "name": run.config.name,
         "model": model,

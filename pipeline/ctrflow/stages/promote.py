@@ -43,6 +43,8 @@ def promote(run: Run) -> Manifest:
         run.tracked.log_file(run.folder / "promote/promotion.json")
         run.tracked.set_tag("ctrflow.outcome", manifest.facts["outcome"])
         run.tracked.set_tag("ctrflow.verdict", manifest.facts["summary"])
+        run.tracked.log_parameters({"promotion": rules})
+        run.tracked.rename(_run_name(run, model, manifest.facts["outcome"]))
         reports.revise(run, gated=True)
         reports.log(run)
 
@@ -56,3 +58,10 @@ def promote(run: Run) -> Manifest:
     if run.tracked.status != "FINISHED":  # a rerun with nothing to do keeps the end time
         run.tracked.set_status("FINISHED")
     return promotion.as_of_now(manifest, registry.alias_state())
+
+
+def _run_name(run: Run, model: str, outcome: str) -> str:
+    """MLflow's list shows little but names, and a rejected run has a green tick like any other."""
+    config, metrics = run.config, run.evaluated(model).facts["metrics"]["valid"]
+    dated = f"{config.name} {config.daily.date}" if run.plan.days else config.name
+    return f"{dated} {outcome}: {model}, {config.data.label.spec.headline(metrics)}"

@@ -33,6 +33,7 @@ class Version:
     run_id: str | None
     artifact_path: str
     tags: dict[str, str]  # ctrflow's own, without their prefix
+    created: float  # seconds since 1970
 
 
 class Registry:
@@ -71,7 +72,8 @@ class Registry:
                 for key, value in found.tags.items()
                 if key.startswith(self._prefix)
             }
-            return Version(number, found.run_id, str(found.source).rpartition("/")[2], own)
+            path = str(found.source).rpartition("/")[2]
+            return Version(number, found.run_id, path, own, found.creation_timestamp / 1000)
         return None
 
     def champion(self) -> Version | None:
@@ -145,17 +147,24 @@ class Registry:
             with reporting(RESTORE, local, f"models:/{self.name}/{version.number}"):
                 yield local
 
+    def numbers(self, condition: str = "") -> list[int]:
+        """Of the versions, in rising order."""
+        query, page = f"name = '{self.name}'{condition}", None
+        numbers: list[int] = []
+        with self.store.registry_errors(), ignoring(*_ABSENT):
+            while True:
+                found = self.store.client.search_model_versions(query, page_token=page)
+                numbers += [int(version.version) for version in found]
+                if not (page := found.token):
+                    break
+        return sorted(numbers)
+
     def _with_export(self, fingerprint: str) -> Version | None:
         """The first. Unity Catalog searches by name alone, and leaves the tags out."""
-        query, page = f"name = '{self.name}'", None
-        query += "" if self._is_catalog else f" and tags.`{self._prefix}export` = '{fingerprint}'"
-        numbers: list[int] = []
-        while True:
-            found = self.store.client.search_model_versions(query, page_token=page)
-            numbers += [int(version.version) for version in found]
-            if not (page := found.token):
-                break
-        versions = filter(None, map(self.find, sorted(numbers)))
+        condition = (
+            "" if self._is_catalog else f" and tags.`{self._prefix}export` = '{fingerprint}'"
+        )
+        versions = filter(None, map(self.find, self.numbers(condition)))
         return next((own for own in versions if own.tags.get("export") == fingerprint), None)
 
     def _writing(self) -> AbstractContextManager[None]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from upath import UPath
 
 from ctrflow import storage
@@ -88,6 +88,14 @@ class TrackedRun:
         with self.store.errors():
             return str(self._client.get_run(self.id).info.status)
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        with self.store.errors():
+            return dict(self._client.get_run(self.id).data.metrics)
+
+    def rename(self, name: str) -> None:
+        self.set_tag("mlflow.runName", name)
+
     def set_status(self, status: str) -> None:
         with self.store.errors():
             if status == "RUNNING":
@@ -105,15 +113,21 @@ class TrackedRun:
             self._client.set_tag(self.id, key, value)
 
     def log_parameters(self, nested: Mapping[str, Any]) -> None:
-        parameters = [
-            Param(
-                key, (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_PARAMETER]
-            )
+        """MLflow keeps a parameter's first value, so a later one becomes a tag of that name."""
+        texts = {
+            key: (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_PARAMETER]
             for key, value in _flatten(nested, ".").items()
             if value not in (None, [], {})
-        ]
+        }
         with self.store.errors():
-            self._client.log_batch(self.id, params=parameters)
+            logged = self._client.get_run(self.id).data
+            new = [Param(key, text) for key, text in texts.items() if key not in logged.params]
+            changed = [
+                RunTag(key, text)
+                for key, text in texts.items()
+                if text != logged.tags.get(key, logged.params.get(key, text))
+            ]
+            self._client.log_batch(self.id, params=new, tags=changed)
 
     def log_metrics(self, nested: Mapping[str, Any], separator: str = "_", step: int = 0) -> None:
         now = int(time.time() * 1000)

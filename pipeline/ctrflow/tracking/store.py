@@ -22,6 +22,8 @@ from ctrflow.errors import StageError, UserError
 from ctrflow.tracking import uris
 
 # MLflow imports these on first use, and installs none of them.
+# Without it, an experiment opens on MLflow's page for traces.
+_OPENS_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 _PACKAGES = {
     "azure": "azure-storage-blob azure-identity",
     "botocore": "boto3",
@@ -86,7 +88,7 @@ class TrackingStore:
                 # Beside the database. MLflow's default is below whichever folder a task runs in.
                 artifacts = str(self.database.parent / "mlartifacts") if self.database else None
                 with ignoring("RESOURCE_ALREADY_EXISTS"):
-                    return str(self.client.create_experiment(name, artifacts))
+                    return str(self.client.create_experiment(name, artifacts, _OPENS_ON_RUNS))
                 return self.experiment(name)
         if found.lifecycle_stage == "deleted":
             raise UserError(
