@@ -25,6 +25,22 @@ SHORT = {"batch_size": 32, "steps": 36, "eval_every_steps": 36, "device": "cpu"}
 LINEAR = {"architecture": "logistic"}  # the quickest to export
 
 
+def add_pandas_spellings(settings):
+    """Values that a release may know as they are written, and today's transforms do not."""
+
+    def add(path, **columns):
+        rows = pd.read_csv(path, dtype=str, keep_default_na=False)
+        cells = {name: np.resize(own, len(rows)) for name, own in columns.items()}
+        rows.assign(**cells).to_csv(path, index=False)
+
+    for path in ("train.csv", "fresh.csv"):
+        add(path, mobile=["True", "False", "true"], sizes=["1.0|2", "1|3.0", "[1, 2]", "", "2"])
+    add("items.csv", brand=["True", "ÿ", "", "2.0"])
+    settings["data"]["categorical"].append("mobile")
+    settings["data"]["multi_valued"]["sizes"] = "|"
+    settings["evaluation"]["slices"] = ["brand"]  # so the held-out rows bring it to the gate
+
+
 def write_inputs(release):
     for plugin in release.glob("*.py"):
         shutil.copy(plugin, ".")
@@ -34,6 +50,7 @@ def write_inputs(release):
     settings = yaml.safe_load(every.read_text())
     settings["models"] = {name: SHORT | own for name, own in models.items()}
     settings["data"]["split"] = {"valid": 0.2, "test": 0.1}
+    add_pandas_spellings(settings)
     write_config("every.yaml", **settings)
 
     shop_logs(500).to_csv("shop.csv", index=False)
@@ -44,7 +61,7 @@ def write_inputs(release):
     for number in range(1, 6):  # ads that are seen about once a day, so their counts carry over
         logs = pd.read_csv(path := f"logs/{day(number)}.csv")
         ads = np.random.default_rng(number).integers(600, size=len(logs))
-        logs.assign(ad=ads).to_csv(path, index=False)
+        logs.assign(ad=ads.astype(float)).to_csv(path, index=False)  # "17.0", as pandas has ids
     write_config(
         "daily.yaml",
         "daily",
