@@ -8,7 +8,7 @@ import yaml
 import ctrflow
 import signals
 from past_support import news_logs
-from support import shop_logs
+from support import read, shop_logs
 
 
 def init(cli, *arguments):
@@ -54,11 +54,12 @@ def test_roles_row_ids_and_leaks(cli, form):
         "time": {"column": "shown_at", "format": "iso"},
         "past": {"every": "1h", "counters": "auto"},
     }
-    reasons = {line.split('"')[1]: line for line in text.splitlines() if "Left out" in line}
+    left_out = text.partition("# Left out:\n")[2].partition("\n\n")[0]
+    reasons = {line.split('"')[1]: line for line in left_out.splitlines()}
     assert list(reasons) == ["number", "request", "landing_page", "source"]
     assert all("row id" in reasons[name] for name in ("number", "request"))
     assert "gives the label away" in reasons["landing_page"]
-    assert len(text.splitlines()) < 16
+    assert len(text.splitlines()) < 30  # a line for each column
 
 
 @pytest.mark.parametrize(
@@ -95,10 +96,12 @@ def test_a_large_file_that_is_sorted_by_label(cli):
 @pytest.mark.parametrize(("step", "is_doubted"), [(1, True), (0.5, False)])
 def test_whole_numbers_among_the_dense_columns_are_doubted(cli, step, is_doubted):
     logs = shop_logs(2000).drop(columns="p")
-    logs.assign(slot=logs.index % 97 * step).to_csv("logs.csv", index=False)
+    logs.assign(x=np.random.default_rng(0).geometric(0.1, 2000) * step).to_csv(
+        "logs.csv", index=False
+    )
     data, text = init(cli, "logs.csv")
-    assert "slot" in data["dense"]
-    assert ("if those are ids, move them to categorical" in text) == is_doubted
+    assert "x" in data["dense"]
+    assert ("Move it to categorical if they are ids" in text) == is_doubted
 
 
 def test_odd_names_stay_text(cli):
@@ -119,7 +122,8 @@ def test_markers_bad_rows_and_a_named_label(cli):
     assert "Did you mean spend?" in cli("init", "logs.csv", "--label", "spent", status=2)
     data, _ = init(cli, "logs.csv", "--label", "spend")
     assert data["label"] == {"column": "spend", "task": "regression"}
-    assert (data["missing"], data["integer"], data["bad_rows"]) == (["NA"], ["shop_id"], "skip")
+    assert (data["missing"], data["bad_rows"]) == (["NA"], "skip")
+    assert "shop_id" in data["categorical"]
     assert "exists" in cli("init", "logs.csv", "--label", "spend", "-o", "proposed.yaml", status=2)
 
 
@@ -174,9 +178,18 @@ def test_an_outcome_that_nearly_follows_the_label_is_pointed_out(cli):
     assert "follows the label in all but 1 of its 101 positive rows" in text
 
 
-def test_kuairands_outcomes_are_all_tasks(cli, real_data):
-    data, _ = init(cli, real_data / "kuairand/logs", "--label", "is_click")
+def test_kuairand_gets_its_tasks_its_joins_and_the_recipes_test_days(cli, real_data):
+    data, _ = init(cli, real_data / "kuairand", "--label", "is_click")
     names = pd.read_parquet(real_data / "kuairand/logs").columns
     outcomes = {name for name in names if name.startswith("is_")} - {"is_click"}
     tasks = {own if isinstance(own, str) else own["column"] for own in data["tasks"].values()}
     assert tasks == outcomes | {"long_view", "play_time_ms"}
+    recipe = ctrflow.load_config("kuairand").data
+    assert {*recipe.categorical} <= {*data["categorical"], *data["multi_valued"]}
+    assert [join["key"] for join in data["joins"]] == [join.key for join in recipe.joins]
+    inputs = read("out/plan.json")["inputs"]
+    days = {
+        split: [file["day"][5:] for file in inputs[split]] for split in ("train", "valid", "test")
+    }
+    assert (days["train"][0], days["train"][-1]) == ("04-24", "05-05")
+    assert (days["valid"], days["test"]) == (["05-06"], ["05-07", "05-08"])

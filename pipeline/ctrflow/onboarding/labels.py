@@ -1,26 +1,25 @@
-"""Guessing the label, and finding the columns that leak it."""
+"""Guessing the label, and the position that it falls with."""
 
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ctrflow.errors import UserError, listed, nearest, quoted
-from ctrflow.evaluation.ranking import auc
-from ctrflow.onboarding.roles import Column
+from ctrflow.onboarding.column import Column
 from ctrflow.readers.cells import CLICK_SPELLINGS
 from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 from ctrflow.transform.values import canonical_integer
 
 _NAMES = ["label", "click", "clicked", "is click", "is clicked", "target", "y", "converted"]
-_NAMES += ["conversion", "class", "outcome", "rating", "stars"]
+_NAMES += ["conversion", "class", "outcome", "clk", "click bool", "is attributed", "rating"]
+_NAMES += ["stars", "overall", "event", "event type", "action", "behavior type"]
 _CLICK_WORDS = ("click", "clicked", "y", "t", "positive", "buy", "purchase")
 _POSITION_NAME = re.compile(r"((ad|display|item|list|rank) )?(position|pos|slot|rank)")
-_LEAK_THRESHOLD = 0.98
-_LEAST_OF_EACH_CLASS = 8
-_TOO_UNLIKELY = 1e-9
+_MOST_EVENT_TYPES = 6
 
 
 @dataclass(frozen=True)
@@ -28,11 +27,23 @@ class LabelGuess:
     setting: str | Json  # the value of `data.label`
     why: str
     target: Array  # for each row of the sample; NaN where it has no label
+    doubt: str | None = None
+
+    @cached_property
+    def is_binary(self) -> bool:
+        return set(np.unique(self.target[~np.isnan(self.target)])) <= {0, 1}
+
+
+def is_label_name(name: str, named: str | None) -> bool:
+    column = Column(name, np.array([]))
+    if named is None:
+        return column.words in _NAMES
+    return named.casefold() in (name.casefold(), column.bare_name.casefold())
 
 
 def choose_label(columns: dict[str, Column], named: str | None) -> Column:
     if named is not None:
-        alike = [name for name in columns if name.casefold() == named.casefold()]
+        alike = [name for name in columns if is_label_name(name, named)]
         if named in columns or len(alike) == 1:
             return columns[named if named in columns else alike[0]]
         raise UserError(
@@ -61,42 +72,6 @@ def describe_label(column: Column) -> LabelGuess:
     )
 
 
-def leak_reason(column: Column, label: LabelGuess) -> str | None:
-    """Why the column alone tells the label, if so. Each half of the rows predicts the other."""
-    known = ~np.isnan(label.target)
-    target, is_binary = label.target[known], set(label.target[known]) <= {0, 1}
-    if (
-        min(target.sum(), (1 - target).sum()) < _LEAST_OF_EACH_CLASS
-        if is_binary
-        else len(target) < 30
-    ):
-        return None
-    values = column.texts != "" if column.numbers is None else column.numbers
-    if is_binary and is_set_on_clicks_alone(values[known], target):
-        return "it has a value on clicks alone, so it probably gives the label away"
-    _, groups = np.unique(column.texts[known], return_inverse=True)
-    first_half, by_group = np.random.default_rng(0).random(len(target)) < 0.5, np.empty(len(target))
-    for half in (first_half, ~first_half):
-        sums = np.bincount(groups[half], target[half], groups.max() + 1) + 1e-3 * target.mean()
-        counts = np.bincount(groups[half], minlength=groups.max() + 1) + 1e-3
-        by_group[~half] = (sums / counts)[groups[~half]]
-    predictions = [by_group]
-    if column.numbers is not None:
-        numbers = np.nan_to_num(column.numbers[known], nan=np.nanmin(column.numbers) - 1)
-        predictions += [numbers, -numbers]
-    for prediction in predictions:
-        if is_binary:
-            fit = auc(target, prediction) or 0.0
-        else:
-            fit = (
-                np.corrcoef(target, prediction)[0, 1] if prediction.std() and target.std() else 0.0
-            )
-        if fit >= _LEAK_THRESHOLD:
-            measure = "an AUC" if is_binary else "a correlation"
-            return f"alone it has {measure} of {fit:.3f}, so it probably gives the label away"
-    return None
-
-
 def is_position(column: Column, label: LabelGuess) -> bool:
     """The name is not enough, since a slot may be a place on the page that requests know."""
     numbers = column.numbers
@@ -107,12 +82,6 @@ def is_position(column: Column, label: LabelGuess) -> bool:
         return False
     correlation = np.corrcoef(np.log1p(numbers[known]), label.target[known])[0, 1]
     return bool(np.nanmin(numbers) <= 1 and correlation < -3 / math.sqrt(known.sum()))
-
-
-def is_set_on_clicks_alone(values: Array, target: Array) -> bool:
-    """As revenue is. Few clicks may have any, so its AUC can be low."""
-    is_set = np.nan_to_num(values) != 0
-    return bool(target[is_set].all() and target.mean() ** is_set.sum() < _TOO_UNLIKELY)
 
 
 def plain_clicks(column: Column) -> dict[str, float] | None:
@@ -139,6 +108,13 @@ def _guess(column: Column) -> LabelGuess | None:
         target = spread({text: float(text == click) for text in by_rarity})
         why = f"{np.nanmean(target):.1%} are {quoted(click)}"
         return LabelGuess({"column": name, "positive": click}, why, target)
+    if numbers is None and 2 < len(column.distinct) <= _MOST_EVENT_TYPES:
+        usual = max(column.distinct, key=lambda text: np.count_nonzero(column.texts == text))
+        others = [text for text in column.distinct if text != usual]
+        target = spread({text: float(text != usual) for text in column.distinct})
+        setting = {"column": name, "positive": others, "negative": [usual]}
+        doubt = f"every value but the commonest, {quoted(usual)}, is taken for a click"
+        return LabelGuess(setting, f"{np.nanmean(target):.1%} are positive", target, doubt)
     if numbers is None or len(column.distinct) < 2:
         return None
     if len(column.distinct) > 10:

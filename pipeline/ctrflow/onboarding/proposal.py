@@ -1,199 +1,196 @@
-"""`ctrflow init`: a short, commented config for a file."""
+"""`ctrflow init`: a short, commented config for logs and their side tables."""
 
+import math
 import os
 import re
-import textwrap
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 
 from ctrflow import storage
 from ctrflow.config import Config
+from ctrflow.config.daily import shifted
 from ctrflow.config.loading import validate
-from ctrflow.config.outcomes import MOST_TASKS
-from ctrflow.config.yaml_text import inline_yaml, parse_yaml
+from ctrflow.config.yaml_text import parse_yaml
 from ctrflow.errors import UserError, quoted
-from ctrflow.onboarding.labels import (
-    LabelGuess,
-    choose_label,
-    describe_label,
-    is_position,
-    leak_reason,
-)
-from ctrflow.onboarding.lists import as_sequence
-from ctrflow.onboarding.outcomes import as_task, doubt_about, task_name
-from ctrflow.onboarding.roles import ROW_ID, Column, Role, guess_role
-from ctrflow.onboarding.sampling import FileSample, take_sample
+from ctrflow.onboarding.column import Column
+from ctrflow.onboarding.config_text import Noted, comment_lines, setting_lines
+from ctrflow.onboarding.features import Features
+from ctrflow.onboarding.folders import DatedPath, find_tables
+from ctrflow.onboarding.joins import Join
+from ctrflow.onboarding.labels import choose_label, describe_label
+from ctrflow.onboarding.tables import Table
 from ctrflow.readers.layout import ReadSpec
 from ctrflow.readers.reader import inspect_files
 from ctrflow.transform.times import parse_time
 
 _LEAST_PERIODS, _MOST_HOURLY_DAYS = 6, 60
+_MOST_DAYS, _MOST_TEST_DAYS, _MOST_GAPS = 90, 2, 1 / 3
+_SEEN_TIMES = 20_000
 
-Setting = tuple[object, str]  # a value and its comment
+Settings = dict[str, Noted]
 
 
-def propose(data: str, label: str | None, folder: Path | None) -> str:
-    """The config's text. Its path to the data is relative to `folder`, if it lies below that."""
-    location = storage.absolute(data)
-    sample = take_sample(location)
-    columns = _columns(sample)
-    labels = columns.pop(choose_label(columns, label).name)
-    guess = describe_label(labels)
-    tasks: dict[str, object] = {}
-    outcomes = []
-    for column in list(columns.values()):
-        if len(tasks) < MOST_TASKS and (task := as_task(column, guess)):
-            tasks[task_name(column, [labels.name, *tasks])] = task
-            outcomes.append(columns.pop(column.name))
-    roles = _roles(sample, columns, guess)
-    sequences = _sequences(roles, columns)
-    roles = {name: role for name, role in roles.items() if name not in sequences}
-    left_out = [f"Left out {quoted(n)}: {r.detail}." for n, r in roles.items() if r.kind == "none"]
-    used = [columns[name] for name, role in roles.items() if role.kind != "none"]
-    if all(role.kind in ("none", "position") for role in roles.values()):
-        raise UserError(" ".join([f"{data} has no column to learn from.", *left_out]))
+def propose(data: Sequence[str], label: str | None, folder: Path | None) -> str:
+    """The config's text. Its paths are relative to `folder`, where they lie below that."""
+    locations = [storage.absolute(path) for path in data]
+    log_paths, *side_paths = find_tables(locations, label)
+    logs = Table.read(log_paths)
+    features = _features(logs, side_paths, label)
+    left_out = [f"{quoted(name)}: {role.reason}." for name, role in features.of("none").items()]
+    if all(role.kind in ("none", "position") for role in features.roles.values()):
+        raise UserError(" Left out ".join([f"{data[0]} has no column to learn from.", *left_out]))
 
-    used += outcomes
-    doubts = filter(None, (doubt_about(column, guess) for column in outcomes))
-    is_below = folder and "://" not in location and Path(location).is_relative_to(folder)
-    settings: dict[str, Setting] = {
-        "train": (os.path.relpath(location, folder) if is_below else location, ""),
-        "columns": (sample.listed_columns, "the file has no header: rename these as you like"),
-        "decimal": (_decimal_setting(used, labels), "check this: the mark could group thousands"),
-        "missing": (sorted({m for column in used for m in column.markers}), "besides empty cells"),
-        "label": (guess.setting, guess.why),
-        "tasks": (tasks, ""),
-        **_feature_settings(roles, columns),
-        "sequences": (sequences, "each list must end with its newest item"),
+    def written(paths: list[str]) -> str | list[str]:
+        own = [
+            os.path.relpath(path, folder) if folder and Path(path).is_relative_to(folder) else path
+            for path in paths
+        ]
+        return own if own[1:] else own[0]
+
+    daily = _daily(logs.dated) if logs.dated else {}
+    path = written([logs.dated.pattern] if logs.dated and daily else log_paths)
+    used = [name for name in logs.columns if name not in features.of("none")]
+    section = {
+        "train": Noted(path, "validation takes the day after training" if daily else ""),
+        "test": Noted(path if daily and daily["test_days"].value else None),
+        **logs.file_settings(used),
+        "label": Noted(features.guess.setting, features.guess.why),
+        "tasks": Noted(features.tasks),
+        **_feature_settings(features),
+        **_time_settings(features, is_dated=bool(daily)),
+        "joins": Noted([own for join in features.joins if (own := _join(join, features, written))]),
+        **_bad_row_settings(logs, features),
     }
-    if bad_rows := sample.bad_rows + int(np.isnan(guess.target).sum()):
-        share = bad_rows / (sample.bad_rows + len(guess.target))
-        settings["bad_rows"] = ("skip", f"{bad_rows:,} in the sample are malformed or unlabelled")
-        if share > 0.005:
-            settings["max_bad_share"] = (min(round(2 * share + 0.01, 2), 1), "")
+    settings = {
+        "name": Noted(_name(locations[0])),
+        "schedule": Noted(daily and "0 6 * * *", "the logs are dated, so Airflow runs it daily"),
+        "data": Noted(section),
+        "daily": Noted(daily),
+    }
+    doubts = [f"{quoted(name)}: {own.doubt}." for name, own in features.roles.items() if own.doubt]
     lines = [
-        f"# Proposed from {len(guess.target):,} rows. Check each column's role before you run it.",
-        f"name: {inline_yaml(_name(location))}",
-        "data:",
-        *(line for key, setting in settings.items() for line in _lines(key, *setting)),
-        *(f"  # {_printable(reason)}" for reason in (*doubts, *left_out)),
+        f"# Proposed from {len(features.guess.target):,} rows. Check each column's role.",
+        *setting_lines(settings),
+        *comment_lines("Left out:", left_out),
+        *comment_lines("Unsure:", [own.replace("..", ".") for own in doubts] + features.doubts),
     ]
     text = "\n".join(lines) + "\n"
     config = validate(Config, parse_yaml(text), "The proposed config")
-    inspect_files([location], ReadSpec.for_training(config.data), "DATA")
+    inspect_files(log_paths, ReadSpec.for_training(config.data), "DATA")
     return text
 
 
-def _columns(sample: FileSample) -> dict[str, Column]:
-    """A file has one decimal mark: the one under which more of its columns are numbers."""
-    points = {name: Column(name, texts) for name, texts in sample.columns.items()}
-    fractions = {
-        mark: sum(
-            any(mark in text for text in column.distinct)
-            and all(re.fullmatch(rf"[-+]?\d+([{mark}]\d+)?", text) for text in column.distinct)
-            for column in points.values()
-        )
-        for mark in ".,"
-    }
-    if fractions[","] <= fractions["."]:
-        return points
-    return {name: replace(column, decimal=",") for name, column in points.items()}
+def _features(logs: Table, side_paths: list[list[str]], label: str | None) -> Features:
+    column = choose_label(logs.columns, label)
+    features = Features(column, describe_label(column))
+    if features.guess.doubt:
+        features.doubts.append(f"{quoted(column.name)}: {features.guess.doubt}.")
+    features.add_logs(logs)
+    if features.tasks and label is None:
+        features.doubts.append(f"{quoted(column.name)} is one of several outcomes. See --label.")
+    tables = []
+    for paths in side_paths:
+        try:
+            tables.append(Table.read(paths, is_side=True))
+        except UserError as error:
+            features.doubts.append(f"{storage.shown(paths[0])} is not joined: {error}")
+    features.add_side_tables(tables)
+    features.find_sequences()
+    return features
 
 
-def _roles(sample: FileSample, columns: dict[str, Column], label: LabelGuess) -> dict[str, Role]:
-    roles = dict.fromkeys(sample.unreadable, Role("none", "it is nested, or its name is unusable"))
-    for name, column in columns.items():
-        role = guess_role(column, is_list=name in sample.lists)
-        if role.kind != "none" and is_position(column, label):
-            role = Role("position")
-        if role.kind in ("time", "position") and role.kind in (own.kind for own in roles.values()):
-            role = Role("none", f"it is a second {role.kind} column")
-        if role.kind != "none" and (why := leak_reason(column, label)):
-            role = Role("none", why)
-        roles[name] = role
-    return roles
-
-
-def _sequences(roles: dict[str, Role], columns: dict[str, Column]) -> dict[str, storage.Json]:
-    """A column of long lists has passed for a row id, and one of short lists for a category."""
-    ids = [columns[name] for name, role in roles.items() if role.kind in ("categorical", "integer")]
-    found = {
-        name: sequence
-        for name, role in roles.items()
-        if role.kind in ("categorical", "multi_valued") or role == ROW_ID
-        if (sequence := as_sequence(columns[name], ids))
-    }
-    return {name: own for name, own in found.items() if own["of"] not in found}
-
-
-def _decimal_setting(used: list[Column], labels: Column) -> str | None:
-    """Set only where detection would not settle it."""
-    numeric = [column for column in (*used, labels) if column.numbers is not None]
-    marked = [t for column in numeric for t in column.texts[:900].tolist() if column.decimal in t]
-    if any(not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text) for text in marked):
-        return None
-    if marked:
-        return "."  # with a comma, groups of three are likelier thousands than decimals
-    return "," if labels.decimal == "," else None
-
-
-def _feature_settings(roles: dict[str, Role], columns: dict[str, Column]) -> dict[str, Setting]:
-    def of(*kinds: str) -> dict[str, str]:
-        return {name: role.detail for name, role in roles.items() if role.kind in kinds}
-
-    time = next(({"column": name, "format": pattern} for name, pattern in of("time").items()), None)
-    may_be_codes = any(columns[name].is_whole for name in of("dense"))
-    doubt = "some hold whole numbers: if those are ids, move them to categorical"
+def _daily(dated: DatedPath) -> Settings:
+    """Empty if too many days are missing, as where the files are weekly."""
+    first, last = map(date.fromisoformat, (dated.days[0], dated.days[-1]))
+    span = [shifted(dated.days[-1], -ago) for ago in range((last - first).days + 1)][:_MOST_DAYS]
+    gaps = sorted(set(span) - set(dated.days))
+    if len(gaps) > _MOST_GAPS * len(span):
+        return {}
+    days = [day for day in span if day not in gaps]  # the newest first
+    test_days = min(math.ceil(len(days) / 10), _MOST_TEST_DAYS, len(days) - 2)
     return {
-        "dense": (list(of("dense")), doubt if may_be_codes else ""),
-        "categorical": (list(of("categorical", "integer")), ""),
-        "integer": (list(of("integer")), "in these, 260.0 means 260"),
-        "multi_valued": (of("multi_valued"), ""),
-        "vectors": (list(of("vector")), ""),
-        "position": (next(iter(of("position")), None), "explains clicks; requests do not bring it"),
-        "time": (time, "adds the hour and the weekday"),
-        "past": (
-            _past(columns[time["column"]], time["format"])
-            if time and of("categorical", "integer")
-            else None,
-            "adds counters, and validates on the newest rows",
+        "train_days": Noted(
+            sum(day < days[test_days] for day in span), f"for now, from {days[-1]} on"
         ),
+        "test_days": Noted(test_days, "the newest. For a fresher model, remove this and data.test"),
+        "exclude": Noted(gaps, "these have no files"),
     }
 
 
-def _past(time: Column, pattern: str) -> dict[str, str] | None:
-    """If each row has a time, and the times span enough periods to learn from."""
-    seconds = np.array([parse_time(text, pattern) for text in set(time.texts.tolist())])
-    if np.isnan(seconds).any():
+def _feature_settings(features: Features) -> Settings:
+    def names(kind: str) -> Noted:
+        return Noted([Noted(name, role.reason) for name, role in features.of(kind).items()])
+
+    def entries(kind: str) -> Noted:
+        return Noted({name: Noted(r.setting, r.reason) for name, r in features.of(kind).items()})
+
+    return {
+        "dense": names("dense"),
+        "categorical": names("categorical"),
+        "multi_valued": entries("multi_valued"),
+        "sequences": entries("sequences"),
+        "vectors": names("vectors"),
+        "position": next(iter(names("position").value), Noted(None)),
+    }
+
+
+def _time_settings(features: Features, *, is_dated: bool) -> Settings:
+    for name, role in features.of("time").items():
+        periods = _periods(features.columns[name], role.setting)
+        settings = {"time": Noted({"column": name, "format": role.setting}, "the event's time")}
+        if periods and features.of("categorical"):
+            past = {"every": periods, "counters": "auto"}
+            why = "adds counters" + ("" if is_dated else ", and validates on the newest rows")
+            settings["past"] = Noted(past, why)
+        elif periods and not is_dated:
+            settings["split"] = Noted({"by": "time"}, "validates on the newest rows")
+        return settings
+    return {}
+
+
+def _periods(time: Column, pattern: str) -> str | None:
+    """Their length, if each row has a time, and the times span enough of them to learn from."""
+    texts = time.distinct[:: -(-len(time.distinct) // _SEEN_TIMES)]
+    seconds = np.array([parse_time(text, pattern) for text in texts])
+    if np.isnan(seconds).any() or len(time.distinct) <= time.groups.max():
         return None
     hours, days = (len(np.unique(seconds // length)) for length in (3600, 86_400))
     if hours < _LEAST_PERIODS:
         return None
-    return {
-        "every": "1h" if days < hours and days <= _MOST_HOURLY_DAYS else "1d",
-        "counters": "auto",
+    return "1h" if days < hours and days <= _MOST_HOURLY_DAYS else "1d"
+
+
+def _join(join: Join, features: Features, written: Callable[[list[str]], object]) -> Noted | None:
+    """None if it would add nothing."""
+    table, keys = join.table, list(join.keys)
+    later_keys = {key for other in features.joins for key in other.keys}
+    take = [n for n in join.columns if features.roles[n].kind != "none" or n in later_keys]
+    if not take:
+        return None
+    settings = {
+        "path": Noted(written([table.dated.pattern] if table.dated else table.paths)),
+        "key": Noted(keys if keys[1:] else keys[0], f"found for {join.found:.0%} of the rows"),
+        "take": Noted(take),
+        **table.file_settings(take),
     }
+    if renamed := {theirs: ours for ours, theirs in join.keys.items() if ours != theirs}:
+        names = [renamed.get(name, name) for name in table.sample.names]
+        settings["columns"] = Noted(names, "these give the key the name that it has in the logs")
+        settings["skip_lines"] = Noted(table.sample.header_lines, "the file's own header")
+    return Noted(settings)
 
 
-def _lines(key: str, value: object, comment: str) -> list[str]:
-    if not value:
-        return []
-    lines = [f"  {key}: {inline_yaml(value)}"]
-    if isinstance(value, list) and all(re.fullmatch(r"\w+", item) for item in value):
-        lines = textwrap.wrap(lines[0], 96, subsequent_indent="    ", break_long_words=False)
-    if isinstance(value, dict) and len(lines[0]) > 96:
-        entries = (inline_yaml({name: own})[1:-1] for name, own in value.items())
-        lines = [f"  {key}:", *(f"    {entry}" for entry in entries)]
-    if comment and len(lines[0] + comment) > 96:
-        return [f"  # {_printable(comment)}", *lines]
-    return [f"{lines[0]}  # {_printable(comment)}" if comment else lines[0], *lines[1:]]
-
-
-def _printable(comment: str) -> str:
-    """YAML ends a comment at more characters than a newline."""
-    return "".join(character if character.isprintable() else "?" for character in comment)
+def _bad_row_settings(logs: Table, features: Features) -> Settings:
+    bad_rows = logs.sample.bad_rows + int(np.isnan(features.guess.target).sum())
+    share = bad_rows / (logs.sample.bad_rows + len(features.guess.target))
+    why = f"{bad_rows:,} in the sample are malformed or unlabelled"
+    return {
+        "bad_rows": Noted(bad_rows and "skip", why),
+        "max_bad_share": Noted(share > 0.005 and min(round(2 * share + 0.01, 2), 1)),
+    }
 
 
 def _name(location: str) -> str:

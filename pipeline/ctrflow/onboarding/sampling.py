@@ -2,8 +2,9 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from ctrflow.config.files import FileOptions
 from ctrflow.dataset.split_binary import is_split_binary
 from ctrflow.errors import UserError
 from ctrflow.onboarding import synthetic_logs
-from ctrflow.onboarding.roles import MARKERS
+from ctrflow.onboarding.column import MARKERS
 from ctrflow.readers.layout import InputFile, ReadSpec, folded
 from ctrflow.readers.reader import (
     CutInsideQuotes,
@@ -31,6 +32,8 @@ from ctrflow.transform.texts import Array
 LIST_SEPARATOR = "|"
 _BLOCK_BYTES = 1 << 20
 _BLOCKS = 16
+# Neither the end of a path in quotes, nor a quote that is doubled as well.
+_ESCAPED_QUOTE = re.compile(rb'(?m)(?:^|[,;|\t])"[^"\n]*(?<!\\)\\"[^",;|\t\r\n]')
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 
 
@@ -41,6 +44,10 @@ class FileSample:
     lists: set[str]
     unreadable: list[str]
     bad_rows: int
+    names: list[str]  # all of the first file's, in its order
+    header_lines: int  # up to the first row, if it is text with a header
+    escape: str | None  # unless it is the default
+    optional_columns: list[str]
 
 
 @dataclass(frozen=True)
@@ -49,17 +56,27 @@ class _Header:
     is_generated: bool = False
     lists: frozenset[str] = frozenset()
     nested: frozenset[str] = frozenset()
+    lines: int = 0
+    escape: Literal["double", "backslash"] = "double"
 
 
-def take_sample(data: str) -> FileSample:
-    """Blocks from all over the files, since logs are often sorted."""
+def column_names(path: str) -> list[str]:
+    headers = filter(None, map(_read_header, find_sources([path], "DATA")))
+    return next(headers, _Header([])).names
+
+
+def take_sample(paths: list[str], prefix: str = "column") -> FileSample:
+    """Blocks from all over the files, which are often sorted. `prefix` is for made-up names."""
+    data = paths[0]
     if is_split_binary(data):
         raise UserError(f"{data} is split-binary data. See docs/nvidia.md for its config.")
-    sources = find_sources([data], "DATA")
-    sources = sources[:: -(-len(sources) // _BLOCKS)]
-    header = next(filter(None, map(_read_header, sources)), None)
-    if header is None:
+    sources = find_sources(paths, "DATA")
+    places = np.linspace(0, len(sources) - 1, min(len(sources), _BLOCKS))
+    sources = [sources[round(at)] for at in places]
+    headers = list(filter(None, map(_read_header, sources)))
+    if not headers:
         raise UserError(f"{data} has no rows. Give a file that does.")
+    header, optional = _merged(headers, prefix)
     names = [*header.names, *(n for n in sources[0].partition_values if n not in header.names)]
     usable = [
         name
@@ -69,7 +86,7 @@ def take_sample(data: str) -> FileSample:
     ]
     listed_columns = header.names if header.is_generated else None
     separators = dict.fromkeys(header.lists, LIST_SEPARATOR)
-    options = FileOptions(columns=listed_columns)
+    options = FileOptions(columns=listed_columns, escape=header.escape, optional_columns=optional)
     spec = ReadSpec(dict.fromkeys(usable, "text"), options, separators=separators)
     batches, bad_rows = [], 0
     for source in sources:
@@ -85,7 +102,35 @@ def take_sample(data: str) -> FileSample:
     filled = np.logical_or.reduce([values != "" for values in columns.values()])
     columns = {name: values[filled] for name, values in columns.items()}
     unreadable = [name for name in dict.fromkeys(names) if name and name not in usable]
-    return FileSample(columns, listed_columns, set(header.lists), unreadable, bad_rows)
+    return FileSample(
+        columns=columns,
+        listed_columns=listed_columns,
+        lists=set(header.lists),
+        unreadable=unreadable,
+        bad_rows=bad_rows,
+        names=header.names,
+        header_lines=header.lines,
+        escape=None if header.escape == "double" else header.escape,
+        optional_columns=optional,
+    )
+
+
+def _merged(headers: list[_Header], prefix: str) -> tuple[_Header, list[str]]:
+    """The first header with the columns that later files add, and the columns that some lack."""
+    first = headers[0]
+    if any(own.escape == "backslash" for own in headers):
+        first = replace(first, escape="backslash")
+    if first.is_generated:
+        return replace(first, names=[name.replace("column", prefix) for name in first.names]), []
+    known = [set(map(folded, own.names)) for own in headers]
+    alike = [own for own, names in zip(headers, known, strict=True) if names & known[0]]
+    added = {folded(name): name for own in alike for name in own.names}
+    names = first.names + [name for key, name in added.items() if key not in known[0]]
+    lists = frozenset().union(*(own.lists for own in alike))
+    nested = frozenset().union(*(own.nested for own in alike))
+    shared = set.intersection(*(own for own in known if own & known[0]), known[0])
+    optional = [name for name in dict.fromkeys(names) if name and folded(name) not in shared]
+    return replace(first, names=names, lists=lists, nested=nested), optional
 
 
 def _read_some(file: InputFile, spec: ReadSpec, count: int) -> tuple[list[pa.RecordBatch], int]:
@@ -117,9 +162,8 @@ def _read_header(source: Source) -> _Header | None:
 
 
 def _text_header(head: bytes) -> _Header | None:
-    readings = {
-        separator: read_lines(head, separator, FileOptions(), 0, 200) for separator in SEPARATORS
-    }
+    options = FileOptions(escape="backslash" if _ESCAPED_QUOTE.search(head) else "double")
+    readings = {own: read_lines(head, own, options, 0, 200) for own in SEPARATORS}
     lines = readings[likeliest_separator(readings)]
     if not lines:
         return None
@@ -141,8 +185,8 @@ def _text_header(head: bytes) -> _Header | None:
         if cell not in MARKERS
     )
     if heads_numbers or not (recurs or any(is_number[0])):
-        return _Header(first.cells)
+        return _Header(first.cells, lines=first.next_number, escape=options.escape)
     width = len(first.cells)
     is_criteo = width == len(synthetic_logs.COLUMNS) and first.cells[0] in ("0", "1")
     names = synthetic_logs.COLUMNS if is_criteo else [f"column{at + 1}" for at in range(width)]
-    return _Header(names, is_generated=True)
+    return _Header(names, is_generated=True, escape=options.escape)

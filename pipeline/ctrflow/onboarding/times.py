@@ -19,6 +19,7 @@ _DIGITS = {
     "%Y%m%d%H": r"20\d{8}",
     "%Y%m%d%H%M": r"20\d{10}",
     "%Y%m%d%H%M%S": r"20\d{12}",
+    "%Y%m%d%H%M%S%f": r"20\d{15}",
 }
 _MOST_TRIED = 2000
 

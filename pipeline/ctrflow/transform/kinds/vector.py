@@ -56,7 +56,7 @@ def parse_vector(text: str) -> Array:
     text = text[1:-1].strip() if text[:1] + text[-1:] in ("[]", "{}", "()") else text
     if "_" in text:  # which Python would take for a mark between thousands
         raise ValueError(text)
-    if mark := next((mark for mark in "|;" if mark in text), None):
+    if mark := next((mark for mark in "|;^#" if mark in text), None):
         items = text.replace(",", ".").split(mark)
     elif "," in text and not _BETWEEN_SPACES.search(text):
         items = text.split(",")
