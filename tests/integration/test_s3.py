@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from ctrflow import storage
 from ctrflow.artifacts.lease import HeldError, lease
-from support import DAILY, SHOP, day, shop_logs, write_config, write_days
+from support import DAILY, SHOP, day, run_etl, shop_logs, write_config, write_days
 
 
 def test_the_sensor_waits_for_more_than_a_folders_marker(s3):
@@ -94,3 +95,22 @@ def test_a_lease_is_refused_while_it_beats_and_is_free_after(s3, monkeypatch):
             pass
     s3.invalidate_cache()
     assert s3.find("bucket") == ["bucket/publishing.lock.2"]
+
+
+def test_tables_that_were_copied_to_s3(s3):
+    import pyarrow as pa
+    from deltalake import write_deltalake
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    old, new = (pa.table({"y": [0, 1] * 10, "n": [n] * 20, "site": ["a b"] * 20}) for n in "on")
+    catalog = SqlCatalog("c", uri="sqlite:///catalog.db", warehouse=Path.cwd().as_uri())
+    catalog.create_namespace("db")
+    table = catalog.create_table("db.t", old.schema, location=Path("iceberg").absolute().as_uri())
+    for rows in (old, new):
+        write_deltalake("delta", rows, mode="overwrite", partition_by="site")
+        table.overwrite(rows)
+    for name in ("delta", "iceberg"):
+        s3.put(name, f"bucket/lake/{name}", recursive=True)
+        shutil.rmtree(name)
+    for path in ("lake", "lake/delta/site=a b", "lake/iceberg/**/*.parquet"):
+        assert run_etl(train=f"s3://bucket/{path}", categorical="n").vocabulary("n") == ["n"]

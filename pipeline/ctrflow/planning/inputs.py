@@ -16,7 +16,7 @@ from ctrflow.readers.layout import FileLayout, InputFile, Inputs, ReadSpec
 from ctrflow.readers.model_size import rows_by_name
 from ctrflow.readers.reader import inspect_files
 from ctrflow.readers.sources import pin_file
-from ctrflow.readers.tables.selection import steady_snapshots
+from ctrflow.readers.tables.paths import steady_snapshots
 
 
 @steady_snapshots()

@@ -19,8 +19,7 @@ from ctrflow.readers.absent_columns import check_absent
 from ctrflow.readers.layout import InputFile
 from ctrflow.readers.reader import inspect_files
 from ctrflow.readers.sources import Source
-from ctrflow.readers.tables.paths import has_data
-from ctrflow.readers.tables.selection import steady_snapshots
+from ctrflow.readers.tables.paths import has_data, steady_snapshots
 from ctrflow.release.aliases import Releases, now
 from ctrflow.serving.refreshing import Refreshed, Update, refresh_export, snapshot_of
 from ctrflow.serving.repository import REPOSITORY, Export

@@ -109,13 +109,14 @@ def _inspect(
 ) -> tuple[list[InputFile], ReadSpec]:
     """Read the files as the training files were read, or else as they are detected."""
     spec = predictor.read_spec(options)
+    zone = spec.time.zone.name if spec.time and spec.time.zone else "UTC"
     try:
-        return inspect_files([data], spec, "DATA"), spec
+        return inspect_files([data], spec, "DATA", zone), spec
     except UserError:
         if options != predictor.info.file_options or not (options.separator or options.skip_lines):
             raise
     spec = predictor.read_spec(FileOptions(columns=options.columns, missing=options.missing))
-    return inspect_files([data], spec, "DATA"), spec
+    return inspect_files([data], spec, "DATA", zone), spec
 
 
 def _same_file(path: str, output: UPath) -> bool:

@@ -97,12 +97,13 @@ def load(path: TablePath) -> Snapshot:
             )
         )
     snapshot = scan.snapshot()
+    mapped = {name: own for name, own in _mapped(metadata.name_mapping() or ()) if own in names}
     return Snapshot(
         f"Iceberg snapshot {snapshot and snapshot.snapshot_id}",
         {column.name: column.field.type for column in columns},
         dict(ids),
         files,
-        ids=dict(_mapped(metadata.name_mapping() or ())),
+        ids=ids | mapped if mapped else {},  # the mapping may have lost a column that was dropped
         defaults={
             name: _text(schema, number, default, IdentityTransform())
             for name, number in ids.items()

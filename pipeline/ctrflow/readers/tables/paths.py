@@ -2,16 +2,21 @@
 
 import glob
 import re
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from upath import UPath
 
 from ctrflow import storage
 from ctrflow.errors import UserError
 
-ICEBERG_METADATA = re.compile(r"[^./][^/]*\.metadata\.json(\.gz)?")
+ICEBERG_METADATA = re.compile(r"(v?\d+(-.+)?|[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
 _MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi", "schema/schema-0": "Paimon"}
+_seen: ContextVar[dict[Any, Any] | None] = ContextVar("tables", default=None)
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,26 @@ class TablePath:
     version: str | None = None
     inside: tuple[str, ...] = ()
     metadata: str | None = None  # the file of an Iceberg table, if the path names one
+
+
+@contextmanager
+def steady_snapshots() -> Iterator[None]:
+    """In the block, all paths into a table see one version of it, whatever is committed."""
+    token = _seen.set({} if _seen.get() is None else _seen.get())
+    try:
+        yield
+    finally:
+        _seen.reset(token)
+
+
+def once(key: Hashable, look: Callable[[], _T]) -> _T:
+    """In a block of `steady_snapshots`, and otherwise each time."""
+    if (seen := _seen.get()) is None:
+        return look()
+    if key not in seen:
+        seen[key] = look()
+    found: _T = seen[key]
+    return found
 
 
 def table_path(pattern: str) -> TablePath | None:
@@ -46,7 +71,11 @@ def table_path(pattern: str) -> TablePath | None:
 
 
 def format_of(folder: UPath) -> str | None:
-    with suppress(OSError):  # the folders above the data may be closed to us
+    return once(str(folder), lambda: _format_of(folder))
+
+
+def _format_of(folder: UPath) -> str | None:
+    with suppress(PermissionError):  # the folders above the data may be closed to us
         for mark, kind in _MARKS.items():
             if (folder / mark).exists():
                 return kind

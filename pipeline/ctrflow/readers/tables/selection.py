@@ -1,9 +1,9 @@
 """Which of a table's files, and which of their rows, a path asks for."""
 
 import glob
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from fnmatch import fnmatchcase
@@ -17,21 +17,10 @@ from ctrflow.config.daily import DATE_FIELD, on_day
 from ctrflow.config.times import clock_of
 from ctrflow.errors import UserError, listed, nearest, quoted
 from ctrflow.readers.tables.parts import Condition, TablePart, packed
-from ctrflow.readers.tables.paths import TablePath, missing_extra
+from ctrflow.readers.tables.paths import TablePath, missing_extra, once
 from ctrflow.readers.tables.snapshot import DataFile, Snapshot
 
-_ALL_FILES = {"data", "*", "**", "*.*", "*.parquet", "*.snappy.parquet", "part-*", "part-*.parquet"}
-_loaded: ContextVar[dict[TablePath, Snapshot] | None] = ContextVar("snapshots", default=None)
-
-
-@contextmanager
-def steady_snapshots() -> Iterator[None]:
-    """In the block, all paths into a table see one version of it, whatever is committed."""
-    token = _loaded.set({} if _loaded.get() is None else _loaded.get())
-    try:
-        yield
-    finally:
-        _loaded.reset(token)
+_ALL_FILES = re.compile(r"data|(part-?)?\*+(\.\*|(\.\w+)?\.parquet)?")
 
 
 def select(table: TablePath, zone: str | None) -> dict[str, TablePart]:
@@ -92,24 +81,25 @@ def days_with_rows(
 
 
 def _snapshot(table: TablePath) -> Snapshot:
-    whole, loaded = replace(table, inside=()), _loaded.get()
-    loaded = {} if loaded is None else loaded
-    if whole not in loaded:
-        try:
-            if table.format == "Delta":
-                from ctrflow.readers.tables.delta import load
-            elif table.format == "Iceberg":
-                from ctrflow.readers.tables.iceberg import load
-            else:
-                raise UserError(
-                    f"{storage.shown(table.root)} is a {table.format} table, whose folder also "
-                    "holds replaced rows. Export it to Parquet, Delta Lake or Iceberg."
-                )
-        except ImportError as error:
-            raise missing_extra(table) from error
-        with _reading(table):
-            loaded[whole] = load(whole)
-    return loaded[whole]
+    whole = replace(table, inside=())
+    return once(whole, lambda: _load(whole))
+
+
+def _load(table: TablePath) -> Snapshot:
+    try:
+        if table.format == "Delta":
+            from ctrflow.readers.tables.delta import load
+        elif table.format == "Iceberg":
+            from ctrflow.readers.tables.iceberg import load
+        else:
+            raise UserError(
+                f"{storage.shown(table.root)} is a {table.format} table, whose folder also "
+                "holds replaced rows. Export it to Parquet, Delta Lake or Iceberg."
+            )
+    except ImportError as error:
+        raise missing_extra(table) from error
+    with _reading(table):
+        return load(table)
 
 
 @contextmanager
@@ -136,7 +126,9 @@ def _check_names(table: TablePath, snapshot: Snapshot) -> None:
             f"{table.root} has no column or partition {name}.{nearest(name, known)} It has "
             f"{listed(dict.fromkeys(known), 20)}."
         )
-    for part in (part for part in table.inside if "=" not in part and part not in _ALL_FILES):
+    for part in (
+        part for part in table.inside if "=" not in part and not _ALL_FILES.fullmatch(part)
+    ):
         raise UserError(
             f"{table.root} is a table, so its log decides which files count, and {quoted(part)} "
             f"cannot. Name the table, or rows of it as in {table.root}/COLUMN={{date}}."
