@@ -111,7 +111,7 @@ def test_a_file_a_day_gives_a_dated_path_and_a_schedule(cli, layout, pattern):
 
 
 def test_sparks_quotes_and_a_date_that_reads_two_ways(cli):
-    rows = [f'{n % 3 // 2},"a \\"{n % 5}\\" screen",0{n % 9 + 1}/03/2024\n' for n in range(99)]
+    rows = [f'{n % 2},"a \\"{n % 5}\\" screen",0{n % 9 + 1}/03/2024\n' for n in range(99)]
     Path("logs.csv").write_text("y,title,day\n" + "".join(rows))
     config, text = propose(cli, "logs.csv")
     assert (config.data.escape, config.data.bad_rows) == ("backslash", "stop")

@@ -32,7 +32,7 @@ def of_values(etl: EtlConfig, fitted: FittedTable) -> Iterator[str]:
             f"column {name} holds {quoted(found)} among numbers, and it is a category. If it "
             "means missing, list it in data.missing."
         )
-    if found := example(r"^\[(\]$|['\"\d]|[^\]]*,)"):
+    if found := example(r"^\[(?!.*\)$)(\]$|['\"\d]|[^\]]*,)"):
         yield (
             f"column {name} holds values like {quoted(found)}, and brackets are read as text. "
             "Name lists in data.multi_valued, and write them as a|b or with their words in quotes."

@@ -63,6 +63,10 @@ class Column:
         seen: dict[str, int] = {}
         return np.array([seen.setdefault(text, len(seen)) for text in self.texts.tolist()])
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.distinct) > self.groups.max()
+
     @cached_property
     def numbers(self) -> Array | None:
         """Each row's number or NaN, if the column holds numbers."""

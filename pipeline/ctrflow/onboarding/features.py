@@ -16,6 +16,7 @@ from ctrflow.onboarding.outcomes import (
     doubt_about,
     outcome_values,
     task_name,
+    with_doubt_about_totals,
 )
 from ctrflow.onboarding.roles import ROW_ID, guess_role
 from ctrflow.onboarding.tables import Table
@@ -23,7 +24,8 @@ from ctrflow.transform.texts import Array
 
 _ANOTHER_TIME = (
     r"birth\w*|dob|sign ?up|regist\w*|joined|upload\w*|publish\w*|releas\w*|updated?|modified|"
-    r"expir\w*|end|last|first|prev\w*|check ?(in|out)|ci|co|ingest\w*|load(ed)?|(user|item) created"
+    r"expir\w*|end|last|first|prev\w*|check ?(in|out)|ci|co|ingest\w*|load(ed)?|"
+    r"(user|item) created|conver\w*|install\w*|attributed"
 )
 _UNREADABLE = Role("none", "it is nested, or its name is unusable")
 
@@ -52,8 +54,10 @@ class Features:
             if role.kind != "none" and not self.of("position") and is_position(column, self.guess):
                 role = Role("position", "clicks fall as it grows; requests do not bring it")
             role = checked(role, column, self.guess, self._binary_tasks)
-            after = as_aftermath(column, self.label) if role.kind != "none" else None
-            self.roles[column.name] = after or role
+            # A time that every row has is not that of an outcome, whatever its name.
+            if role.kind != "none" and not (role.kind == "time" and column.is_full):
+                role = as_aftermath(column, self.label) or with_doubt_about_totals(role, column)
+            self.roles[column.name] = role
         self._keep_one_time()
 
     def add_side_tables(self, tables: list[Table]) -> None:
@@ -100,8 +104,7 @@ class Features:
 
         def likelihood(name: str) -> tuple[bool, bool, int]:
             column = self.columns[name]
-            is_full = (column.texts != "").mean() > 0.99
-            return is_full, not column.is_named(_ANOTHER_TIME), len(column.distinct) // 100
+            return column.is_full, not column.is_named(_ANOTHER_TIME), len(column.distinct) // 100
 
         times = sorted(self.of("time"), key=likelihood, reverse=True)
         for name in times[1:]:

@@ -30,6 +30,7 @@ class DatedPath:
 def find_tables(locations: list[str], label: str | None) -> list[list[str]]:
     """The paths of each table, with the logs first. Files with like columns are one table."""
     first, *others = locations
+    find_sources(others, "SIDE_TABLE")  # a mistyped path is an error, and no doubt
     entries = _entries(first)
     if not 1 < len({_family(path) for path in entries}) <= _MOST_TABLES:
         tables = [[first]]
@@ -118,7 +119,8 @@ def _names(path: str) -> list[str]:
 def _by_columns(paths: list[str], label: str | None) -> list[list[str]]:
     families: dict[str, list[str]] = {}
     for path in dict.fromkeys(paths):
-        families.setdefault(path.rstrip("/").rpartition("/")[0] + _family(path), []).append(path)
+        family = path.rstrip("/").rpartition("/")[0] + _family(path)
+        families.setdefault(family if len(paths) > _MOST_TABLES else path, []).append(path)
     tables: list[tuple[set[str], list[str]]] = []
     for members in families.values():
         names = set(_names(members[0]))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ctrflow.config.outcomes import BLEND, MAIN
 from ctrflow.onboarding.column import Column, Role
 from ctrflow.onboarding.labels import LabelGuess, plain_clicks
 from ctrflow.onboarding.leaks import is_set_on_clicks_alone
+from ctrflow.onboarding.times import guess_time
 from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 
@@ -35,12 +37,13 @@ _AFTERMATH = (
     r"^(pay(ing)?|win(ning)?|clearing) ?price$|^review ?(text|title|body|headline)$"
 )
 _OF_A_REVIEW = "^(summary|title|text|review|helpful( votes?)?|votes?|useful|funny|cool)$"
-# Such words make it a fact about the past, or about someone.
+# Such words make it a fact that a request knows.
 _KNOWN_BEFORE = (
     r"hist\w*|past|last|prev\w*|prior|before|ever|already|recent\w*|since|avg|average|mean|median|"
-    r"total|cum\w*|lifetime|expected|predicted|pred|\d+ ?(d|h|days?|hours?)|"
-    r"user|item|author|visitor|customer|can|allow\w*|enabled|button|free|on sale|type|mode"
+    r"cum\w*|lifetime|expected|predicted|pred|\d+ ?(d|h|days?|hours?)|"
+    r"can|allow\w*|enabled|button|free|on sale|type|mode"
 )
+_SOMEONES = "user|item|author|visitor|customer"  # an amount of theirs sums up many events
 _STRAY_SHARE = 0.05
 _MOST_CLICK_RATE = 0.75  # above it, any outcome seems to follow the label
 
@@ -57,6 +60,8 @@ def as_task(column: Column, label: LabelGuess) -> tuple[str | Json, str] | None:
     is_named = not column.is_named(_KNOWN_BEFORE) and column.is_named(
         _EVENTS if is_flag else f"{_AMOUNTS}|^(rating|stars)$" if follows else _AMOUNTS
     )
+    if not is_flag and (column.is_named(_SOMEONES) or guess_time(column.words, column.distinct)):
+        return None
     if not (is_named or (is_flag and (follows or _strays(column, label)))):
         return None
     keys = ({} if is_flag else {"task": "regression"}) | ({"given": MAIN} if follows else {})
@@ -70,7 +75,7 @@ def as_aftermath(column: Column, label: Column | None) -> Role | None:
     is_rated = label and label.is_named("rating|stars|overall|score")
     is_of_review = is_rated and column.is_named(_OF_A_REVIEW)
     is_count = column.is_named(f"^({_EVENTS}|rating|likes|purchases|conversions|orders)$")
-    if column.is_named(_KNOWN_BEFORE) or not (
+    if column.is_named(f"{_KNOWN_BEFORE}|{_SOMEONES}") or not (
         is_of_review or is_count or column.is_named(f"{_AFTERMATH}|{_AMOUNTS}")
     ):
         return None
@@ -87,6 +92,12 @@ def is_total_of_outcomes(column: Column) -> bool:
     )
     # Whom a user follows is a part of the profile.
     return column.numbers is not None and is_named and not column.is_named("^follow user")
+
+
+def with_doubt_about_totals(role: Role, column: Column) -> Role:
+    if role.doubt or column.is_named(_KNOWN_BEFORE) or not is_total_of_outcomes(column):
+        return role
+    return replace(role, doubt="it counts outcomes. Remove it unless it was taken before the event")
 
 
 def outcome_values(column: Column) -> Array | None:

@@ -15,7 +15,6 @@ from ctrflow.config.daily import shifted
 from ctrflow.config.loading import validate
 from ctrflow.config.yaml_text import parse_yaml
 from ctrflow.errors import UserError, quoted
-from ctrflow.onboarding.column import Column
 from ctrflow.onboarding.config_text import Noted, comment_lines, setting_lines
 from ctrflow.onboarding.features import Features
 from ctrflow.onboarding.folders import DatedPath, find_tables
@@ -24,6 +23,7 @@ from ctrflow.onboarding.labels import choose_label, describe_label
 from ctrflow.onboarding.tables import Table
 from ctrflow.readers.layout import ReadSpec
 from ctrflow.readers.reader import inspect_files
+from ctrflow.transform.texts import Array
 from ctrflow.transform.times import parse_time
 
 _LEAST_PERIODS, _MOST_HOURLY_DAYS = 6, 60
@@ -139,26 +139,26 @@ def _feature_settings(features: Features) -> Settings:
 
 def _time_settings(features: Features, *, is_dated: bool) -> Settings:
     for name, role in features.of("time").items():
-        periods = _periods(features.columns[name], role.setting)
-        settings = {"time": Noted({"column": name, "format": role.setting}, "the event's time")}
-        if periods and features.of("categorical"):
-            past = {"every": periods, "counters": "auto"}
+        column = features.columns[name]
+        texts = column.distinct[:: -(-len(column.distinct) // _SEEN_TIMES)]
+        seconds = np.array([parse_time(text, role.setting) for text in texts])
+        time = {"column": name, "format": role.setting}
+        time |= {} if (seconds % 86_400).any() else {"features": ["weekday"]}
+        settings = {"time": Noted(time, "the event's time")}
+        every = _period(seconds) if column.is_full else None
+        if every and features.of("categorical"):
             why = "adds counters" + ("" if is_dated else ", and validates on the newest rows")
-            settings["past"] = Noted(past, why)
-        elif periods and not is_dated:
+            settings["past"] = Noted({"every": every, "counters": "auto"}, why)
+        elif every and not is_dated:
             settings["split"] = Noted({"by": "time"}, "validates on the newest rows")
         return settings
     return {}
 
 
-def _periods(time: Column, pattern: str) -> str | None:
-    """Their length, if each row has a time, and the times span enough of them to learn from."""
-    texts = time.distinct[:: -(-len(time.distinct) // _SEEN_TIMES)]
-    seconds = np.array([parse_time(text, pattern) for text in texts])
-    if np.isnan(seconds).any() or len(time.distinct) <= time.groups.max():
-        return None
+def _period(seconds: Array) -> str | None:
+    """If the times span enough periods to learn from."""
     hours, days = (len(np.unique(seconds // length)) for length in (3600, 86_400))
-    if hours < _LEAST_PERIODS:
+    if hours < _LEAST_PERIODS or np.isnan(seconds).any():
         return None
     return "1h" if days < hours and days <= _MOST_HOURLY_DAYS else "1d"
 

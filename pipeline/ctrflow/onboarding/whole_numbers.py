@@ -9,10 +9,11 @@ from ctrflow.transform.texts import Array
 
 ID_NAME = (
     r"(id|ids|uid|uuid|guid|key|code|hash|idx|no|sku|asin|type|"
-    r"(user|item|ad|adgroup|movie|video|cat|cate|category|shop|seller|site|app|p|c|v|s)id)( \d+)?$"
+    r"(?!(\w*(paid|valid)|(max|min)?bid|android|grid|kid)\b)\w+id)( \d+)?$"
 )
 AMOUNT_NAME = (
-    r"counts?|cnt|num|nums|nb|n|number of|total|sum|avg|mean|max|min|qty|quantity|amount|amt|"
+    r"(?!account)\w*(counts?|cnt)|"
+    r"num|nums|nb|n|number of|total|sum|avg|mean|max|min|qty|quantity|amount|amt|"
     r"\w*price|cost|fee|bid|floor|spend|spent|budget|usd|cents|income|salary|balance|discount|"
     r"duration|length|len|width|height|distance|depth|weight|age|tenure|recency|frequency|freq|"
     r"score|rate|ratio|pct|percent|rating|stars|window|since|ago|elapsed|"
