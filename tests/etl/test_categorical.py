@@ -97,11 +97,10 @@ def test_ids_beyond_64_bits_stay_apart_in_json():
     assert run_etl(categorical="c", valid="train.csv").vocabulary("c") == list(map(str, ids))
 
 
-def test_only_an_integer_column_reads_floats_as_integers(capsys):
-    Path("train.csv").write_text("y,a,b\n1,260.0,260.0\n1,+0260,7.0\n1,-0,7.0\n")
+def test_only_an_integer_column_drops_signs_and_leading_zeros():
+    Path("train.csv").write_text("y,a,b\n1,260.0,260.0\n1,+0260,+0260\n1,-0,+0260\n")
     encoded = run_etl(categorical=["a", "b"], integer="a", valid="train.csv")
-    assert (encoded.vocabulary("a"), encoded.vocabulary("b")) == (["260", "0"], ["7.0", "260.0"])
-    assert 'column b holds values like "7.0"' in capsys.readouterr().err
+    assert (encoded.vocabulary("a"), encoded.vocabulary("b")) == (["260", "0"], ["+0260", "260"])
 
 
 def test_columns_share_a_vocabulary_and_keep_their_declared_order():

@@ -52,7 +52,7 @@ def test_suspicious_tasks(capsys, values, missing, warning):
 
 def test_held_out_files_that_are_saved_otherwise(capsys):
     write("train.csv", c=["1", "2"], x=[1, 2])
-    write("valid.csv", c=["1.0", "2.0"], x=["inf", ""])
+    write("valid.csv", c=["01", "02"], x=["inf", ""])
     run_etl_stage(categorical="c", dense="x", valid="valid.csv")
     printed = capsys.readouterr().err
     assert "100% of column c in data.valid is unknown" in printed
@@ -60,7 +60,7 @@ def test_held_out_files_that_are_saved_otherwise(capsys):
 
 
 def test_a_join_that_finds_nothing(capsys):
-    write("train.csv", item=["1.0", "2.0"])
+    write("train.csv", item=["01", "02"])
     Path("items.csv").write_text("item,brand\n1,a\n2,b\n")
     data = {
         "categorical": "brand",

@@ -252,6 +252,12 @@ def test_spellings_of_a_value_are_joined_and_other_text_is_not():
     assert [vocabulary[own - 3] for own in ids.ravel()] == list(meanings.values())
 
 
+def test_long_decimal_ids_in_json_keep_their_digits():
+    ids = ["123456789012345678", "123456789012345679"]
+    Path("train.csv").write_text("".join(f'{{"y": 1, "x": {own}.000000000}}\n' for own in ids))
+    assert run_etl(categorical="x", valid="train.csv").vocabulary("x") == ids
+
+
 def test_printed_lists_are_lists():
     cells = ["['a b', \"it's\"]", '["\\u00e9", null]', "[1. 2.]", "{c,d}", "1.0|True", "[deleted]"]
     write_column([*cells, "[x]|[y]", "[np.int64(2), Decimal('0E-9')]", "[]"])

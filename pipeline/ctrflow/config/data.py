@@ -105,7 +105,7 @@ class DataConfig(FileOptions):
     position: Column | None = added_field(
         None, description="[Where the item was shown](position.md). Requests do not bring it."
     )
-    integer: Columns = Field([], description="Categorical columns in which `260.0` means 260.")
+    integer: Columns = Field([], description="Categorical columns in which `0260` means 260.")
     time: TimeConfig | None = Field(None, description="A column of times.")
     crosses: dict[Column, Annotated[Columns, Field(min_length=2)]] = Field(
         {}, description="New categorical columns, each from the columns that it combines."

@@ -16,7 +16,7 @@ from ctrflow.readers.layout import FileLayout, ReadSpec, folded, match_columns
 from ctrflow.readers.sources import Source
 from ctrflow.readers.streams import decode_cell
 from ctrflow.readers.structs import MAX_DEPTH, field_at, paths_in, value_at
-from ctrflow.readers.typed_values import as_written, python_bytes
+from ctrflow.readers.typed_values import as_written, exact_number, python_bytes
 
 _SCALAR_TYPES = {str: "string", int: "int64", float: "double", bool: "bool"}
 _STRING_OR_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([\[{]+)|([\]}]+)')
@@ -130,7 +130,7 @@ def parse_row(line: bytes) -> dict[str, Any] | None:
         # Deep nesting may be in a column that nothing reads. Catching RecursionError would not do,
         # since the finalisers of other objects fail if they happen to run near the limit.
         may_be_deep = text.count("[") + text.count("{") > _SAFE_DEPTH
-        row = json.loads(_shallow(text) if may_be_deep else text)
+        row = json.loads(_shallow(text) if may_be_deep else text, parse_float=exact_number)
     except ValueError:
         return None
     if not isinstance(row, dict):

@@ -127,6 +127,12 @@ def python_bytes(column: str, value: object, separator: str | None) -> bytes:
     return value if isinstance(value, bytes) else as_written(scalar_text(value))
 
 
+def exact_number(literal: str) -> int | float:
+    """A JSON number with a point. As a float, a long id of a decimal type would lose digits."""
+    is_long_id = len(literal) > 17 and re.fullmatch(r"-?[0-9]{16,38}\.0+", literal)
+    return int(literal.partition(".")[0]) if is_long_id else float(literal)
+
+
 def as_written(text: str) -> bytes:
     """Undoes decoding with `surrogateescape`. JSON can also spell half of a surrogate pair."""
     return _HALF_A_PAIR.sub("?", text).encode(errors="surrogateescape")

@@ -60,10 +60,10 @@ class CellReader:
         if (is_sequence or (separator and is_canonical)) and b"..." in joined:
             for text in filter(re.compile(SHORTENED_PATTERN.encode()).match, texts):
                 raise bad_cell(name, texts, text, SHORTENED)
-        texts = _without(self._markers, texts)
         if is_canonical and not is_plain(joined):
+            texts = _without(self._markers, texts)
             texts = canonical_cells(texts, separator, is_sequence=is_sequence)
-        return _without(self._canonical_markers, texts) if is_canonical else texts
+        return _without(self._canonical_markers if is_canonical else self._markers, texts)
 
     def _vectors(self, name: str, values: Array) -> Array:
         if values.shape[1:] != (length := self._spec.vector_lengths[name],):
