@@ -46,7 +46,7 @@ class TablePart:
 
     def live_rows(self, count: int) -> Array:
         bits = zlib.decompress(base64.b64decode(self.deleted)) if self.deleted else b""
-        return np.unpackbits(np.frombuffer(bits or b"\0", np.uint8), count=count) == 0
+        return np.asarray(np.unpackbits(np.frombuffer(bits or b"\0", np.uint8), count=count) == 0)
 
 
 def packed(deleted_rows: Array) -> str:

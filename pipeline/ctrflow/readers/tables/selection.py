@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from fnmatch import fnmatchcase
 from itertools import product
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -60,7 +61,7 @@ def days_with_rows(
         kind = snapshot.types.get(name, pa.null())
         if name in file.partition and not pa.types.is_timestamp(kind):
             return {_plain(file.partition[name])}
-        bounds = file.statistics(name)[:2] if name in snapshot.types else (None, None)
+        bounds: tuple[Any, ...] = file.statistics(name)[:2] if name in snapshot.types else (None,)
         if pa.types.is_timestamp(kind) and None not in bounds:
             moments = (datetime.fromtimestamp(own // 10**6, _clock(kind, zone)) for own in bounds)
             bounds = tuple(_plain(on_day(dated[name], str(own.date()))) for own in moments)
