@@ -13,10 +13,10 @@ import pytest
 
 import ctrflow
 from ctrflow.config import load_config
-from ctrflow.config.times import zone_table
 from ctrflow.errors import UserError
 from ctrflow.onboarding.times import guess_time
 from ctrflow.readers.times import parse_times
+from ctrflow.readers.zones import zone_table
 from ctrflow.transform.request import RequestTransform
 from ctrflow.transform.spec import TransformError
 from ctrflow.transform.times import Time
@@ -172,6 +172,12 @@ def test_one_file_or_a_request_in_another_unit_is_refused():
     assert "other.csv, line 2" in etl_error(time=time, train=["train.csv", "other.csv"])
     with pytest.raises(TransformError, match=r"row 2: .* looks like seconds since 1970"):
         served(run_etl(time=time), ["1700000000000", "1700000000"])
+
+
+def test_skipping_bad_rows_does_not_hide_a_wrong_unit():
+    write(SECONDS)
+    error = etl_error(time={"column": "t", "format": "unix_ms"}, bad_rows="skip")
+    assert "whose format is unix (" in error
 
 
 def test_a_clock_that_starts_at_0_is_read_throughout():

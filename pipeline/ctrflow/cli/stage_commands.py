@@ -44,7 +44,7 @@ def rollback(arguments: Namespace) -> None:
 def refresh(arguments: Namespace) -> None:
     config = _load(arguments, arguments.date)  # without a date, it reads up to today
 
-    from ctrflow.config.times import zone_table
+    from ctrflow.readers.zones import zone_table
     from ctrflow.release.refresh import Refresh
     from ctrflow.transform.times import Time
 

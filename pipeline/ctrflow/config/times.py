@@ -1,9 +1,7 @@
 """`data.time`: the column of times, its format and its time zone."""
 
-from bisect import bisect_left
 from datetime import UTC, datetime, tzinfo
-from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field, field_validator
@@ -11,12 +9,7 @@ from pydantic import Field, field_validator
 from ctrflow.errors import nearest, quoted
 from ctrflow.settings import Column, Section, added_field
 
-if TYPE_CHECKING:
-    from ctrflow.transform.times import Time
-    from ctrflow.transform.zones import Zone
-
 _NAMED_FORMATS = ("iso", "unix", "unix_ms", "unix_us", "unix_ns")
-_YEAR_2100, _STEP = 4_102_444_800, 3 * 86_400  # no zone changes its offset twice in a step
 
 
 class TimeConfig(Section):
@@ -55,12 +48,6 @@ class TimeConfig(Section):
     def derived(self) -> dict[str, str]:
         return {f"{self.column}_{feature}": feature for feature in self.features}
 
-    @property
-    def spec(self) -> "Time":
-        from ctrflow.transform.times import Time
-
-        return Time(self.column, self.format, self.derived, zone_table(self.zone))
-
 
 def _is_zone(name: Any) -> bool:
     try:
@@ -90,26 +77,3 @@ def with_local_today(raw: Any) -> Any:
     if setting("daily", "date") == "today" and _is_zone(zone := setting("data", "time", "zone")):
         return raw | {"daily": raw["daily"] | {"date": today(zone)}}
     return raw
-
-
-@cache
-def zone_table(name: str) -> "Zone | None":
-    """The offsets from 1970 to 2100. UTC needs none."""
-    from ctrflow.transform.zones import Zone
-
-    if name == "UTC":
-        return None
-    clock = ZoneInfo(name)
-
-    def offset(moment: int) -> int:
-        since_utc = datetime.fromtimestamp(moment, clock).utcoffset()
-        return int(since_utc.total_seconds()) if since_utc else 0
-
-    changes: list[int] = []
-    offsets = [offset(0)]
-    for end in range(_STEP, _YEAR_2100, _STEP):
-        if offset(end) != offsets[-1]:
-            step = range(end - _STEP, end + 1)
-            changes.append(step[bisect_left(step, True, key=lambda at: offset(at) != offsets[-1])])
-            offsets.append(offset(end))
-    return Zone(name, changes, offsets)

@@ -12,6 +12,7 @@ from ctrflow.etl.side_tables import day_column, read_side_table
 from ctrflow.etl.vocabularies import FittedTable
 from ctrflow.etl.vocabulary_files import digest_files
 from ctrflow.readers.layout import Inputs, canonical_columns, column_types, listings, outcomes_of
+from ctrflow.readers.zones import time_of
 from ctrflow.schema.features import Schema, SparseFeature
 from ctrflow.transform.kinds.counter import counter_name
 from ctrflow.transform.kinds.dense import Dense
@@ -130,7 +131,7 @@ def _unfitted_spec(data: DataConfig, *, is_canonical: bool) -> TransformSpec:
         inputs=column_types(data, data.inputs),
         missing=data.missing,
         joins=[Join(join.key, column_types(data, join.take)) for join in data.joins],
-        time=time.spec if time and time.features else None,
+        time=time_of(time) if time and time.features else None,
         crosses=data.crosses,
         sequences=listings(data),
         canonical=canonical_columns(data) if is_canonical else [],

@@ -11,6 +11,7 @@ from ctrflow.config.files import FileOptions
 from ctrflow.config.outcomes import TaskConfig
 from ctrflow.errors import UserError, listed, nearest, quoted
 from ctrflow.readers.sources import Source
+from ctrflow.readers.zones import time_of
 from ctrflow.schema.features import Outcome
 from ctrflow.transform.kinds.sequence import Listing
 from ctrflow.transform.spec import ColumnType
@@ -60,7 +61,7 @@ class ReadSpec:
             position=data.position,
             separators=data.separators,
             lengths={name: own.length for name, own in data.sequences.items()},
-            time=data.time.spec if data.time else None,
+            time=time_of(data.time) if data.time else None,
             needs_time=bool(data.split.by == "time" or data.past or is_joined_by_time),
         )
 

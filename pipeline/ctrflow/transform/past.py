@@ -51,9 +51,9 @@ class Past:
 
     def first_to_hold(self, seconds: Array) -> Array:
         """The first period whose snapshot holds a row of this time."""
-        return (
-            np.floor_divide(self._on_clock(seconds) + self.delay, self.every).astype(np.int64) + 1
-        )
+        due = np.floor_divide(self._on_clock(seconds) + self.delay, self.every)
+        periods: Array = due.astype(np.int64) + 1
+        return periods
 
     def start_of(self, period: int, less: int = 0) -> float:
         """The moment at which a period begins, or `less` seconds before that by the clock."""

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -36,7 +36,7 @@ class Time:
 
     @classmethod
     def of(cls, raw: dict[str, Any]) -> "Time":
-        return cls(**raw | {"zone": Zone.of(raw.get("zone"))})
+        return replace(cls(**raw), zone=Zone.of(raw.get("zone")))
 
     def as_json(self) -> dict[str, Any]:
         """Later keys are left out while they have their defaults, so that fingerprints stay."""

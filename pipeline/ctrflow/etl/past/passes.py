@@ -12,7 +12,6 @@ from ctrflow import progress, storage
 from ctrflow.artifacts.damage import REBUILD, reading
 from ctrflow.config import Config
 from ctrflow.config.past import PastConfig, seconds_of
-from ctrflow.config.times import zone_table
 from ctrflow.errors import UserError, listed
 from ctrflow.etl import spill
 from ctrflow.etl.bulk import Columns, columns_of, hashes_of
@@ -32,6 +31,7 @@ from ctrflow.etl.past.state import (
 from ctrflow.etl.past.sweep import Fold, Scattered, Sweep
 from ctrflow.etl.splits import Splitter
 from ctrflow.readers.layout import Inputs
+from ctrflow.readers.zones import zone_table
 from ctrflow.transform.past import History, Past, usual_half_lives
 
 _DAY = 86_400  # seconds
