@@ -61,7 +61,8 @@ def talking_data():
 
 def attribution():
     draw = Draws()
-    logs = {"timestamp": draw.unix(), "uid": draw.codes(4000), "campaign": draw.codes(90) * 7919}
+    seconds = draw.unix() % 10**6  # from the logs' own start
+    logs = {"timestamp": seconds, "uid": draw.codes(4000), "campaign": draw.codes(90) * 7919}
     click = draw.clicks()
     converted = draw.flags(0.05 + 0.1 * click)
     later = {"conversion_timestamp": logs["timestamp"] + 900, "conversion_id": draw.codes(999) + 1}
@@ -177,10 +178,11 @@ def anonymous():
         "f6": draw.random.integers(60, size=ROWS),  # as even as a numbering
         "f7": draw.random.lognormal(8, 1, 300).astype(int)[draw.codes(300, effect=0.5)],
         "f8": draw.random.poisson(4, ROWS),
+        "f9": draw.random.integers(2**31, size=300)[draw.codes(300)],
     }
     draw.logits += (logs["f6"] - 30) / 30
     logs["y"] = draw.clicks()
-    return logs, {"label": "y", "categorical": "f0 f1 f2 f3", "dense": "f4 f5 f6 f7 f8"}
+    return logs, {"label": "y", "categorical": "f0 f1 f2 f3 f9", "dense": "f4 f5 f6 f7 f8"}
 
 
 def lists():

@@ -10,6 +10,7 @@ from ctrflow.onboarding.lists import list_role
 from ctrflow.onboarding.times import guess_time
 from ctrflow.onboarding.whole_numbers import AMOUNT_NAME, ID_NAME, whole_number_role
 from ctrflow.transform.texts import Array
+from ctrflow.transform.times import USUAL_SECONDS
 
 _ROW_NAME = re.compile(r"(id|index|idx|row|row (id|number)|unnamed 0)")
 _REQUEST_NAME = (
@@ -36,6 +37,9 @@ def guess_role(column: Column, target: Array | None) -> Role:
     if role := list_role(column):
         return role
     if column.is_named(_CLOCK_NAME) and len(column.distinct) > 31:
+        if _counts_seconds(column):
+            doubt = "it is taken for seconds since the logs began. If not, change data.time.format"
+            return Role("time", "its values are times", "unix", doubt)
         doubt = "if it is the rows' time, name it in data.time with its format, and split by time"
         return Role("none", "it is named like a time, but holds no dates", doubt=doubt)
     if target is not None and column.is_named(_REQUEST_NAME) and _is_short_lived(column):
@@ -54,6 +58,14 @@ def guess_role(column: Column, target: Array | None) -> Role:
         return Role("dense", "numbers with fractions, or amounts of money")
     role = whole_number_role(column, target)
     return replace(role, may_be_key=not column.is_named(AMOUNT_NAME))
+
+
+def _counts_seconds(column: Column) -> bool:
+    """A bare `time` may be a duration, unless the rows are in its order."""
+    numbers = column.numbers
+    if numbers is None or not (numbers.min() >= 0 and 86_400 < numbers.max() < USUAL_SECONDS[0]):
+        return False
+    return column.words != "time" or bool(np.mean(np.diff(numbers) >= 0) > 0.95)
 
 
 def _is_short_lived(column: Column) -> bool:

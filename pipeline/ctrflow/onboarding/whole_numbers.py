@@ -70,12 +70,15 @@ def _by_shape(values: Array, counts: Array) -> Role:
     values, counts = values[values >= 0], counts[values >= 0]  # -1 stands for unknown
     if len(values) <= 3 or _is_jagged(values, counts):
         return Role("categorical", "a few codes, or neighbours that differ widely in frequency")
+    quarters = np.histogram(values, 4)[0]
+    if values[-1] - values[0] > 100 * len(values) and quarters.min() > 0.4 * quarters.max():
+        return Role("categorical", "its numbers are strewn evenly over a wide range, as hashes are")
     # The rows in each part of the range, without its outliers.
     top = values[np.searchsorted(np.cumsum(counts), 0.995 * counts.sum())] + 1
     edges = np.unique(np.linspace(values[0], top, 9).round())
     density = np.histogram(values, edges - 0.5, weights=counts)[0] / np.diff(edges)
     if len(density) > 1 and density[-1] > 0.4 * density.max():
-        if values[0] > 1 and values[-1] < 120 and len(values) > 12:
+        if 1 < values[0] < 40 and values[-1] < 120 and len(values) > 12:
             return Role("dense", "a range of small numbers, as ages are")
         return Role("categorical", "its numbers are evenly used, as a numbering's are")
     if np.median(np.diff(values)) > 1 and (density == 0).any() and len(values) < 50:
