@@ -29,8 +29,9 @@ def polars(bench: Bench, logs: Path) -> Finished:
 def against_peers(bench: Bench) -> None:
     logs = bench.logs(bench.scaled(ROWS))
     _warm_up(bench)
-    contestants = {"ctrflow": ours, "Polars": polars, "NVTabular": nvtabular}
+    contestants = {"ctrflow": ours, "Polars": polars}
     runs = bench.in_turns({name: partial(run, bench, logs) for name, run in contestants.items()})
+    runs["NVTabular"] = [nvtabular(bench, logs)]  # once, since it takes minutes
     seconds = {name: statistics.median(run.seconds for run in own) for name, own in runs.items()}
     print_header("", "Time", "Fastest to slowest", "ctrflow's speed-up", "Peak memory", "Output")
     for name, own in runs.items():
