@@ -65,7 +65,7 @@ class Column:
 
     @property
     def is_full(self) -> bool:
-        return len(self.distinct) > self.groups.max()
+        return len(self.distinct) > int(self.groups.max())
 
     @cached_property
     def numbers(self) -> Array | None:
