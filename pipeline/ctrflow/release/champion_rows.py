@@ -18,7 +18,7 @@ from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import FileRange, inspect_source, read_range
 from ctrflow.runs.run import Run
 from ctrflow.schema.features import ROW_ID
-from ctrflow.transform.spec import TransformSpec
+from ctrflow.transform.spec import ColumnType, TransformSpec
 from ctrflow.transform.texts import Texts
 
 if TYPE_CHECKING:
@@ -80,9 +80,10 @@ def _read_again(
 ) -> Iterator[pa.RecordBatch]:
     """With the ETL's columns too, so that the same rows are bad, and the places agree."""
     theirs = champion.read_spec(ours.options)
+    texts: dict[str, ColumnType] = dict.fromkeys(names, "text")
     spec = replace(
         ours,
-        columns=dict.fromkeys(names, "text") | ours.columns,
+        columns=texts | ours.columns,
         separators=theirs.lists | ours.separators,
         canonical=ours.canonical.difference(names) | theirs.canonical.intersection(names),
     )

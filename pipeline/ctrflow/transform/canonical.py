@@ -35,7 +35,9 @@ OTHERS_PATTERN = (
     f"^(?:{'|'.join([_BOOLEAN, _PADDED, _SCIENTIFIC, _CLOCK, _TIMESTAMP, *_DURATIONS])})$"
 )
 
-_MAY_CHANGE = re.compile(f"{WHOLE_PATTERN}|{OTHERS_PATTERN}|(?=.*[A-F]){UUID_PATTERN}".encode())
+_MAY_CHANGE = re.compile(  # most texts fail at their first character
+    f"(?=[-0-9a-fA-FPTt])(?:{WHOLE_PATTERN}|{OTHERS_PATTERN}|(?=.*[A-F]){UUID_PATTERN})".encode()
+)
 _PLAIN_BYTES = b"0123456789abcdefghijklmnopqrstuvwxyz_|,;/" + bytes(range(128, 256))
 _NANOSECONDS, _DAY = 10**9, 86_400
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s,|;]+)""", re.DOTALL)
@@ -76,16 +78,19 @@ def canonical_cells(
     cells: list[bytes], separator: str | None = None, *, is_sequence: bool = False
 ) -> list[bytes]:
     """Of a request's column."""
+
+    def has_items_to_change(cell: bytes) -> bool:
+        items = map(bytes.strip, cell.split(str(separator).encode()))
+        return cell[:1] in b"[{(" or any(map(_MAY_CHANGE.match, items))
+
     changed = {}
-    for cell in set(cells):
-        items = map(bytes.strip, cell.split(separator.encode())) if separator else (cell,)
-        if (separator and cell[:1] in b"[{(") or any(map(_MAY_CHANGE.match, items)):
-            text = cell.decode(errors="surrogateescape")
-            if separator:
-                text = canonical_list(text, separator, is_sequence=is_sequence)
-            else:
-                text = canonical_text(text)
-            changed[cell] = text.encode(errors="surrogateescape")
+    for cell in filter(has_items_to_change if separator else _MAY_CHANGE.match, set(cells)):
+        text = cell.decode(errors="surrogateescape")
+        if separator:
+            text = canonical_list(text, separator, is_sequence=is_sequence)
+        else:
+            text = canonical_text(text)
+        changed[cell] = text.encode(errors="surrogateescape")
     return list(map(changed.get, cells, cells)) if changed else cells
 
 
