@@ -179,7 +179,9 @@ def test_an_outcome_that_nearly_follows_the_label_is_pointed_out(cli):
 
 
 def test_kuairand_gets_its_tasks_its_joins_and_the_recipes_test_days(cli, real_data):
-    data, _ = init(cli, real_data / "kuairand", "--label", "is_click")
+    cli("init", real_data / "kuairand", "--label", "is_click", "-o", "proposed.yaml")
+    cli("plan", "proposed.yaml", "--out", "out")
+    data = yaml.safe_load(Path("proposed.yaml").read_text())["data"]
     names = pd.read_parquet(real_data / "kuairand/logs").columns
     outcomes = {name for name in names if name.startswith("is_")} - {"is_click"}
     tasks = {own if isinstance(own, str) else own["column"] for own in data["tasks"].values()}
