@@ -220,6 +220,17 @@ def test_an_export_gives_the_same_scores(state, promoted, model, data):
 
 
 @each_release
+def test_a_refresh_spells_the_side_table_as_the_release_did(state, promoted):
+    items = Path("../inputs/items.csv").read_text("utf-8")
+    Path("items.csv").write_text(items + "1000,True,1,q\n", "utf-8")
+    joins = "[{path: items.csv, key: item, take: [brand, kg, themes]}]"
+    output = command(f"refresh ../inputs/every.yaml --out fresh --set 'data.joins={joins}'")
+    assert "from 20 to 21" in output
+    actual = ctrflow.load_model("fresh").predict(rows(FRESH))
+    assert_close(actual, scores(state.answer("fresh_scores.parquet")))
+
+
+@each_release
 def test_the_champion_loads_in_mlflow(state, registry, promoted):
     import mlflow
 
