@@ -186,6 +186,8 @@ def test_kuairand_gets_its_tasks_its_joins_and_the_recipes_test_days(cli, real_d
     outcomes = {name for name in names if name.startswith("is_")} - {"is_click"}
     tasks = {own if isinstance(own, str) else own["column"] for own in data["tasks"].values()}
     assert tasks == outcomes | {"long_view", "play_time_ms"}
+    guarded = ctrflow.load_config("proposed.yaml").promotion.tasks
+    assert guarded == ["label", "like", "long_view", "play_time_ms", "profile_enter"]
     recipe = ctrflow.load_config("kuairand").data
     assert {*recipe.categorical} <= {*data["categorical"], *data["multi_valued"]}
     assert [join["key"] for join in data["joins"]] == [join.key for join in recipe.joins]

@@ -27,6 +27,8 @@ _ANOTHER_TIME = (
     r"expir\w*|end|last|first|prev\w*|check ?(in|out)|ci|co|ingest\w*|load(ed)?|"
     r"(user|item) created|conver\w*|install\w*|attributed"
 )
+# A tenth of them validate. With fewer than 100, chance alone fails the gate's calibration.
+_LEAST_POSITIVES = 1000
 _UNREADABLE = Role("none", "it is nested, or its name is unusable")
 
 
@@ -37,6 +39,7 @@ class Features:
     columns: dict[str, Column] = field(default_factory=dict)  # with a value for each logged row
     roles: dict[str, Role] = field(default_factory=dict)
     tasks: dict[str, Noted] = field(default_factory=dict)
+    rare_tasks: list[str] = field(default_factory=list)
     joins: list[Join] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     _binary_tasks: dict[str, Array] = field(default_factory=dict)
@@ -92,9 +95,11 @@ class Features:
         if len(self.tasks) == MOST_TASKS:
             self.roles[column.name] = Role("none", "it is an outcome, and there are enough tasks")
             return True
-        self.tasks[task_name(column, [self.label.name, *self.tasks])] = Noted(*task)
+        name = task_name(column, [self.label.name, *self.tasks])
+        self.tasks[name] = Noted(*task)
         if plain_clicks(column) and (values := outcome_values(column)) is not None:
             self._binary_tasks[f"rows with {quoted(column.name)}"] = values
+            self.rare_tasks += [name] if (values == 1).sum() < _LEAST_POSITIVES else []
         if doubt := doubt_about(column, self.guess):
             self.doubts.append(f"{quoted(column.name)}: {doubt}.")
         return True

@@ -13,6 +13,7 @@ from ctrflow import storage
 from ctrflow.config import Config
 from ctrflow.config.daily import shifted
 from ctrflow.config.loading import validate
+from ctrflow.config.outcomes import MAIN
 from ctrflow.config.yaml_text import parse_yaml
 from ctrflow.errors import UserError, quoted
 from ctrflow.onboarding.config_text import Noted, comment_lines, setting_lines
@@ -69,6 +70,7 @@ def propose(data: Sequence[str], label: str | None, folder: Path | None) -> str:
         "schedule": Noted(daily and "0 6 * * *", "the logs are dated, so Airflow runs it daily"),
         "data": Noted(section),
         "daily": Noted(daily),
+        "promotion": Noted(_promotion(features)),
     }
     doubts = [f"{quoted(name)}: {own.doubt}." for name, own in features.roles.items() if own.doubt]
     lines = [
@@ -118,6 +120,12 @@ def _daily(dated: DatedPath) -> Settings:
         "test_days": Noted(test_days, "the newest. For a fresher model, remove this and data.test"),
         "exclude": Noted(gaps, "these have no files"),
     }
+
+
+def _promotion(features: Features) -> Settings:
+    guarded = [MAIN, *(name for name in features.tasks if name not in features.rare_tasks)]
+    why = "the other tasks have too few positives for the gate to judge"
+    return {"tasks": Noted(guarded, why)} if features.rare_tasks else {}
 
 
 def _feature_settings(features: Features) -> Settings:
