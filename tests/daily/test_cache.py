@@ -66,6 +66,9 @@ def test_the_next_day_parses_only_what_is_new_or_corrected(etl):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     os.utime(f"logs/{day(5)}.csv")
     etl(7, reused=2)
+    assert len(list(Path("runs").glob("*/*/.ctrflow/cache/*/*/*"))) == 4, "a corrected one too"
+    etl(7, "etl.cache=false", "daily.train_days=1", reused=0)
+    assert kept_days() == [day(5), day(6)]
 
 
 def test_a_setting_is_never_answered_from_the_cache_of_another(etl):

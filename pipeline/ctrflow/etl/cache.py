@@ -90,14 +90,16 @@ class Cache:
             _remove(self.folder.parent, lambda file: file not in kept)
 
     def finish(self, keys: Iterable[Key]) -> None:
-        """The other runs lose what this one has taken over, and what no later window has."""
+        """The other runs lose the days that this one has, and those that no later window has."""
         if not (first_day := self.first_day):
             storage.remove_tree(self.folder.parent)
             return
-        own = {key.file for key in keys}
+        own = tuple({key.file.partition("/")[0] for key in keys})
         for folder in self.others:
             with suppress(OSError):  # another run may be removing it too
-                _remove(folder, lambda file: file in own or not first_day <= file < _UNDATED)
+                _remove(
+                    folder, lambda file: file.startswith(own) or not first_day <= file < _UNDATED
+                )
 
     def _store(self, key: Key, stem: UPath, entry: storage.Json) -> None:
         with suppress(FileNotFoundError):  # a later day's run has just removed the folder

@@ -61,8 +61,11 @@ def etl(run: Run) -> Manifest:
 
 def _cache(run: Run) -> Cache | None:
     config, days = run.config, run.plan.days
-    if not config.etl.cache:
-        remove_cache(run.folder.root)
-        return None
     first_day = first_training_day(config.data, config.daily) if days else None
-    return Cache.of(run.folder.root, config.name, first_day)
+    cache = Cache.of(run.folder.root, config.name, first_day)
+    if config.etl.cache:
+        return cache
+    if cache:
+        cache.finish([])  # or earlier runs' days would stay for good
+    remove_cache(run.folder.root)
+    return None
