@@ -67,6 +67,8 @@ VARIANTS = {
     "declared encoding": (CLEAN.encode("cp850"), {"encoding": "cp850"}),
     "decimal commas": text(";", cell=lambda cell: cell.replace(".", ",")),
     "thousands": (text(";").replace(".", ",").replace("1000", "1.000"), {"decimal": ","}),
+    "thousands that show": text(";").replace("1000", "1,000"),
+    "thousands in spaces": text(";").replace(".", ",").replace("1000", "1\u00a0000"),
     "excel hint": "sep=;\n" + text(";"),
     "padded": text(cell=lambda cell: f" {cell}  "),
     "quoted": text(cell=lambda cell: f'"{cell}"'),

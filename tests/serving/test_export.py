@@ -151,7 +151,7 @@ def test_frames_of_any_kind_score_alike(project, fresh_scores):
 
 def test_ids_in_another_spelling_are_warned_of(project, capsys):
     frame = pd.read_csv(project / "fresh.csv", dtype=str)
-    ctrflow.load_model(project / "out").predict(frame.assign(last_item=frame["last_item"] + ".0"))
+    ctrflow.load_model(project / "out").predict(frame.assign(last_item="00" + frame["last_item"]))
     assert "of column last_item is unknown to the model" in capsys.readouterr().err
     ctrflow.load_model(project / "out").predict(frame.assign(price=None))
     assert "100% of column price is missing" in capsys.readouterr().err

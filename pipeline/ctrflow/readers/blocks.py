@@ -35,6 +35,8 @@ def convert_cells(
 ) -> Cells:
     if layout.format == "parquet":
         raw = {name: plain(own, is_canonical=name in spec.canonical) for name, own in raw.items()}
+    if layout.has_thousands:  # as if the mark were set
+        spec = replace(spec, options=spec.options.model_copy(update={"decimal": layout.decimal}))
     constants = {name: pa.repeat(value, rows) for name, value in layout.constants.items()}
     return convert(raw | constants, spec, layout.decimal, as_encoded=as_encoded)
 

@@ -182,6 +182,7 @@ class FileLayout:
     carriage_returns: bool = False  # lines end with CR alone
     separator: str = ""
     decimal: str = "."
+    has_thousands: bool = False  # a number such as 1,250.5 shows that marks group them
     start: int = 0  # where the rows begin, in bytes of UTF-8
     types: dict[str, str] = field(default_factory=dict)  # of JSON values, where they are uniform
     nested: dict[str, list[str]] = field(default_factory=dict)  # the keys to a JSON object's field

@@ -15,6 +15,8 @@ from ctrflow.readers.text.records import Dialect
 SEPARATORS = ("\t", ",", ";", "::", "|", "\x01", " ")
 _LINES_SEARCHED_FOR_HEADER = 50
 _LINES_SEARCHED_FOR_NUMBERS = 1000
+# Thousands, and then a decimal mark of another kind.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*(?!\1)([.,])\d+")
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,20 @@ def detect_text(head: bytes, source: Source, spec: ReadSpec, layout: FileLayout)
     searched = _LINES_SEARCHED_FOR_NUMBERS if b"." in head or b"," in head else 0
     rows = read_lines(head, separator, options, first_row, searched)
     numeric = [positions[name] for name in spec.numbers if name in positions]
+    numbers = [(row, row.cells[at]) for row in rows for at in numeric if at < len(row.cells)]
+    beside_thousands = next(
+        (own[2] for _, text in numbers if (own := _GROUPED.fullmatch(text))), None
+    )
     return replace(
         layout,
         header=header,
         positions=positions,
         constants=constants,
         separator=separator,
-        decimal=options.decimal or _detect_decimal(rows, numeric, separator, source, spec),
+        decimal=options.decimal
+        or beside_thousands
+        or _detect_decimal(numbers, separator, source, spec),
+        has_thousands=bool(beside_thousands),
         start=layout.start + _offset_of_line(head, first_row),
     )
 
@@ -188,15 +197,10 @@ def _fit_columns(
 
 
 def _detect_decimal(
-    rows: list[TextLine], columns: list[int], separator: str, source: Source, spec: ReadSpec
+    numbers: list[tuple[TextLine, str]], separator: str, source: Source, spec: ReadSpec
 ) -> str:
     """A later number with the other mark is a bad row, so a wrong guess is never silent."""
-    marked = [
-        (row, row.cells[at])
-        for row in rows
-        for at in columns
-        if at < len(row.cells) and re.fullmatch(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?", row.cells[at])
-    ]
+    marked = [own for own in numbers if re.fullmatch(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?", own[1])]
     for _, text in marked:
         if not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text):
             return "," if "," in text else "."
