@@ -50,7 +50,7 @@ class Dialect:
         # A block may end inside such a cell.
         quoted = rb'"(?:[^"\\]++|\\.|"")*+(?:"|\Z)' if self.escapes else rb'"(?:[^"]++|"")*+"'
         separator, padding = re.escape(self.separator), b" \t".replace(self.separator, b"")
-        cell = rb'(?<![^%b\n])[%b]*+(%b)[%b]*+\r*+(?![^%b\n])'
+        cell = rb"(?<![^%b\n])[%b]*+(%b)[%b]*+\r*+(?![^%b\n])"
         pattern = re.compile(cell % (separator, padding, quoted, padding, separator), re.DOTALL)
         return pattern.sub(_unescaped if self.escapes else itemgetter(1), data)
 
