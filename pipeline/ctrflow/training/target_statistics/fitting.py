@@ -174,15 +174,17 @@ class _Fitting:
         parts = map(torch.from_numpy, (dense, ids, tensors["flags"], tensors["ramps"]))
         plain = torch.cat([torch.empty(len(ids), 0), *plain_inputs(*parts)], 1)
         prior = torch.from_numpy(tensors["prior"])
-        cuts = (file.cut for file in self.dataset.read.get("train", []))
-        is_drawn = "valid" not in self.dataset.read and any(c and c.by == "random" for c in cuts)
+        cuts = {file.cut.by for file in self.dataset.read.get("train", []) if file.cut}
+        is_drawn = "valid" not in self.dataset.read and "random" in cuts
+        is_split_by_time = "time" in cuts or self.job.spec.lineage.series is not None
         choice = KeyChoice(
             task, self.unknown, prior, sample, valid, plain, pool, may_compete=not is_drawn
         )
         keys, outputs = choice.run(flagged=tensors["flags"][0].tolist())
         if not valid.best_share(task, network, outputs):
             return []
-        if competing := next((key for key in keys if key in choice.competing), None):
+        competing = next((key for key in keys if key in choice.competing), None)
+        if competing and not is_split_by_time:
             name = "+".join(self.job.spec.features.single_valued[at] for at in competing)
             progress.warn(
                 f"model {self.job.name} has learnt that rows with the same {name} compete for "
