@@ -112,6 +112,11 @@ def test_without_the_extra_it_is_named(overwritten, monkeypatch):
     assert f"pip install 'ctrflow[{extra}]'" in etl_error(train="db", categorical="n")
 
 
+def test_a_zipped_table_is_not_read_as_loose_files(overwritten):
+    with pytest.raises(ctrflow.UserError, match=r"holds a table in the .* Unpack it"):
+        ids(shutil.make_archive("table", "zip", "db/t"))
+
+
 def test_other_formats_and_damaged_logs_are_refused():
     for mark, message in {".hoodie": "is a Hudi table", "_delta_log": "cannot be read"}.items():
         Path(f"in{mark}/t", mark).mkdir(parents=True)

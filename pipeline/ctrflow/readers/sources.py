@@ -18,7 +18,7 @@ from ctrflow.errors import UserError, nearest
 from ctrflow.readers import markers
 from ctrflow.readers.remote_files import open_remote
 from ctrflow.readers.tables.parts import TablePart
-from ctrflow.readers.tables.paths import TablePath, format_of, table_path
+from ctrflow.readers.tables.paths import TablePath, format_among, format_of, table_path
 
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 _MAGIC |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
@@ -211,6 +211,11 @@ def _unpack(source: Source) -> list[Source]:
         members = zipfile.ZipFile(stream).namelist()
     if "[Content_Types].xml" in members:
         raise UserError(f"{source} is an Excel workbook. Save the sheet as CSV.")
+    if kind := format_among(members):
+        raise UserError(
+            f"{source} holds a table in the {kind} format, whose files may include replaced rows. "
+            "Unpack it, and name the table's folder."
+        )
     return [
         replace(source, compression="zip", member=name)
         for name in sorted(members)

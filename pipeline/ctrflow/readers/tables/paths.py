@@ -84,6 +84,18 @@ def _format_of(folder: UPath) -> str | None:
     return None
 
 
+def format_among(names: list[str]) -> str | None:
+    """Of a table among an archive's members."""
+    for name in names:
+        folder, _, own = f"/{name}".rpartition("/")
+        if folder.endswith("/metadata") and ICEBERG_METADATA.fullmatch(own):
+            return "Iceberg"
+        for mark, kind in _MARKS.items():
+            if f"/{mark}/" in f"/{name}/":
+                return kind
+    return None
+
+
 def metadata_files(root: UPath) -> list[str]:
     names = (path.name for path in (root / "metadata").iterdir())
     return sorted(filter(ICEBERG_METADATA.fullmatch, names))
