@@ -304,3 +304,20 @@ def test_money_is_never_guessed():
     write_column(["$3"], "a.csv")
     write_column(["€3"], "b.csv")
     assert "Convert it to one currency" in etl_error(train="*.csv", dense=["x"])
+
+
+def test_a_decimal_with_two_places_is_the_same_in_json():
+    """Spark writes it as a bare number."""
+    texts = ["1.50", "-0.10", "2.00", "0.25"]
+    own = pa.array(map(Decimal, texts), pa.decimal128(10, 2))
+    lists = [[value] for value in own.to_pylist()]
+    pq.write_table(pa.table({"y": [0, 1] * 2, "c": own, "x": own, "l": lists}), "train.parquet")
+    lines = (f'{{"y":{at % 2},"c":{t},"x":{t},"l":[{t}]}}\n' for at, t in enumerate(texts))
+    Path("train.jsonl").write_text("".join(lines))
+    data = {"categorical": ["c"], "dense": ["x"], "multi_valued": {"l": "|"}}
+    parquet, jsonl = (
+        run_etl(train=name, valid=name, **data) for name in ("train.parquet", "train.jsonl")
+    )
+    for name in ("c", "l"):
+        assert sorted(jsonl.vocabulary(name)) == ["-0.10", "0.25", "1.50", "2"]
+    assert jsonl.rows("valid") == parquet.rows("valid")

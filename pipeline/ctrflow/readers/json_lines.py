@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,8 @@ from ctrflow.readers.typed_values import as_written, exact_number, python_bytes
 _SCALAR_TYPES = {str: "string", int: "int64", float: "double", bool: "bool"}
 _STRING_OR_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([\[{]+)|([\]}]+)')
 _KEPT_DEPTH, _SAFE_DEPTH = MAX_DEPTH + 2, 500
+# Only a decimal is written as 1.50. As a category it keeps its zero, as in CSV and Parquet.
+_TWO_PLACES = re.compile(rb"\.[1-9]0(?=\s*[,\]}])")
 
 
 def detect_json_lines(
@@ -89,6 +92,9 @@ class JsonLinesParser:
                 if raw[name].null_count < len(table):
                     inner = pc.coalesce(raw[name], inner)
                 raw[name] = inner
+            categories = (raw[name] for name in self.spec.canonical.intersection(raw))
+            if any(map(_has_fractions, categories)) and _TWO_PLACES.search(data):
+                return self._parse_by_line(data), b""
             cells = convert_cells(raw, len(table), self.spec, self.layout)
             if not cells.problems and len(table) == data.count(b"\n"):
                 return good_block(cells), b""
@@ -112,25 +118,44 @@ class JsonLinesParser:
         cells = convert_cells(raw, len(places), self.spec, self.layout)
         return make_block(cells, places.__getitem__, malformed)
 
-    def _texts(self, line: bytes) -> list[bytes]:
-        if (row := parse_row(line)) is None:
+    def _values(self, line: bytes, number_of: Callable[[str], object]) -> dict[str, Any]:
+        if (row := parse_row(line, number_of)) is None:
             raise ValueError("the line is not a JSON object")
         values = {name: row.get(key) for name, key in self.keys.items()}
         for name in (name for name in self.paths if values[name] is None):
             values[name] = value_at(row, self.paths[name])
+        return values
+
+    def _texts(self, line: bytes) -> list[bytes]:
+        values = self._values(line, exact_number)
         for name in (name for name in self.layout.unseen if values[name] is not None):
             self.types[name] = _type_of([values[name]])  # so that Arrow reads the next block
+        if self.spec.canonical and _TWO_PLACES.search(line):
+            written = self._values(line, _with_two_places)
+            values |= {name: written[name] for name in self.spec.canonical.intersection(values)}
         return [python_bytes(name, own, self._lists.get(name)) for name, own in values.items()]
 
 
-def parse_row(line: bytes) -> dict[str, Any] | None:
+def _has_fractions(column: pa.ChunkedArray) -> bool:
+    values = pc.list_flatten(column) if pa.types.is_list(column.type) else column
+    is_float = pa.types.is_floating(values.type)
+    return is_float and bool(pc.any(pc.not_equal(values, pc.floor(values))).as_py())
+
+
+def _with_two_places(literal: str) -> object:
+    return literal if re.fullmatch(r"-?[0-9]+\.[1-9]0", literal) else exact_number(literal)
+
+
+def parse_row(
+    line: bytes, number_of: Callable[[str], object] = exact_number
+) -> dict[str, Any] | None:
     """Its values keep bytes that are not UTF-8, so that each is decoded by itself, as in CSV."""
     text = line.decode(errors="surrogateescape")
     try:
         # Deep nesting may be in a column that nothing reads. Catching RecursionError would not do,
         # since the finalisers of other objects fail if they happen to run near the limit.
         may_be_deep = text.count("[") + text.count("{") > _SAFE_DEPTH
-        row = json.loads(_shallow(text) if may_be_deep else text, parse_float=exact_number)
+        row = json.loads(_shallow(text) if may_be_deep else text, parse_float=number_of)
     except ValueError:
         return None
     if not isinstance(row, dict):
