@@ -98,9 +98,10 @@ def is_hidden(relative: str) -> bool:
     """Whether a file in a folder of logs holds no rows: a marker, a checksum or a note."""
     *_, name = parts = relative.split("/")
     is_note = re.fullmatch(r"(?i)(readme|licen[cs]e)(\.(txt|md))?", name) is not None
+    is_note |= name.endswith("manifest")  # Redshift's list of the parts
     # As in Spark, a partition such as `_day=1` is not hidden.
     is_marked = any(p.startswith(".") or (p.startswith("_") and "=" not in p) for p in parts)
-    is_unfinished = name.endswith(("._COPYING_", ".crc"))
+    is_unfinished = name.endswith(("._COPYING_", ".crc", ".tmp", ".inprogress"))
     return is_note or is_marked or is_unfinished or _is_folder_marker(relative)
 
 

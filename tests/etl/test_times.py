@@ -197,6 +197,14 @@ def test_sparks_timestamps_and_jsons_are_moments():
         assert_calendar(encoded, MOMENTS.tz_convert(NEW_YORK))
 
 
+def test_the_last_day_that_spark_knows():
+    ends = pd.Series(["9999-12-31", "2026-03-13"], dtype="datetime64[us]")
+    rows = pd.DataFrame({"y": [0, 1], "until": ends})
+    rows.to_parquet("train.csv", use_deprecated_int96_timestamps=True, store_schema=False)
+    encoded = run_etl(categorical="until", valid="train.csv")
+    assert encoded.rows("raw/valid")["until"] == ["9999-12-31", "2026-03-13"]
+
+
 def around_the_change_of_clocks():
     """Five days of logs, and their times on New York's clocks."""
     logs = news_logs(120, rows_per_hour=3)

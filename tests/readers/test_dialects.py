@@ -83,6 +83,7 @@ VARIANTS = {
     "floats for integers": text(rows=changed("item", lambda cell: cell and f"{cell}.0")),
     "minus one": labelled("1", "-1"),
     "true and false": labelled("True", "FALSE"),
+    "t and f": labelled("t", "f"),
     "float labels": labelled("1.0", "0.0"),
     "named label": (labelled("click", "view"), {"label": {"column": "y", "positive": "click"}}),
     "threshold": (labelled("3.5", "3"), {"label": {"column": "y", "above": 3}}),
@@ -204,6 +205,8 @@ def test_folders_globs_and_partitions(clean):
         folder.mkdir(parents=True)
         (folder / "part-0.csv").write_text(text(rows=ROWS[20 * index :][:20]))
         (folder / "_SUCCESS").write_text("")
+        (folder / "part-1.csv.tmp").write_text(CLEAN)
+        (folder / "part_manifest").write_text('{"entries": []}')
         (folder / ".part-0.csv.crc").write_bytes(b"\0\1")
     files = sorted(map(str, Path().glob("logs*/*/*.csv")), reverse=True)
     for train in ("logs [eu]", "logs [eu]/day=*", "logs [eu]/**/*.csv", files + files):

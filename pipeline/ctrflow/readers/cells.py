@@ -40,6 +40,7 @@ TARGET = "__target__"
 SECONDS = "__seconds__"
 
 CLICK_SPELLINGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "-1": 0.0, "false": 0.0, "no": 0.0}
+CLICK_SPELLINGS |= {"t": 1.0, "f": 0.0}  # PostgreSQL's and Redshift's
 _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 _MARKED = r"^[-+0-9.,\p{Sc}]+$"
 _MAX_SPELLINGS = 10

@@ -29,7 +29,11 @@ def open_parquet(source: Source) -> Iterator[pq.ParquetFile]:
     with source.open() as stream:
         try:
             yield pq.ParquetFile(
-                stream, buffer_size=step, pre_buffer=False, page_checksum_verification=True
+                stream,
+                buffer_size=step,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # nanoseconds would overflow at 9999-12-31
             )
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError) as error:
             raise OSError(error) from error
@@ -108,16 +112,14 @@ def read_columns(
         live = part.live_rows(total) if part and part.deleted else None
         names = [*keys.values(), *(own.column for own in where)]
         paths = list(dict.fromkeys(".".join(columns[name].path) for name in names))
-        first_row, utc = _rows_before(parquet, start), _spark_timestamps(parquet)
+        first_row = _rows_before(parquet, start)
         groups = list(range(start, end := parquet.num_row_groups if stop is None else stop))
         # Spark's INT96 timestamps are in UTC, though Arrow gives them no zone.
         int96 = {own.path for own in parquet.schema if own.physical_type == "INT96"}
         in_utc = [name for name, key in keys.items() if ".".join(columns[key].path) in int96]
         for batch in parquet.iter_batches(rows, groups, paths, use_threads=False):
             raw = {name: columns[key].of(batch) for name, key in keys.items()}
-            raw |= {name: raw[name].cast(pa.timestamp("ns", "UTC")) for name in in_utc}
-            for name in (name for name, key in keys.items() if ".".join(columns[key].path) in utc):
-                raw[name] = raw[name].cast(pa.timestamp(raw[name].type.unit, "UTC"))
+            raw |= {name: raw[name].cast(pa.timestamp("us", "UTC")) for name in in_utc}
             places: range | Array = range(first_row, first_row + len(batch))
             masks = [own.holds(columns[own.column].of(batch)) for own in where]
             if masks := masks + ([] if live is None else [live[first_row:][: len(batch)]]):
@@ -137,13 +139,6 @@ def typed_block(
         return int(places[row]), str({name: _shown(raw[name][row]) for name in raw}).encode()
 
     return make_block(convert_cells(raw, len(places), spec, layout), place)
-
-
-def _spark_timestamps(parquet: pq.ParquetFile) -> set[str]:
-    """INT96 has no room to say that it is in UTC."""
-    if b"ARROW:schema" in (parquet.metadata.metadata or {}):
-        return set()
-    return {column.path for column in parquet.schema if column.physical_type == "INT96"}
 
 
 def _shown(cell: pa.Scalar) -> object:
