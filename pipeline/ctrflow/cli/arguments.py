@@ -97,7 +97,23 @@ def build_parser() -> ArgumentParser:
         metavar="COLUMN",
         help="carry it to the output; repeat for more",
     )
+    predict.add_argument(
+        "--explain", action="store_true", help="add effect_COLUMN for each raw column"
+    )
     _add_set(predict, "say how to read DATA, such as data.decimal=,")
+
+    measure = command("measure", "compare models on labelled rows", commands.measure)
+    measure.add_argument("models", metavar="MODEL", nargs="+", help=_MODEL)
+    measure.add_argument("--on", metavar="DATA", required=True, help="a file, folder, glob or URL")
+    measure.add_argument(
+        "-o",
+        "--out",
+        "--output",
+        metavar="DIR",
+        required=True,
+        help="for metrics.json and report.html",
+    )
+    _add_set(measure, "say how to read DATA, such as data.label=clicked")
 
     embeddings = command("embeddings", "write a column's vectors", commands.embeddings)
     embeddings.add_argument("model", metavar="MODEL", help=_MODEL)

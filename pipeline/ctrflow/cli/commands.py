@@ -16,6 +16,7 @@ from ctrflow.progress import say
 
 
 def predict(arguments: Namespace) -> None:
+    from ctrflow.serving.effects import Explainer
     from ctrflow.serving.file_scoring import score_files
 
     predictor = api.open_predictor(arguments.model, threads=1)  # each core takes a block
@@ -26,8 +27,17 @@ def predict(arguments: Namespace) -> None:
         raise UserError(f"--set for predict takes only {keys}.")
     options = validate(FileOptions, settings["data"], "--set data")
     output, keep = storage.locate(arguments.output), list(dict.fromkeys(arguments.keep))
-    rows = score_files(predictor, arguments.data, output, options, keep)
+    explainer = Explainer(predictor) if arguments.explain else None
+    rows = score_files(predictor, arguments.data, output, options, keep, explainer)
     print(f"Wrote {rows:,} scores to {arguments.output}")
+
+
+def measure(arguments: Namespace) -> None:
+    from ctrflow.measure.comparing import measure_models
+    from ctrflow.measure.model import Model
+
+    models = [Model.of(name, api.open_predictor(name)) for name in dict.fromkeys(arguments.models)]
+    print(measure_models(models, arguments.on, storage.locate(arguments.out), arguments.set))
 
 
 def embeddings(arguments: Namespace) -> None:

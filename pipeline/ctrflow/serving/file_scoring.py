@@ -21,15 +21,22 @@ from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import inspect_files, inspect_source, read_strictly
 from ctrflow.resources import usable_cores
 from ctrflow.serving.carried import read_carried
+from ctrflow.serving.effects import Explainer
 from ctrflow.serving.predictor import Predictor
 from ctrflow.transform.texts import Array
 
 _BLOCK_BYTES = 8 << 20
+_EXPLAINED_BYTES = 256 << 10  # since each block is scored hundreds of times
 _Scored = tuple[list[Array], ColumnStats]  # a block's scores, by output
 
 
 def score_files(
-    predictor: Predictor, data: str, output: UPath, options: FileOptions, keep: list[str]
+    predictor: Predictor,
+    data: str,
+    output: UPath,
+    options: FileOptions,
+    keep: list[str],
+    explainer: Explainer | None = None,
 ) -> int:
     """Write each row's scores, in input order, and return the count. On an error, write nothing."""
     if output.suffix.lower() not in (".csv", ".parquet"):
@@ -51,12 +58,13 @@ def score_files(
                     f"--keep {field.name}: CSV cannot hold {field.type}. Use -o FILE.parquet."
                 )
         carried = BatchStream(kept)
-    for name in predictor.outputs.values():
+    for name in (*predictor.outputs.values(), *(explainer.names if explainer else ())):
         schema = schema.append(pa.field(f"__{name}__" if name in keep else name, pa.float32()))
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal rows
-        for scores, stats in _scored(predictor, _blocks(predictor, files, spec)):
+        blocks = _blocks(predictor, files, spec, _EXPLAINED_BYTES if explainer else _BLOCK_BYTES)
+        for scores, stats in _scored(predictor, blocks, explainer):
             seen.add(stats)
             rows += len(scores[0])
             columns = carried.take(len(scores[0])).columns if carried else []
@@ -69,14 +77,14 @@ def score_files(
 
 
 def _blocks(
-    predictor: Predictor, files: list[InputFile], spec: ReadSpec
+    predictor: Predictor, files: list[InputFile], spec: ReadSpec, size: int
 ) -> Iterator[pa.RecordBatch]:
     rows, warnings = 0, set[str]()
     with progress.track("predict", sum(file.source.size for file in files)) as advance:
         for file in files:
             own = spec.with_those_of(file.layout.header, predictor.transform.spec.joined)
             inspected, done = file if own == spec else inspect_source(file.source, own), 0
-            for block in read_strictly([inspected], own, _BLOCK_BYTES):
+            for block in read_strictly([inspected], own, size):
                 for warning in block.warnings - warnings:
                     progress.warn(f"{file.source}: {warning}")
                 warnings |= block.warnings
@@ -88,11 +96,14 @@ def _blocks(
             advance(file.source.size - done, f"{rows:,} rows")
 
 
-def _scored(predictor: Predictor, blocks: Iterator[pa.RecordBatch]) -> Iterator[_Scored]:
+def _scored(
+    predictor: Predictor, blocks: Iterator[pa.RecordBatch], explainer: Explainer | None
+) -> Iterator[_Scored]:
     """In order. Each core scores a block, and only one more is read ahead."""
 
     def score(rows: pa.RecordBatch) -> _Scored:
-        return list(predictor.score(rows, seen := ColumnStats()).values()), seen
+        scores = list(predictor.score(rows, seen := ColumnStats()).values())
+        return scores + (explainer.effects(rows) if explainer else []), seen
 
     cores, pending = usable_cores(), deque[Future[_Scored]]()
     with ThreadPoolExecutor(cores, thread_name_prefix="ctrflow-predict") as threads:

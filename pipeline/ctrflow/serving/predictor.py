@@ -20,6 +20,7 @@ from ctrflow.serving.repository import Export
 from ctrflow.serving.session import Session
 from ctrflow.serving.signature import output_names
 from ctrflow.transform.bags import Bags
+from ctrflow.transform.features import Values
 from ctrflow.transform.inputs import pack
 from ctrflow.transform.kinds.vector import first_components
 from ctrflow.transform.texts import Array
@@ -89,7 +90,7 @@ class Predictor:
         self, rows: pa.RecordBatch, seen: ColumnStats, known: Columns | None = None
     ) -> dict[str, Array]:
         """By the keys of `outputs`."""
-        transform, scores = self.transform, np.empty((len(self.outputs), len(rows)), np.float32)
+        transform = self.transform
         columns = transform.derive(rows, seen.unmatched, known)
         raw = BulkColumns(transform, columns | (known or transform.look_back(columns)))
         values = transform.values(raw)
@@ -102,7 +103,12 @@ class Predictor:
                 seen.count_numbers(feature.name, first_components(raw.vectors(feature.name)))
             else:
                 seen.count_numbers(feature.name, raw.numbers(feature.name))
-        for start in range(0, len(rows), _BATCH_ROWS):
+        return self.score_values(values, len(rows))
+
+    def score_values(self, values: dict[str, Values], rows: int) -> dict[str, Array]:
+        """From each feature's encoded values."""
+        transform, scores = self.transform, np.empty((len(self.outputs), rows), np.float32)
+        for start in range(0, rows, _BATCH_ROWS):
             span = slice(start, start + _BATCH_ROWS)
             part = {name: own[span] for name, own in values.items()}
             scores[:, span] = self._session.score(pack(transform.places, part)).T

@@ -55,6 +55,9 @@ class ExportInfo(BaseModel):
     position_effects: dict[str, list[float]] = added_field({})  # for the gate; no score uses them
     cores: int | None = added_field(None)  # that Triton's instances are set for
     context: list[str] = added_field([])  # the inputs, optional too, that a ranking sends once
+    # For `measure`.
+    labelling: storage.Json = added_field({})  # see `config.labelled`
+    joined_by_day: list[str] = added_field([])
 
     @classmethod
     def read(cls, path: UPath | Path) -> "ExportInfo":

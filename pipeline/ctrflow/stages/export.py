@@ -13,6 +13,7 @@ from ctrflow.artifacts.model_files import StoredModel
 from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.config import DataConfig
 from ctrflow.config.export import ExportConfig
+from ctrflow.config.labelled import labelling_of
 from ctrflow.dataset.encoded import Dataset
 from ctrflow.dataset.loader import in_order
 from ctrflow.errors import UserError
@@ -39,6 +40,7 @@ def export(run: Run) -> Manifest:
     def make(work: UPath) -> StepResult:
         from ctrflow.serving.export_check import check_export
         from ctrflow.serving.exporting import complete_export, narrow_tables, write_export
+        from ctrflow.serving.typical_values import write_typical_values
 
         held_out = run.held_out(name, "valid")
         dataset = Dataset.load(run.folder / "etl")
@@ -68,6 +70,7 @@ def export(run: Run) -> Manifest:
                 facts |= _measure_rounding(Measuring.of(run, name, saved), written, before, work)
                 facts["summary"] += f"; {facts['rounding']}"
             info = info.model_copy(update={"tolerance": checked.tolerance})
+            write_typical_values(written, info.inputs, held_out.raw([*info.inputs]), valid.rows)
             complete_export(written, info, checked.sample)
         return StepResult(facts=facts)
 
@@ -143,6 +146,8 @@ def _info(saved: StoredModel, data: DataConfig, options: ExportConfig, etl: UPat
         options=options,
         position_effects=against_reference(saved.spec.signature, saved.dense_weights()),
         file_options=data.file_options(),
+        labelling=labelling_of(data),
+        joined_by_day=data.joined_by_day,
         training_only_columns=[
             name for name in ReadSpec.for_training(data).names if name not in data.inputs
         ],

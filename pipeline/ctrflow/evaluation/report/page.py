@@ -50,7 +50,7 @@ def render(contents: Contents) -> str:
     is_comparable = comparison and not contents.spec.features.position
     champion_curves = comparison["champion_curves"] if comparison and is_comparable else {}
     return (
-        _templates()
+        templates()
         .get_template("report.html.jinja")
         .render(
             **vars(contents),
@@ -73,7 +73,7 @@ def render(contents: Contents) -> str:
 
 
 @cache
-def _templates() -> "Environment":
+def templates() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined  # a trainer's Python may lack it
 
     environment = Environment(

@@ -1,0 +1,1 @@
+"""`ctrflow measure`: any exported models, compared on any labelled rows."""

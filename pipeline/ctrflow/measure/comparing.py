@@ -1,0 +1,138 @@
+"""Measuring each model in turn, and then each one's difference from the first."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from upath import UPath
+
+from ctrflow import storage
+from ctrflow.config.labelled import LabelledRows
+from ctrflow.config.outcomes import MAIN
+from ctrflow.errors import UserError
+from ctrflow.evaluation.comparison import Comparison
+from ctrflow.evaluation.report.measured import Entry, Table, as_text, render_measured
+from ctrflow.evaluation.sums import errors
+from ctrflow.measure.model import Model
+from ctrflow.measure.output import METRICS, REPORT, Output
+from ctrflow.measure.rows import LabelledFiles
+from ctrflow.measure.scoring import Measured, measure_model
+from ctrflow.readers.sources import Source, find_sources
+from ctrflow.storage import Json
+
+
+def measure_models(models: list[Model], data: str, out: UPath, overrides: list[str]) -> str:
+    """Writes both files, and returns the summary."""
+    output, settings, files = Output(out), [], []
+    output.refuse_foreign()
+    for model in models:
+        with _naming(model):
+            settings.append(model.settings(models, overrides))
+    found = find_sources([storage.absolute(data)], "--on", settings[0].as_data().zone)
+    sources = [source for source in found if not output.has(source.path)]
+    is_weight_given = any(own.startswith("data.weight=") for own in overrides)
+    for model, own in zip(models, settings, strict=True):  # all are checked before any is scored
+        with _naming(model):
+            files.append(_inspected(model, own, sources, needs_weight=is_weight_given))
+    with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
+        results = []
+        for model, rows in zip(models, files, strict=True):
+            with _naming(model):
+                results.append(measure_model(model, rows, Path(tempfile.mkdtemp(dir=scratch))))
+        for model, tasks in zip(models[1:], results[1:], strict=True):
+            for name in (name for name in tasks if name in results[0]):
+                _add_difference(model, name, tasks[name], results[0][name])
+    by_model = dict(zip((model.name for model in models), results, strict=True))
+    notes = {model.name: model.notes for model in models if model.notes}
+    metrics = {name: _as_json(tasks, notes.get(name)) for name, tasks in by_model.items()}
+    tables = _tables(by_model)
+    page = render_measured(data, files[0].settings.weight, tables, notes)
+    output.write({METRICS: storage.json_text(metrics), REPORT: page})
+    written = " and ".join(storage.shown(out / name) for name in (METRICS, REPORT))
+    return f"{as_text(tables)}\n\nWrote {written}"
+
+
+@contextmanager
+def _naming(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{model.name}: {error}") from None
+
+
+def _inspected(
+    model: Model, settings: LabelledRows, sources: list[Source], *, needs_weight: bool
+) -> LabelledFiles:
+    try:
+        return LabelledFiles(model, settings, sources)
+    except UserError as error:
+        if f"no column {settings.label.column}" in str(error):
+            raise UserError(f"{error} To name the label, add --set data.label=COLUMN.") from None
+        if needs_weight or not settings.weight:
+            raise
+    files = LabelledFiles(model, settings.model_copy(update={"weight": None}), sources)
+    model.note(f"The rows lack the weight column {settings.weight}, so they all count alike.")
+    return files
+
+
+def _add_difference(model: Model, name: str, own: Measured, first: Measured) -> None:
+    if own.skipped_digest != first.skipped_digest:
+        if name == MAIN:
+            model.note("It skips other rows than the first model, so the two are not compared.")
+        return
+    pairs = zip(own.blocks(), first.blocks(), strict=True)
+    has_same_labels = all(np.array_equal(a.labels, b.labels, equal_nan=True) for a, b in pairs)
+    if not has_same_labels or type(own.task) is not type(first.task):
+        key = "data.label" if name == MAIN else f"data.tasks.{name}"
+        model.note(
+            f"Its {key} gives other labels than the first model's, so the two are not compared. "
+            f"To judge all on one outcome, add --set {key}=..."
+        )
+        return
+    difference = own.metrics.setdefault("difference", {})
+    for key, error in (_binary_errors if own.task.is_binary else _rmse_error)(own, first).items():
+        if error is not None:
+            gap = own.metrics[key] - first.metrics[key]
+            difference |= {key: gap, f"{key}_standard_error": error}
+
+
+def _binary_errors(own: Measured, first: Measured) -> dict[str, float | None]:
+    comparison = Comparison(own.task)
+    for ours, theirs in zip(own.blocks(), first.blocks(), strict=True):
+        comparison.add(replace(theirs, scores=ours.scores), theirs.scores)
+    compared = comparison.finish()
+    return {"auc": compared.auc_error, "log_loss": compared.loss_error}
+
+
+def _rmse_error(own: Measured, first: Measured) -> dict[str, float | None]:
+    """By the delta method. `Comparison` has the error of the squares' difference."""
+    squares = weight = 0.0
+    for pair in zip(own.blocks(), first.blocks(), strict=True):
+        ours, theirs = (rows.take(own.task.known(rows.labels)) for rows in pair)
+        a, b = (
+            (errors(own.task, rows) - rmse**2) / (2 * rmse or 1)
+            for rows, rmse in ((ours, own.metrics["rmse"]), (theirs, first.metrics["rmse"]))
+        )
+        squares += float(np.square((a - b) * theirs.weights).sum())
+        weight += float(theirs.weights.sum(dtype=np.float64))
+    return {"rmse": squares**0.5 / (weight or 1)}
+
+
+def _as_json(tasks: dict[str, Measured], notes: list[str] | None) -> Json:
+    others = {name: own.metrics for name, own in tasks.items() if name != MAIN}
+    more = {"tasks": others, "warnings": notes}
+    return tasks[MAIN].metrics | {key: own for key, own in more.items() if own}
+
+
+def _tables(by_model: dict[str, dict[str, Measured]]) -> list[Table]:
+    """One for each outcome."""
+    tables: dict[tuple[str, str, type], Table] = {}
+    for model, tasks in by_model.items():
+        for name, own in tasks.items():
+            title = f"Label {own.label.column}" if name == MAIN else f"Task {name}"
+            table = tables.setdefault((name, title, type(own.task)), Table(title, own.task, []))
+            table.entries.append(Entry(model, own.metrics, own.curves))
+    return list(tables.values())
