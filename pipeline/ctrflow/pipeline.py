@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ctrflow import progress
 from ctrflow.artifacts.run_folder import Manifest
+from ctrflow.config.search_checks import entry_with
 from ctrflow.daily.retention import tidy
 from ctrflow.errors import StageError
 from ctrflow.full_disk import is_full_disk, naming_full_disk
@@ -12,8 +13,10 @@ from ctrflow.stages.etl import etl
 from ctrflow.stages.evaluate import evaluate
 from ctrflow.stages.export import export
 from ctrflow.stages.promote import promote
+from ctrflow.stages.search import search
 from ctrflow.stages.select import select
 from ctrflow.stages.train import train
+from ctrflow.storage import Json
 
 
 def finish(run: Run) -> Manifest:
@@ -38,6 +41,18 @@ def run_all(run: Run) -> Manifest:
         promotion = _run_stages(run)
     tidy(run.config, run.folder.root)
     return promotion
+
+
+def search_all(run: Run, names: list[str], trials: int | None) -> Json:
+    """Only the ETL and the tuning. Returns the winners, as entries of `models`."""
+    etl(run)
+    winners = {
+        name: entry_with(run.config.models[name], search(run, name, trials).settings)
+        for name in names
+    }
+    with run.tracked.store.unless_down():
+        run.tracked.set_status("FINISHED")
+    return winners
 
 
 def _run_stages(run: Run) -> Manifest:

@@ -23,7 +23,7 @@ from ctrflow.errors import UserError
 _MANIFEST = storage.Format("manifest", 1)
 _LEDGER = storage.Format("ledger", 1)
 _MANIFEST_NAME = "manifest.json"
-_STAGES = ("etl", "train", "evaluate", "convert", "select", "export", "promote")
+_STAGES = ("etl", "search", "train", "evaluate", "convert", "select", "export", "promote")
 CHECKPOINTS = "checkpoints"  # in a step's folder, but written in place and by rules of its own
 REPORT = "report.html"  # later steps add to it, so its size may change
 
@@ -51,6 +51,10 @@ class RunFolder:
 
     def __truediv__(self, name: str) -> UPath:
         return self.root / name
+
+    def scratch(self, step: str) -> UPath:
+        """For a step's unfinished work. Unlike its work folder, it outlasts a crash."""
+        return self._private / "scratch" / step
 
     def current(self, step: str, fingerprint: str) -> Manifest | None:
         """The step's manifest, if it was made from these inputs and its files are intact."""

@@ -48,6 +48,11 @@ def build_parser() -> ArgumentParser:
         stage = on_run(name, purpose, stage_commands.stage)
         if name in ("run", "plan", "train", "evaluate"):
             stage.add_argument("--model", action="append", metavar="NAME", help="only this model")
+    search = on_run("search", "tune the models, and print the winners", stage_commands.search)
+    search.add_argument("--model", action="append", metavar="NAME", help="only this model")
+    search.add_argument(
+        "--trials", metavar="N", type=_at_least(1), help="default: the model's, or 20"
+    )
     on_run("tidy", "check the champion's age, and remove old runs", stage_commands.tidy)
     doctor = on_run("doctor", "check a config against this environment", stage_commands.doctor)
     doctor.add_argument("--only", help=SUPPRESS)  # how it asks another interpreter

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ctrflow import api, storage
 from ctrflow.config import Config, load_config
 from ctrflow.config.loading import with_models
+from ctrflow.config.yaml_text import format_yaml
 from ctrflow.errors import UserError, listed
 from ctrflow.full_disk import naming_full_disk
 from ctrflow.notes import add_notes
@@ -29,6 +30,29 @@ def stage(arguments: Namespace) -> None:
         return
     with launch.leading() if launch else nullcontext():
         _stage(arguments)
+
+
+def search(arguments: Namespace) -> None:
+    config = _config(arguments)
+    tuned = [name for name, model in config.models.items() if model.search]
+    models = _named_models(arguments, config) or tuned or list(config.models)
+    out = api.run_folder(config, arguments.out)
+
+    from ctrflow.artifacts.plan import FROZEN_CONFIG
+    from ctrflow.planning.requirements import check_machine
+    from ctrflow.stages.plan import plan
+    from ctrflow.training.launchers import Launch
+
+    if launch := Launch.find():
+        raise UserError(f"ctrflow search cannot run under {launch.launcher}. Run it by itself.")
+    check_machine(config, "search", models)
+    with naming_full_disk(out):
+        is_frozen = storage.locate(arguments.config) == out / FROZEN_CONFIG
+        run = plan(config, out, keeps_inputs=is_frozen)
+
+        from ctrflow.pipeline import search_all
+
+        print(format_yaml({"models": search_all(run, models, arguments.trials)}), end="")
 
 
 def rollback(arguments: Namespace) -> None:
@@ -126,12 +150,17 @@ def _config(arguments: Namespace, default_date: str | None = None) -> Config:
     return _load(arguments, default_date) if needs_date else config
 
 
-def _stage(arguments: Namespace) -> None:
-    config, command = _config(arguments), arguments.command
-    models = getattr(arguments, "model", None) or list(config.models)
+def _named_models(arguments: Namespace, config: Config) -> list[str]:
+    models = getattr(arguments, "model", None) or []
     for name in models:
         if name not in config.models:
             raise UserError(f"--model {name}: the config's models are {listed(config.models)}.")
+    return models
+
+
+def _stage(arguments: Namespace) -> None:
+    config, command = _config(arguments), arguments.command
+    models = _named_models(arguments, config) or list(config.models)
     if command in ("run", "plan"):
         config = with_models(config, models)
     out = api.run_folder(config, arguments.out)

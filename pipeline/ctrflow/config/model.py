@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from ctrflow.config.search import SearchConfig
 from ctrflow.errors import listed, nearest, quoted
 from ctrflow.models import release_1
 from ctrflow.models.architectures import BUILT_IN, DEFAULT, IMPLIED
@@ -153,6 +154,9 @@ class ModelConfig(_ShapeKeys):
         None,
         description="Blend in an MLP over the labels' statistics by ids and their combinations, if "
         "that helps. The default model does, except for a label that has counters.",
+    )
+    search: SearchConfig | None = added_field(
+        None, description="[Tune the model](search.md) whenever it trains from scratch."
     )
 
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` prefers a GPU.")

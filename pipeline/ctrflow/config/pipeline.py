@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from ctrflow.config import model_checks
+from ctrflow.config import model_checks, search_checks
 from ctrflow.config.daily import DATE_FIELD, ChecksConfig, DailyConfig
 from ctrflow.config.data import DataConfig
 from ctrflow.config.etl import PADDING_AND_MISSING_IDS, CategoricalOptions, DenseOptions, EtlConfig
@@ -180,6 +180,8 @@ class Config(Section):
             for problem in model_checks.problems(f"models.{name}", model, self.tables, counts):
                 raise ValueError(problem)
             for problem in model_checks.data_problems(f"models.{name}", model, self.data):
+                raise ValueError(problem)
+            for problem in search_checks.problems(f"models.{name}.search", model):
                 raise ValueError(problem)
         return self
 

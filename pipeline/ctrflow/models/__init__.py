@@ -2,6 +2,7 @@
 
 from ctrflow.models.items import Items
 from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats
+from ctrflow.models.search_space import Around, Range
 from ctrflow.models.settings import (
     BottomMlp,
     InputCounts,
@@ -12,11 +13,13 @@ from ctrflow.models.settings import (
 )
 
 __all__ = [
+    "Around",
     "BottomMlp",
     "Features",
     "InputCounts",
     "Items",
     "Network",
+    "Range",
     "Settings",
     "Signature",
     "Start",

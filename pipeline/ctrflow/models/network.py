@@ -12,6 +12,7 @@ from ctrflow.deferred import Deferred, nn, torch
 from ctrflow.errors import listed
 from ctrflow.models.contexts import Contexts
 from ctrflow.models.items import Items, SequenceShape
+from ctrflow.models.search_space import USUAL_SPACE, SearchSpace
 from ctrflow.models.settings import Init, Settings, Tables, TopMlp, TrainingDefaults
 
 if TYPE_CHECKING:
@@ -146,6 +147,7 @@ class Network(Module):
     settings_class: ClassVar[type[Settings]] = Settings
     tables: ClassVar[Tables] = Tables()
     defaults: ClassVar[TrainingDefaults] = TrainingDefaults()
+    search_space: ClassVar[SearchSpace] = USUAL_SPACE  # for the keys that a config leaves open
     is_in_tensorflow: ClassVar[bool] = False
     is_multi_task: ClassVar[bool] = False  # of a built-in one
     reads_items: ClassVar[bool] = False  # it gets sequences as `Items`, and not pooled

@@ -20,6 +20,7 @@ _PACKAGES = {
     "evaluate": {"torch": "torch"},
     "export": {name: name for name in ("torch", "onnx", "onnxruntime", "onnxscript")},
 }
+_PACKAGES["search"] = _PACKAGES["etl"]
 _PACKAGES["run"] = _PACKAGES["etl"] | _PACKAGES["export"]
 
 
@@ -37,9 +38,11 @@ def inspect_architectures(config: Config) -> dict[str, str]:
 def check_machine(config: Config, command: str, names: list[str]) -> None:
     """For a command, and the models that it is about."""
     needed = dict(_PACKAGES.get(command, {}))
-    trained = names if command in ("run", "train") else []
+    trained = names if command in ("run", "search", "train") else []
     if any(config.models[name].backend == "torch" for name in trained):
         needed |= {"torch": "torch", "numba": "numba"}
+    if any(config.models[name].search for name in trained) or command == "search":
+        needed |= {"optuna": "optuna"}
     if missing := [package for module, package in needed.items() if not find_spec(module)]:
         raise UserError(
             f"ctrflow {command} needs packages that this Python lacks. Run it in another "
@@ -56,6 +59,11 @@ def _check_model(name: str, model: ModelConfig, tables: list[str]) -> None:
         raise UserError(
             f"{launch.launcher} cannot train model {name}, which lacks {setting}. Set that, or "
             "choose other models with `ctrflow train --model`."
+        )
+    if launch and model.search:
+        raise UserError(
+            f"{key}.search cannot run under {launch.launcher}, whose ranks end with a trial that "
+            "fails. Run `ctrflow search` by itself, and put the winner's settings in its place."
         )
     if launch and model.workers not in (1, launch.ranks):
         progress.warn(

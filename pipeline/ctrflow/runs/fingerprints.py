@@ -22,7 +22,13 @@ def etl_settings(config: Config) -> Json:
 
 
 def model_settings(config: Config, name: str) -> Json:
-    return config.models[name].model_dump(exclude=model.RESOURCE_KEYS)
+    own = config.models[name]
+    return own.model_dump(exclude=model.RESOURCE_KEYS) | _fixed_keys(own)
+
+
+def _fixed_keys(own: model.ModelConfig) -> Json:
+    """To a search, a default that is written out differs from one that is left out."""
+    return {"fixed": sorted(own.model_fields_set - model.RESOURCE_KEYS)} if own.search else {}
 
 
 def of_etl(config: Config, inputs: Inputs, days: TrainingDays | None) -> str:
@@ -60,7 +66,9 @@ def of_daily_lineage(config: Config, name: str, architectures: dict[str, str]) -
     keys = {*shape, "architecture", "backend", "pooling", "optimizer"}
     etl = {key: value for key, value in etl_settings(config).items() if key != "also_write"}
     own = settings.model_dump(include=keys), settings.optimizer_of_tables, architectures.get(name)
-    return fingerprint(features, joins, etl, own)
+    search = settings.search  # its winner decides the shape
+    tuned = [search.model_extra, _fixed_keys(settings)] if search else []
+    return fingerprint(features, joins, etl, own, *tuned)
 
 
 def of_days(config: Config, architectures: dict[str, str]) -> str:
@@ -77,6 +85,12 @@ def _daily_settings(config: Config) -> Json:
 
 def of_training(config: Config, name: str, plan: Plan, encoded: Manifest) -> str:
     return fingerprint(_origin(config, name, plan, encoded), model_settings(config, name))
+
+
+def of_search(config: Config, name: str, plan: Plan, encoded: Manifest, space: str) -> str:
+    """Searches that share it run the same trials, so a longer one resumes from a shorter one."""
+    settings = config.models[name].model_dump(exclude={*model.RESOURCE_KEYS, "search"})
+    return fingerprint(_origin(config, name, plan, encoded), settings, plan.defaults_version, space)
 
 
 def of_checkpoints(

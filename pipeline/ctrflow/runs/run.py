@@ -155,7 +155,7 @@ class Run:
         stage, _, name = step.partition("/")
         if stage == "export":
             name = self.selected().facts["model"]
-        if stage == "train":
+        if stage in ("search", "train"):
             self._verify("etl", self.encoded())
         elif stage in ("evaluate", "convert", "export"):
             self._verify(f"train/{name}", self.trained(name))

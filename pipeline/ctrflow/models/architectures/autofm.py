@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ctrflow.deferred import Deferred, functional, nn, torch
 from ctrflow.models.contexts import Contexts
 from ctrflow.models.network import Features, Network, Signature, Start, TrainingStats, layers
+from ctrflow.models.search_space import USUAL_SPACE
 from ctrflow.models.settings import HIGH_RATES, InputCounts, Tables, TopMlp, TrainingDefaults
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ class AutoFM(Network):
         id_dropout=True,
         target_statistics=True,
     )
+    # The penalties do most of dropout's work.
+    search_space = USUAL_SPACE | {"dropout": [0.0, 0.1], "top_mlp": [[64], [128, 64], [256, 128]]}
 
     def __init__(self, settings: AutoFmSettings, signature: Signature) -> None:
         super().__init__(settings, signature)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from ctrflow.deferred import nn, torch
 from ctrflow.models.network import Features, Network, Signature, layers
+from ctrflow.models.search_space import USUAL_SPACE, Range
 from ctrflow.models.settings import Attention, Tables
 from ctrflow.settings import Count
 
@@ -23,6 +24,7 @@ class AutoInt(Network):
     """With its MLP this is the paper's AutoInt+, and with `top_mlp: []` the plain one."""
 
     name, settings_class, tables = "autoint", AutoIntSettings, Tables(one_width=True)
+    search_space = USUAL_SPACE | {"attention_layers": Range(1, 4), "attention_heads": [1, 2, 4]}
 
     def __init__(self, settings: AutoIntSettings, signature: Signature) -> None:
         super().__init__(settings, signature)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from ctrflow.deferred import nn, torch
 from ctrflow.models.network import Features, Network, Signature, layers
+from ctrflow.models.search_space import USUAL_SPACE, Range
 from ctrflow.models.settings import BottomMlp
 from ctrflow.settings import Count
 
@@ -20,6 +21,7 @@ class DcnV2Settings(BottomMlp):
 
 class DCNv2(Network):
     name, settings_class = "dcnv2", DcnV2Settings
+    search_space = USUAL_SPACE | {"cross_layers": Range(1, 4)}
 
     def __init__(self, settings: DcnV2Settings, signature: Signature) -> None:
         super().__init__(settings, signature)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from ctrflow.deferred import nn, torch
 from ctrflow.models.network import Features, Network, Signature, layers
+from ctrflow.models.search_space import USUAL_SPACE
 from ctrflow.models.settings import BottomMlp, InputCounts
 from ctrflow.settings import Count
 
@@ -26,6 +27,7 @@ class FinalMLP(Network):
     """The gates have no context features, so each is a learnt vector."""
 
     name, settings_class = "finalmlp", FinalMlpSettings
+    search_space = USUAL_SPACE | {"heads": [1, 2, 4, 8]}
 
     def __init__(self, settings: FinalMlpSettings, signature: Signature) -> None:
         super().__init__(settings, signature)

@@ -5,11 +5,16 @@ from __future__ import annotations
 from ctrflow.deferred import nn, torch
 from ctrflow.models.multi_task import TowerNetwork
 from ctrflow.models.network import Features, Signature, layers
+from ctrflow.models.search_space import USUAL_SPACE
 from ctrflow.models.settings import Experts
 
 
 class MMoE(TowerNetwork):
     name, settings_class = "mmoe", Experts
+    search_space = USUAL_SPACE | {
+        "experts": [2, 4, 8],
+        "top_mlp": [[64, 32], [128, 64], [256, 128]],
+    }
 
     def __init__(self, settings: Experts, signature: Signature) -> None:
         super().__init__(settings, signature)

@@ -10,6 +10,7 @@ from pydantic import Field
 from ctrflow.deferred import nn, torch
 from ctrflow.models.multi_task import TowerNetwork
 from ctrflow.models.network import Features, Signature, layers
+from ctrflow.models.search_space import USUAL_SPACE
 from ctrflow.models.settings import Experts
 from ctrflow.settings import Count
 
@@ -28,6 +29,10 @@ class PLE(TowerNetwork):
     """Each width of `top_mlp` is a level, whose experts have one layer."""
 
     name, settings_class = "ple", PleSettings
+    search_space = USUAL_SPACE | {
+        "experts": [2, 4, 8],
+        "top_mlp": [[64, 32], [128, 64], [256, 128]],
+    }
 
     def __init__(self, settings: PleSettings, signature: Signature) -> None:
         super().__init__(settings, signature)

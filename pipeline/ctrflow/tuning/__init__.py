@@ -1,0 +1,1 @@
+"""Searching for a model's settings."""
