@@ -15,7 +15,7 @@ from ctrflow.serving.repository import Export
 from ctrflow.serving.verification import SAMPLE_REQUEST
 from ctrflow.transform.spec import ColumnType
 
-_FILE, _FORMAT = "typical_values.json", storage.Format("typical_values", 1)
+_FILE = "typical_values.json"  # the export's format version covers it
 _VALUES, _SAMPLED_ROWS, _READ_ROWS = 32, 4096, 2_000_000
 
 
@@ -33,14 +33,14 @@ def write_typical_values(
             break
     table = pa.Table.from_batches(parts)
     columns = {name: _typical(table[name], kind) for name, kind in inputs.items()}
-    _FORMAT.write(export.folder() / _FILE, {"columns": columns})
+    storage.write_json(export.folder() / _FILE, {"columns": columns})
 
 
 def read_typical_values(predictor: Predictor) -> pa.RecordBatch:
     """Each column stands alone, so a row of them means nothing."""
     folder = predictor.export.folder()
     if (folder / _FILE).is_file():
-        return predictor.read_frame(_FORMAT.read(folder / _FILE)["columns"])
+        return predictor.read_frame(storage.read_json(folder / _FILE)["columns"])
     request = json.loads((folder / SAMPLE_REQUEST).read_bytes())
     columns = sample.columns_of(request, predictor.transform.spec.vector_lengths)
     rows = predictor.read_frame({name: columns[name] for name in predictor.info.inputs})
