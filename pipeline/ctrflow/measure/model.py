@@ -9,6 +9,7 @@ from ctrflow import progress, storage
 from ctrflow.artifacts.plan import FROZEN_CONFIG
 from ctrflow.config.labelled import LabelledRows, labelling_of
 from ctrflow.config.loading import apply_overrides, load_config, validate
+from ctrflow.config.outcomes import MAIN, TaskConfig
 from ctrflow.errors import UserError, listed
 from ctrflow.serving.predictor import Predictor
 from ctrflow.serving.repository import REPOSITORY, ExportInfo
@@ -73,7 +74,18 @@ class Model:
                     f"It takes {own.column} as an input, so it would see the labels that it is "
                     f"judged on. Name another column in {key}."
                 )
-        return settings.model_copy(update={"tasks": tasks})
+        column, usable = settings.label.column, dict[str, TaskConfig]()
+        is_a_task = column != features.label and any(
+            column in (name, own.column) for name, own in tasks.items()
+        )
+        for outcome in (own for own in features.outcomes if own.name in tasks):
+            # What a task is given is part of the model, and no longer holds for another outcome.
+            given = MAIN if outcome.given == features.label else outcome.given
+            if given is None or (not is_a_task and given in (MAIN, *usable)):
+                usable[outcome.name] = tasks[outcome.name].model_copy(update={"given": given})
+            else:
+                self.note(f"Task {outcome.name} is not measured, since {outcome.given} is not.")
+        return settings.model_copy(update={"tasks": usable})
 
 
 def _run_folder(location: str, predictor: Predictor) -> UPath | None:
