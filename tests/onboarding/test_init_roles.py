@@ -116,3 +116,79 @@ def test_sparks_quotes_and_a_date_that_reads_two_ways(cli):
     config, text = propose(cli, "logs.csv")
     assert (config.data.escape, config.data.bad_rows) == ("backslash", "stop")
     assert "reads two ways" in text.partition("# Unsure:")[2]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "right"), [("%s", "unix"), ("%y%m%d%H", "%y%m%d%H"), ("%Y%m%d", "%Y%m%d")]
+)
+def test_numbers_are_times_without_a_telling_name(cli, spelling, right):
+    times = pd.date_range("2024-03-01", periods=400, freq="37min")
+    logs = {"y": Draws().clicks()[:400], "f1": times.strftime(spelling)}
+    logs["f2"] = [1_000_000_000 + 7919 * (row % 50) ** 2 for row in range(400)]
+    pd.DataFrame(logs).to_csv("logs.csv", index=False)
+    config, text = propose(cli, "logs.csv")
+    assert (config.data.time.column, config.data.time.format) == ("f1", right)
+    assert '"f1": only its values' in text.partition("# Unsure:")[2]
+
+
+def test_columns_that_look_like_lists_amounts_or_outcomes_and_are_none(cli):
+    draw = Draws()
+    clicks, times = draw.clicks(), pd.to_datetime(list(draw.unix()), unit="s")
+    logs = {
+        "y": clicks,
+        "place": [f"Town {own}, S{own % 4}" for own in draw.codes(30)],
+        "agent": [f"Mozilla/5.0 (X11; Linux; rv:{own}.0) Gecko" for own in draw.codes(30)],
+        "app_version": [f"5.{own}" for own in draw.codes(9)],
+        "is_subscribed_user": draw.codes(2),
+        "off": [f"{own}%" for own in draw.codes(30)],
+        "daily_time_spent": draw.counts(50),
+        "is_paid": [row % 2 for row in range(len(clicks))],
+        "day_seen": times.strftime("%m %d, %Y"),
+        "clock": times.strftime("%H:%M:%S"),
+        "propensity_score": draw.counts(50) / 1000,
+        "sales_amount": (draw.counts(50) + 2) * clicks - 1,
+    }
+    pd.DataFrame(logs).to_csv("logs.csv", index=False)
+    config, text = propose(cli, "logs.csv")
+    data, unsure = config.data, text.partition("# Unsure:")[2]
+    assert data.categorical == ["place", "agent", "app_version", "is_subscribed_user", "off"]
+    assert (data.dense, data.multi_valued, list(data.tasks)) == (["daily_time_spent"], {}, ["paid"])
+    assert all(f'"{name}"' in unsure for name in ("off", "is_paid", "day_seen", "clock"))
+
+
+@pytest.mark.parametrize(
+    ("partitions", "path", "pattern"),
+    [
+        (["dt"], "logs", "logs/dt={date}"),
+        (["arm", "dt"], "logs@0/arm=1", "logs@0/arm=1/dt={date}"),
+        (["year", "month", "day"], "logs", "logs/year={date:%Y}/month={date:%-m}/day={date:%-d}"),
+        (["arm", "dt"], "spark", "spark/arm=*/dt={date}"),
+    ],
+)
+def test_partitions_by_day_give_a_dated_path(cli, partitions, path, pattern):
+    from deltalake import write_deltalake
+
+    draw, days = Draws(), pd.date_range("2024-02-27", periods=5).repeat(80)
+    parts = {"dt": days.date, "year": days.year, "month": days.month, "day": days.day}
+    parts["arm"] = [0, 1] * 200
+    logs = pd.DataFrame({"y": draw.clicks()[:400], "item": draw.codes(9)[:400]})
+    logs = logs.assign(**{name: parts[name] for name in partitions})
+    write_deltalake("logs", logs, partition_by=partitions)
+    logs.to_parquet("spark", partition_cols=partitions)
+    config, _ = propose(cli, path)
+    assert config.data.train == config.data.test == [f"{Path.cwd()}/{pattern}"]
+    assert not {"year", "month", "day"} & set(config.data.categorical)
+    assert (config.daily.train_days, config.daily.test_days) == (3, 1)
+    cli("plan", "proposed.yaml", "--out=out")
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", " ,"])
+def test_a_spreadsheet_with_a_title_thousands_an_error_and_a_total(cli, marks):
+    rows = [f"{int(n % 3 > 0)};{n * 37.25:,.2f};{n * 1234:,};{n / 8}" for n in range(200)]
+    rows = [row.translate(str.maketrans(",.", marks)) for row in rows]
+    rows = ["Report;;;", "click;cost;reach;score", "0;1;1;#DIV/0!", *rows, "133;;;"]
+    Path("logs.csv").write_text("\n".join(rows))
+    data = propose(cli, "logs.csv")[0].data
+    assert (data.dense, data.missing) == (["cost", "reach", "score"], ["#DIV/0!"])
+    assert (data.decimal, data.label.above) == (marks[1], None)
+    assert "1 of 202 rows" in cli("etl", "proposed.yaml", "--out=out")

@@ -11,6 +11,7 @@ from ctrflow.transform.texts import Array
 from ctrflow.transform.values import canonical_integer, number_text
 
 MARKERS = ("?", "NA", "N/A", "n/a", "null", "NULL", "None", "\\N", "-", "#N/A")
+_MOST_STRAYS = 3
 _TYPED_NAME = re.compile(r"(?s)(.+):(token|float|token_seq|float_seq)")  # as RecBole's are
 
 Kind = Literal[
@@ -68,23 +69,48 @@ class Column:
         return len(self.distinct) > int(self.groups.max())
 
     @cached_property
-    def numbers(self) -> Array | None:
-        """Each row's number or NaN, if the column holds numbers."""
-        found = {}
+    def grouped(self) -> dict[str, str]:
+        """Its numbers with thousands marks, and each without. `101,205` alone may list two ids."""
+        marks = "[.' \u00a0\u202f]" if self.decimal == "," else "[,' \u00a0\u202f]"
+        shape = re.compile(rf"[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{self.decimal}]\d*)?")
+        found = [] if self.is_list else [*filter(shape.fullmatch, self.distinct)]
+        is_sure = any(self.decimal in text or not text[:3].isdigit() for text in found)
+        return {text: re.sub(marks, "", text) for text in found if is_sure}
+
+    @cached_property
+    def _readings(self) -> dict[str, float | None]:
+        """Each text's number. Empty unless all have one, or all but a few among fractions."""
+        found: dict[str, float | None] = {}
+        spare = min(len(self.distinct) // 20, _MOST_STRAYS)
         for text in self.distinct:
             if text.lower() in ("nan", "inf", "-inf"):
                 continue
-            number = number_text(text, self.decimal) or number_text(text.replace(self.decimal, "."))
-            if number is None or text.isalpha():
-                return None
-            found[text] = float(number)
-        return np.array([found.get(t, np.nan) for t in self.texts.tolist()]) if found else None
+            own = self.grouped.get(text, text)
+            number = not text.isalpha() and (
+                number_text(own, self.decimal) or number_text(own.replace(self.decimal, "."))
+            )
+            found[text] = float(number) if number else None
+            if (spare := spare - (not number)) < 0:
+                return {}
+        has_fractions = sum(bool(own and own % 1) for own in found.values()) > len(found) / 4
+        return found if has_fractions or None not in found.values() else {}
+
+    @cached_property
+    def numbers(self) -> Array | None:
+        """Each row's number or NaN, if the column holds numbers."""
+        found = self._readings
+        return np.array([found.get(text) for text in self.texts.tolist()], float) if found else None
+
+    @cached_property
+    def strays(self) -> list[str]:
+        """The few texts among its fractions, such as `#DIV/0!` or a unit."""
+        return [text for text, number in self._readings.items() if number is None]
 
     @cached_property
     def markers(self) -> set[str]:
         """Among text only `?` is taken for missing: `NA` may be North America."""
         found = set(self.texts.tolist()).intersection(MARKERS)
-        return found if self.numbers is not None else found & {"?", "\\N"}
+        return {*found, *self.strays} if self.numbers is not None else found & {"?", "\\N"}
 
     @cached_property
     def is_whole(self) -> bool:

@@ -18,7 +18,7 @@ from ctrflow.onboarding.outcomes import (
     task_name,
     with_doubt_about_totals,
 )
-from ctrflow.onboarding.roles import ROW_ID, guess_role
+from ctrflow.onboarding.roles import ROW_ID, UNNAMED_TIME, guess_role
 from ctrflow.onboarding.tables import Table
 from ctrflow.transform.texts import Array
 
@@ -60,6 +60,8 @@ class Features:
             # A time that every row has is not that of an outcome, whatever its name.
             if role.kind != "none" and not (role.kind == "time" and column.is_full):
                 role = as_aftermath(column, self.label) or with_doubt_about_totals(role, column)
+            if role.kind != "time" and logs.dated and logs.dated.has_partition(column.name):
+                role = Role("none", "it is a part of the date in the path")
             self.roles[column.name] = role
         self._keep_one_time()
 
@@ -107,9 +109,10 @@ class Features:
     def _keep_one_time(self) -> None:
         """The event's own is on every row, and is finer than a date."""
 
-        def likelihood(name: str) -> tuple[bool, bool, int]:
+        def likelihood(name: str) -> tuple[bool, bool, bool, int]:
             column = self.columns[name]
-            return column.is_full, not column.is_named(_ANOTHER_TIME), len(column.distinct) // 100
+            is_sure, fineness = self.roles[name].reason != UNNAMED_TIME, len(column.distinct) // 100
+            return column.is_full, not column.is_named(_ANOTHER_TIME), is_sure, fineness
 
         times = sorted(self.of("time"), key=likelihood, reverse=True)
         for name in times[1:]:

@@ -12,12 +12,13 @@ from ctrflow.onboarding.labels import is_label_name
 from ctrflow.onboarding.sampling import column_names
 from ctrflow.readers.dated_tables import days_with_files
 from ctrflow.readers.sources import Source, find_sources
-from ctrflow.readers.tables.paths import table_path
+from ctrflow.readers.tables.paths import TablePath, table_path
 
 _DATES = (
     r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)(\2)(\d\d)(?=(\d\d){0,3}(?!\d))",
     r"(?<!\d)((?:19|20)\d\d)(/(?:\w+=)?)(\d\d?)(/(?:\w+=)?)(\d\d?)(?!\d)",
 )
+_UNITS = {name: name[0] for name in ("year", "yyyy", "y", "month", "mm", "m", "day", "dd", "d")}
 _MOST_TABLES = 30
 
 
@@ -25,6 +26,10 @@ _MOST_TABLES = 30
 class DatedPath:
     pattern: str
     days: list[str]
+
+    def has_partition(self, name: str) -> bool:
+        """Whether the date fills it in."""
+        return any(f"/{name}={start}" in self.pattern for start in ("{date", "%"))
 
 
 def find_tables(locations: list[str], label: str | None) -> list[list[str]]:
@@ -52,7 +57,8 @@ def find_tables(locations: list[str], label: str | None) -> list[list[str]]:
 def dated_path(paths: list[str]) -> DatedPath | None:
     """If one pattern gives the same files, a day at a time."""
     sources = find_sources(paths, "DATA")
-    files = sorted(set(map(_addressed, sources)))
+    table = table_path(paths[0])
+    files = sorted({_addressed(source, table) for source in sources})
     shared = len(_shared_start(files).rpartition("/")[0])
     for shape in _DATES:
         # The date that tells the files apart, and not one in a folder above them all.
@@ -61,7 +67,10 @@ def dated_path(paths: list[str]) -> DatedPath | None:
             for file in files
         ]
         dates = [at for at in found if at]
-        if len(dates) < len(files) or len({at.string[: at.start()] for at in dates}) > 1:
+        heads = {at.string[: at.start()] for at in dates}
+        if len(heads) > 1:  # other partitions may lie above the day's
+            heads = {own[:shared] + re.sub("=[^/]*/", "=*/", own[shared:]) for own in heads}
+        if len(dates) < len(files) or len(heads) != 1:
             continue
         first = dates[0]
         month, day = ("" if all(len(at[n]) == 2 for at in dates) else "-" for n in (3, 5))
@@ -70,7 +79,9 @@ def dated_path(paths: list[str]) -> DatedPath | None:
         tails = [at.string[at.end() :].partition("/")[0] for at in dates]
         ending = _shared_start([tail[::-1] for tail in tails])[::-1]
         tail = tails[0] if len(set(tails)) == 1 else "*" + re.sub(r"^[^.]*", "", ending)
-        pattern = first.string[: first.start()] + field + tail
+        if sources[0].part and "/" in field:  # a table's path names each partition outright
+            field = re.sub(r"%-?\w", r"{date:\g<0>}", spelling)
+        pattern = heads.pop() + field + tail
         with suppress(ValueError, UserError):  # the digits are no date, or the pattern finds none
             days = sorted({date(int(at[1]), int(at[3]), int(at[5])).isoformat() for at in dates})
             given = find_sources([on_day(pattern, day) for day in days], "DATA")
@@ -84,12 +95,24 @@ def _shared_start(texts: list[str]) -> str:
     return os.path.commonprefix(texts)  # noqa: RUF071
 
 
-def _addressed(source: Source) -> str:
+def _addressed(source: Source, named: TablePath | None) -> str:
     """A table's rows are asked for by their partitions, wherever its files lie."""
-    if not (source.part and (table := table_path(source.path.rpartition("/")[0]))):
+    if not source.part:
         return source.path
-    dated = (f"{k}={v}" for k, v in source.part.constants.items() if re.search(_DATES[0], v))
-    return f"{table.root}/{next(dated, '')}"
+    root = source.part.table
+    if named:  # its version and its choice of rows stay
+        root = (named.metadata or named.root) + (f"@{named.version}" if named.version else "")
+        root = "/".join([root, *(own for own in named.inside if re.fullmatch(r".+=[^*]+", own))])
+    # Iceberg's day(ts) is no column, and shows in the folders alone.
+    folders = re.findall(r"/([^/]+_day)=([^/]+)", source.path.removeprefix(source.part.table))
+    values = source.part.constants | dict(folders)
+    for name, value in values.items():
+        if day := re.match(_DATES[0], value):
+            return f"{root}/{name}={day[0]}"
+    units = (
+        name for unit in ("y", "m", "d") for name in values if _UNITS.get(name.lower()) == unit
+    )
+    return "/".join([root, *(f"{name}={values[name]}" for name in units)])
 
 
 def _entries(location: str) -> dict[str, int]:

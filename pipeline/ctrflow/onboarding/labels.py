@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -100,7 +100,8 @@ def _guess(column: Column) -> LabelGuess | None:
         return np.array([clicks.get(text, np.nan) for text in column.texts.tolist()])
 
     name, numbers = column.name, column.numbers
-    if clicks := plain_clicks(column):
+    is_total = numbers is not None and 2 < numbers[-1] == np.nansum(numbers[:-1])
+    if clicks := plain_clicks(replace(column, texts=column.texts[:-1]) if is_total else column):
         return LabelGuess(name, f"{np.nanmean(spread(clicks)):.1%} are clicks", spread(clicks))
     if len(column.distinct) == 2 and numbers is None:
         by_rarity = sorted(column.distinct, key=lambda text: np.count_nonzero(column.texts == text))

@@ -9,7 +9,7 @@ from ctrflow.onboarding.column import MARKERS, Column, Role
 from ctrflow.onboarding.labels import LabelGuess
 from ctrflow.transform.texts import Array
 
-_LEAK, _SUSPECT = 0.98, 0.9
+_LEAK, _SUSPECT, _MOSTLY = 0.98, 0.9, 0.75
 _LEAST_OF_EACH_CLASS, _LEAST_ROWS = 8, 30
 _TOO_UNLIKELY = 1e-9
 
@@ -29,6 +29,11 @@ def checked(role: Role, column: Column, label: LabelGuess, tasks: dict[str, Arra
         return Role("none", f"{alone}, so it probably gives the label away")
     if fit >= _SUSPECT:
         return replace(role, doubt=f"{alone}. Remove it if it is known only after the event")
+    clicks = label.target[~is_blank & ~np.isnan(label.target)]
+    is_telling = label.is_binary and len(clicks) >= _LEAST_ROWS
+    if is_telling and (share := clicks.mean()) > max(_MOSTLY, 1.5 * np.nanmean(label.target)):
+        doubt = f"{share:.0%} of the rows that have it are clicks. Remove it if it is an outcome"
+        return replace(role, doubt=doubt)
     return role
 
 

@@ -98,13 +98,17 @@ def _separator(column: Column, cells: list[str]) -> str | None:
         recur = len(different) <= 0.7 * len(items) or not different.isdisjoint(cells)
         are_numbers = all(number_text(item.replace(",", ".")) for item in different)
         varies = len(set(map(len, lists))) > 2
+        # An item may stand in any place, unlike a part of `Reno, NV` or `US>CA>807`.
+        firsts, lasts = ({own[at] for own in several} for at in (0, -1))
+        is_mixed = len(firsts & lasts) > 0.3 * len(firsts | lasts)
+        if sum(item.count("(") != item.count(")") for item in items) > 0.3 * len(several):
+            continue  # it cuts through brackets, as in a user agent
         if separator in _SEPARATORS:
-            is_list = recur or is_named or are_numbers
+            is_phrase = not (varies or is_mixed) and all(", " in c for c in cells if "," in c)
+            is_list = (recur and not (separator == "," and is_phrase)) or is_named or are_numbers
         elif separator == " " and (are_numbers or all(re.search(r"\d", i) for i in different)):
             is_list = are_numbers or varies or is_named
-        else:  # an item may stand in any place, unlike a part of `1920x1080` or `US>CA>807`
-            firsts, lasts = ({own[at] for own in several} for at in (0, -1))
-            is_mixed = len(firsts & lasts) > 0.3 * len(firsts | lasts)
+        else:
             is_list = recur and (
                 (is_named and (separator == " " or is_mixed))
                 or (varies and is_mixed and len(cells) > len(different))

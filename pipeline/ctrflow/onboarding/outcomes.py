@@ -34,6 +34,7 @@ _AFTERMATH = (
     r"(conversion|purchase|order|transaction|booking|install|attributed|pay|checkout) ?"
     r"(id|time|timestamp|ts|date|at|delay|lag)$|(purchased|converted|ordered|booked|paid) at|"
     r"time (to|delay for) (click|conversion|purchase)|^click (pos|nb)$|"
+    r"^(propensity( score)?|pscore)$|"  # of the policy that chose what to show
     r"^(pay(ing)?|win(ning)?|clearing) ?price$|^review ?(text|title|body|headline)$"
 )
 _OF_A_REVIEW = "^(summary|title|text|review|helpful( votes?)?|votes?|useful|funny|cool)$"
@@ -41,6 +42,7 @@ _OF_A_REVIEW = "^(summary|title|text|review|helpful( votes?)?|votes?|useful|funn
 _KNOWN_BEFORE = (
     r"hist\w*|past|last|prev\w*|prior|before|ever|already|recent\w*|since|avg|average|mean|median|"
     r"cum\w*|lifetime|expected|predicted|pred|\d+ ?(d|h|days?|hours?)|"
+    r"daily|weekly|monthly|(?<!by )(user|customer|member|visitor)$|"
     r"can|allow\w*|enabled|button|free|on sale|type|mode"
 )
 _SOMEONES = "user|item|author|visitor|customer"  # an amount of theirs sums up many events
@@ -56,6 +58,8 @@ def as_task(column: Column, label: LabelGuess) -> tuple[str | Json, str] | None:
     target, is_flag = label.target[known], bool(plain_clicks(column))
     if is_flag and len(np.unique(np.nan_to_num(values[known]) == target)) == 1:
         return None  # the label again, or its opposite
+    if not is_flag and label.is_binary and is_set_on_clicks_alone(values[known] != -1, target):
+        return None  # a task would learn the -1 that stands for no outcome
     follows = label.is_binary and is_set_on_clicks_alone(values[known], target)
     is_named = not column.is_named(_KNOWN_BEFORE) and column.is_named(
         _EVENTS if is_flag else f"{_AMOUNTS}|^(rating|stars)$" if follows else _AMOUNTS
@@ -107,7 +111,11 @@ def outcome_values(column: Column) -> Array | None:
 
 
 def doubt_about(column: Column, label: LabelGuess) -> str | None:
-    """For a binary task that would be `given: label` but for a few rows."""
+    """For a task that ignores the label, or would be `given: label` but for a few rows."""
+    values = np.nan_to_num(np.asarray(outcome_values(column), float))
+    lift = (values - values.mean()) * np.nan_to_num(label.target - np.nanmean(label.target))
+    if abs(lift.sum()) < 2 * np.sqrt((lift**2).sum()):
+        return "only its name says that it is an outcome. If a request knows it, make it a feature"
     if not (found := _strays(column, label)):
         return None
     return (

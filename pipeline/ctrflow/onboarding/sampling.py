@@ -168,6 +168,11 @@ def _text_header(head: bytes) -> _Header | None:
     if not lines:
         return None
     first = first_full_line(lines)
+    # A spreadsheet pads its titles to the table's width.
+    filled = (own for own in lines if sum(map(bool, own.cells)) > len(first.cells) / 2)
+    below = next(filled, first)
+    if len(below.cells) == len(first.cells) and not any(map(_NUMBER.fullmatch, below.cells)):
+        first = below
     rows = [
         line.cells for line in lines if line.number > first.number and line.cells != first.cells
     ]

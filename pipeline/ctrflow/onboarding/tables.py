@@ -9,6 +9,9 @@ from ctrflow.onboarding.config_text import Noted
 from ctrflow.onboarding.folders import DatedPath, dated_path
 from ctrflow.onboarding.sampling import FileSample, take_sample
 
+_TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_NUMBER = r"[-+]?\d+([{0}]\d+)?|[-+]?\d\d?\d?((?![{0}])[.,'\s]\d\d\d)+[{0}]\d+"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -58,8 +61,8 @@ def _columns(sample: FileSample) -> dict[str, Column]:
     }
     fractions = {
         mark: sum(
-            any(mark in text for text in column.distinct)
-            and all(re.fullmatch(rf"[-+]?\d+([{mark}]\d+)?", text) for text in column.distinct)
+            any(mark in text and not _TWO_WAYS.fullmatch(text) for text in column.distinct)
+            and all(re.fullmatch(_NUMBER.format(mark), text) for text in column.distinct)
             for column in points.values()
             if not column.is_named(r"tags?|\w*ids|list|genres?|categories")
         )
@@ -72,8 +75,10 @@ def _columns(sample: FileSample) -> dict[str, Column]:
 
 def _decimal_mark(used: list[Column]) -> str | None:
     numeric = [column for column in used if column.numbers is not None]
+    for column in (column for column in numeric if column.grouped):
+        return column.decimal
     marked = [t for column in numeric for t in column.texts[:900].tolist() if column.decimal in t]
-    if any(not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text) for text in marked):
+    if any(not _TWO_WAYS.fullmatch(text) for text in marked):
         return None
     if marked:
         return "."  # with a comma, groups of three are likelier thousands than decimals

@@ -20,7 +20,7 @@ AMOUNT_NAME = (
     r"ms|secs?|seconds|minutes|mins|hours|days|weeks|months|years|nights|times|"
     r"views|clicks|impressions|visits|orders|purchases|likes|fans|followers|friends|reviews|votes"
 )
-_CODE_NAME = (
+CODE_NAME = (
     r"user|item|ad|movie|video|product|customer|visitor|author|artist|seller|shop|store|merchant|"
     r"app|channel|tab|device|os|ip|browser|platform|model|make|brand|carrier|network|version|"
     r"cat|cate|category|genre|topic|tag|class|group|segment|cluster|bucket|kind|status|mode|"
@@ -47,7 +47,7 @@ def whole_number_role(column: Column, target: Array | None) -> Role:
         return Role("dense", "named like a count, a price or a measure")
     if len(values) <= 2:
         return Role("categorical", "a flag")
-    if column.is_named(f"({_CODE_NAME})( \\d+)?$|^(day|hour) of"):
+    if column.is_named(f"({CODE_NAME})( \\d+)?$|^(day|hour) of"):
         return Role("categorical", "named like a thing, which its numbers stand for")
 
     by_shape = _by_shape(values, counts)
