@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from ctrflow import progress, storage
@@ -18,7 +17,7 @@ from ctrflow.runs import fingerprints
 from ctrflow.runs.run import Run
 from ctrflow.schema.tasks.spec import Metrics
 from ctrflow.tracking.runs import TrackedRun
-from ctrflow.training.job import Event, TrainingJob
+from ctrflow.training.job import Emit, Event, TrainingJob
 from ctrflow.training.stopping import StoppedError, deferred_stop
 from ctrflow.tuning import jobs
 from ctrflow.tuning.space import SCHEDULE_KEYS, configured_values, problem_with, space_of
@@ -111,8 +110,9 @@ class Tuner:
         job = jobs.job_of(run, name, config, self._dataset, folder / "checkpoints")
         job = job.model_copy(update={"model": str(folder / "model"), "keeps_state": False})
         storage.remove_tree(storage.make_folder(folder) / "model")
-        with deferred_stop() as stop:
-            summary = jobs.start(job, partial(self._hear, job, trial, is_hopeless), stop)
+        label = f"search {name}: trial {trial.number}"
+        with progress.track(label, job.settings.steps) as advance, deferred_stop() as stop:
+            summary = jobs.start(job, self._listener(job, trial, is_hopeless, advance), stop)
         summary |= jobs.add_statistics(run, job, say=lambda _line: None)
         valid = self._on_all_rows(job) if config.eval_batches else summary["valid"]
         return {key: value for key, value in valid.items() if not isinstance(value, list | dict)}
@@ -126,16 +126,29 @@ class Tuner:
             return {}
         return {"decay_steps": own.steps * self._usual.decay_steps // self._usual.steps}
 
-    def _hear(
-        self, job: TrainingJob, trial: Trial, is_hopeless: IsHopeless, event: Event, value: Any
+    def _listener(
+        self, job: TrainingJob, trial: Trial, is_hopeless: IsHopeless, advance: progress.Advance
+    ) -> Emit:
+        done = 0
+
+        def hear(event: Event, value: Any) -> None:
+            nonlocal done
+            if event in ("start", "step"):
+                advance(value - done)
+                done = value
+            elif event == "warn":
+                progress.warn(value)
+            elif event == "point" and value["note"]:  # only a validation has a note
+                self._judge(job, trial, is_hopeless, value)
+
+        return hear
+
+    def _judge(
+        self, job: TrainingJob, trial: Trial, is_hopeless: IsHopeless, point: storage.Json
     ) -> None:
-        if event == "warn":
-            progress.warn(value)
-        if event != "point" or not value["note"]:  # only a validation has a note
-            return
-        quarter = value["step"] * _QUARTERS // job.settings.steps
+        quarter = point["step"] * _QUARTERS // job.settings.steps
         if 0 < quarter < _QUARTERS and quarter not in trial.curve:
-            curves = {key.removeprefix("valid_"): own for key, own in value["curves"].items()}
+            curves = {key.removeprefix("valid_"): own for key, own in point["curves"].items()}
             metrics: Metrics = dict.fromkeys(self._task.curves) | curves
             trial.curve[quarter] = next(filter(None, self._task.rank_key(metrics)), 0.0)
             if is_hopeless(quarter, trial.curve[quarter]):
