@@ -15,7 +15,7 @@ from ..transform.verification import verify_transform
 from .session import Session
 
 INFO, SAMPLE_REQUEST = "ctrflow.json", "sample_request.json"
-INFO_FORMAT, INFO_VERSION = "export", 3
+INFO_FORMAT, INFO_VERSION = "export", 4
 TOLERANCE = 1e-5  # between served and offline scores, unless the model's own rounding needs more
 ROLES = ("_transform", "_model", "")  # what follows the ensemble's name in each model's
 RANKING_ROLES = ("_top", "_rank")  # the last step and the ensemble that `export.rank` adds
