@@ -44,12 +44,13 @@ class Dialect:
         """Line for line as RFC 4180 has it: quotes are doubled, and nothing pads a quoted cell."""
         if self.separator != self.written_separator:
             data = data.replace(self.written_separator, _STAND_IN)
-        if not self.quoting or b'"' not in data:
+        padding = b" \t".replace(self.separator, b"")
+        if not self.quoting or not (self.escapes or _may_be_padded(data, padding)):
             return data
         # Spark escapes within quotes alone, where Arrow and `csv` would drop every backslash.
         # A block may end inside such a cell.
         quoted = rb'"(?:[^"\\]++|\\.|"")*+(?:"|\Z)' if self.escapes else rb'"(?:[^"]++|"")*+"'
-        separator, padding = re.escape(self.separator), b" \t".replace(self.separator, b"")
+        separator = re.escape(self.separator)
         cell = rb"(?<![^%b\n])[%b]*+(%b)[%b]*+\r*+(?![^%b\n])"
         pattern = re.compile(cell % (separator, padding, quoted, padding, separator), re.DOTALL)
         return pattern.sub(_unescaped if self.escapes else itemgetter(1), data)
@@ -70,13 +71,25 @@ class Dialect:
 
     def _quoted(self, lines: list[bytes], at: int) -> TextRecord:
         """Latin-1 carries the bytes through `csv` as they are."""
-        rest = (lines[n].decode("latin-1").replace("\r", _HIDDEN_CR) for n in range(at, len(lines)))
+        rest = (_for_csv(lines[n]) for n in range(at, len(lines)))
         reader = csv.reader(rest, delimiter=self.separator.decode(), strict=True)
         try:
             cells = [cell.replace(_HIDDEN_CR, "\r").encode("latin-1") for cell in next(reader)]
         except csv.Error as error:
             return TextRecord(None, at, lines[at], unclosed="end of data" in str(error))
         return TextRecord(cells, at, b"".join(lines[at : at + reader.line_num]))
+
+
+def _may_be_padded(data: bytes, padding: bytes) -> bool:
+    """It spares most files the pattern, which is many times slower."""
+    if b'"' not in data:
+        return False
+    is_beside = (b'%c"' % own in data or b'"%c' % own in data for own in padding)
+    return any(is_beside) or data.count(b'"\r') > data.count(b'"\r\n')
+
+
+def _for_csv(line: bytes) -> str:
+    return line.decode("latin-1").replace("\r", _HIDDEN_CR).replace(f"{_HIDDEN_CR}\n", "\r\n")
 
 
 def _unescaped(cell: re.Match[bytes]) -> bytes:
