@@ -1,3 +1,4 @@
+from math import comb
 from unittest import mock
 
 import numpy as np
@@ -46,6 +47,20 @@ def fed(target, rows, *columns, in_memory=10**6):
 def well_ordered(labels, scores):
     """For each pair of a click and another row."""
     return (np.sign(scores[labels > 0][:, None] - scores[labels == 0].astype(float)) + 1) / 2
+
+
+def ndcg(labels, scores):
+    """scikit-learn refuses a list of one, and a last row without a click changes nothing."""
+    return sk.ndcg_score([[*labels, 0]], [[*scores, -1]])
+
+
+def reciprocal_rank(labels, scores):
+    """Over all ways to place the best clicks among the rows that tie with them."""
+    best = scores[labels > 0].max()
+    above, tied = int((scores > best).sum()), int((scores == best).sum())
+    clicks = int(labels[scores == best].sum())
+    ways = (comb(tied - at, clicks - 1) / comb(tied, clicks) for at in range(1, tied + 1))
+    return sum(share / place for place, share in enumerate(ways, above + 1))
 
 
 def delong_error(pairs):
@@ -115,8 +130,13 @@ def test_groups_and_slices_equal_scikit_learn_on_each_part(case, groups):
         if len(weights)
         else None
     )
+    clicked = [own for name, own in frame.groupby("name") if name and own.labels.any()]
+    lists = {
+        key: np.mean([metric(own.labels, own.scores) for own in clicked]) if clicked else None
+        for key, metric in {"ndcg": ndcg, "mrr": reciprocal_rank}.items()
+    }
     assert fed(GroupedAuc(), rows, column, in_memory=case[3]) == pytest.approx(
-        {"grouped_auc": mean, "groups": len(weights)}
+        {"grouped_auc": mean, "groups": len(weights)} | lists
     )
     values = frequent_values([column[:3], column[3:]])
     slices = fed(Slices(CLICK, values), rows, column, in_memory=case[3])
@@ -127,6 +147,28 @@ def test_groups_and_slices_equal_scikit_learn_on_each_part(case, groups):
         assert (own["auc"], own["rows"]) == pytest.approx(
             (aucs.get(own["value"]), counts[own["value"]])
         )
+
+
+def test_a_slice_has_the_grouped_auc_of_its_own_rows():
+    rows, random = draw(0, 400, 9, weighted=True), np.random.default_rng(1)
+    tabs, users = random.choice(["a", "b", "c"], 400), random.choice(["", *"uvwxyz"], 400)
+    slices = fed(Slices(CLICK, ["b", "a"]), rows, pa.array(tabs), pa.array(users), in_memory=40)
+    frame = pd.DataFrame(vars(rows) | {"tab": tabs, "user": users}).query("user != ''")
+    for own, tab in zip(slices, "bac", strict=True):
+        parts = [part for _, part in frame[frame.tab == tab].groupby("user")]
+        aucs = [sk.roc_auc_score(p.labels, p.scores, sample_weight=p.weights) for p in parts]
+        due = np.average(aucs, weights=[part.weights.sum() for part in parts])
+        assert (own["grouped_auc"], own["groups"]) == pytest.approx((due, 6))
+
+
+def test_one_long_list_with_a_long_tie():
+    scores = np.repeat(np.float32([0.9, 0.5, 0.1]), [70_000, 80_000, 10])
+    labels = np.isin(np.arange(len(scores)), [100_000, 150_005]) * np.float32(1)
+    grouped = GroupedAuc()
+    grouped.add(Scored.of(labels, scores), pa.array(["all"] * len(scores)))
+    found = grouped.finish()
+    assert found["ndcg"] == pytest.approx(ndcg(labels, scores), 1e-9)
+    assert found["mrr"] == pytest.approx(np.mean(1 / np.arange(70_001, 150_001)), 1e-9)
 
 
 def test_calibration_by_tenths_of_a_worked_example():
@@ -148,6 +190,7 @@ def test_regression_metrics():
     rows = Scored.of(np.array([1, 5]), np.array([2, 2]), np.array([3, 1]))
     metrics, _ = fed(Measurement(Regression("y")), rows)
     assert (metrics["rmse"], metrics["mae"]) == pytest.approx((3**0.5, 1.5))
+    assert metrics["loss_error"] == pytest.approx(np.hypot(3 * (1 - 3), 1 * (9 - 3)) / 4)
 
 
 def test_rows_with_an_unknown_label_count_in_no_metric():

@@ -1,12 +1,13 @@
-"""Metrics by a raw column's values: for each slice, and AUC within groups."""
+"""Metrics by a raw column's values: for each slice, and within groups."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrflow.arrays import to_numpy, to_texts
+from ctrflow.evaluation.lists import list_metrics
 from ctrflow.evaluation.ranking import Ranking, Scored
 from ctrflow.evaluation.sorting import SortedRecords
 from ctrflow.evaluation.sums import Sums
@@ -15,6 +16,31 @@ from ctrflow.transform.texts import Array
 
 MOST_SLICES = 30
 _MOST_COUNTED = 100_000
+_SLICE_BITS = (MOST_SLICES + 1).bit_length()
+
+# For the names of some columns: blocks of rows, each with those columns' values.
+Beside = Callable[[list[str]], Iterable[tuple[Scored, pa.RecordBatch]]]
+
+
+def break_down(task: TaskSpec, beside: Beside, group_by: str | None, slices: list[str]) -> Metrics:
+    """A pass a column, so that memory does not grow with their number."""
+    metrics: Metrics = {}
+    groups = [group_by] if group_by and task.is_binary else []
+    if groups:
+        grouped = GroupedAuc()
+        for scored, rows in beside(groups):
+            grouped.add(scored, text_of(rows[group_by]))
+        metrics |= grouped.finish()
+    for name in slices:
+        sliced = Slices(task, frequent_values(text_of(rows[name]) for _, rows in beside([name])))
+        for scored, rows in beside([name, *groups]):
+            sliced.add(scored, *(text_of(rows[own]) for own in (name, *groups)))
+        metrics.setdefault("slices", {})[name] = sliced.finish()
+    return metrics
+
+
+def text_of(column: pa.Array) -> pa.Array:
+    return column.cast(pa.string()).fill_null("")
 
 
 def frequent_values(blocks: Iterable[pa.Array]) -> list[str]:
@@ -35,21 +61,32 @@ class Slices:
     def __init__(self, task: TaskSpec, values: list[str]) -> None:
         self._task, self._values = task, values
         self._sums, self._ranking = Sums(task, len(values) + 1), Ranking()
+        self._grouped: GroupedAuc | None = None
 
-    def add(self, rows: Scored, column: pa.Array) -> None:
+    def add(self, rows: Scored, column: pa.Array, groups: pa.Array | None = None) -> None:
         found = pc.index_in(column, pa.array(self._values, pa.string()))
         slices = to_numpy(found.fill_null(len(self._values)))
+        self.add_numbered(rows, slices, None if groups is None else group_hashes(groups))
+
+    def add_numbered(self, rows: Scored, slices: Array, groups: tuple[Array, Array] | None) -> None:
+        """`slices` has each row's place among the values, and `groups` is from `group_hashes`."""
         self._sums.add(rows, slices)
         if self._task.is_binary:
             self._ranking.add(rows, slices)
+        if self._task.is_binary and groups:
+            self._grouped = self._grouped or GroupedAuc()
+            keys = slices.astype(np.uint64) << np.uint64(64 - _SLICE_BITS)
+            self._grouped.add_hashed(rows, keys | groups[0] >> np.uint64(_SLICE_BITS), groups[1])
 
     def finish(self) -> list[Metrics]:
         aucs: dict[int, float] = {}
         for slices, areas, _ in self._ranking.aucs():
             aucs |= zip(slices.tolist(), areas.tolist(), strict=True)
+        grouped = self._grouped.by_slice() if self._grouped else []
         return [
             {"value": value}
             | ({"auc": aucs.get(at)} if self._task.is_binary else {})
+            | (grouped[at] if grouped else {})
             | self._sums.metrics(at)
             for at, value in enumerate([*self._values, None])
             if self._sums.total("weight", at)
@@ -57,7 +94,10 @@ class Slices:
 
 
 class GroupedAuc:
-    """The mean of each group's AUC, by its rows' weight. A group needs a value and both labels."""
+    """The mean of each group's AUC, by its rows' weight. A group needs a value and both labels.
+
+    NDCG and MRR come with it, since they need the same order.
+    """
 
     def __init__(self) -> None:
         self._by_hash = SortedRecords()
@@ -71,22 +111,38 @@ class GroupedAuc:
         self._by_hash.add(hashes[has_value], **fields)
 
     def finish(self) -> Metrics:
-        groups, weighted, weight = 0, 0.0, 0.0
-        for _, areas, weights in self.by_group():
-            groups += len(areas)
-            weighted, weight = weighted + float(areas @ weights), weight + float(weights.sum())
-        return {"grouped_auc": weighted / weight if groups else None, "groups": groups}
+        ranking, _ = self.ranked()
+        return _mean_aucs(ranking, np.array([np.inf]))[0] | list_metrics(ranking)
 
-    def by_group(self) -> Iterator[tuple[Array, Array, Array]]:
-        """Numbers, AUCs and weights. A group's number does not depend on the scores."""
-        ranking, last_hash, last_number = Ranking(), None, 0
+    def by_slice(self) -> list[Metrics]:
+        """For hashes whose first bits are a slice's number."""
+        return _mean_aucs(*self.ranked())
+
+    def ranked(self) -> tuple[Ranking, Array]:
+        """The rows within their groups, and the number of each slice's last group.
+
+        A group's number does not depend on the scores.
+        """
+        ranking, last_hash, counts = Ranking(), None, np.zeros(1 << _SLICE_BITS, np.int64)
         for block in self._by_hash.blocks():  # a group's number fits beside a score; its hash not
             hashes = block["key"]
             is_new = np.concatenate([[hashes[0] != last_hash], hashes[1:] != hashes[:-1]])
-            numbers = last_number + np.cumsum(is_new)
+            numbers = counts.sum() + np.cumsum(is_new)
             ranking.add(Scored(block["label"], block["score"], block["weight"]), numbers)
-            last_hash, last_number = hashes[-1], numbers[-1]
-        return ranking.aucs()
+            slices = (hashes[is_new] >> np.uint64(64 - _SLICE_BITS)).astype(np.int64)
+            last_hash, counts = hashes[-1], counts + np.bincount(slices, minlength=len(counts))
+        return ranking, np.cumsum(counts)
+
+
+def _mean_aucs(ranking: Ranking, last_groups: Array) -> list[Metrics]:
+    sums = np.zeros((3, len(last_groups)))
+    for numbers, areas, weights in ranking.aucs():
+        parts = np.searchsorted(last_groups, numbers.astype(np.int64))
+        sums += [np.bincount(parts, own, sums.shape[1]) for own in (None, areas * weights, weights)]
+    return [
+        {"grouped_auc": weighted / weight if groups else None, "groups": int(groups)}
+        for groups, weighted, weight in sums.T.tolist()
+    ]
 
 
 def group_hashes(column: pa.Array) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctrflow.evaluation.breakdown import GroupedAuc
+from ctrflow.evaluation.lists import list_metrics
 from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.ranking import Ranking, Scored
 from ctrflow.evaluation.sums import errors
@@ -69,7 +70,7 @@ class Comparison:
         if candidate.get("auc") is not None:
             ours, theirs = map(self._influences, self._ranked, (candidate, champion))
             auc_error = math.sqrt(np.square(ours - theirs).sum())
-        (ours, weights), (theirs, _) = map(_weighted_aucs, self._grouped)
+        (ours, weights), (theirs, _) = map(_within_groups, self._grouped, (candidate, champion))
         if weights.any():
             candidate["grouped_auc"] = float(ours.sum() / weights.sum())
             champion["grouped_auc"] = float(theirs.sum() / weights.sum())
@@ -97,10 +98,15 @@ class Comparison:
         return influences
 
 
-def _weighted_aucs(grouped: GroupedAuc) -> tuple[Array, Array]:
-    """By unit: the sum of its groups' AUCs times their weights, and the sum of those weights."""
+def _within_groups(grouped: GroupedAuc, metrics: Metrics) -> tuple[Array, Array]:
+    """By unit: the sum of its groups' AUCs times their weights, and the sum of those weights.
+
+    It adds NDCG and MRR to `metrics`.
+    """
     weighted, totals = np.zeros(_UNITS), np.zeros(_UNITS)
-    for numbers, areas, weights in grouped.by_group():
+    ranking, _ = grouped.ranked()
+    metrics |= {key: own for key, own in list_metrics(ranking).items() if own is not None}
+    for numbers, areas, weights in ranking.aucs():
         units = (numbers % np.uint64(_UNITS)).astype(np.int32)
         np.add.at(weighted, units, areas * weights)
         np.add.at(totals, units, weights)

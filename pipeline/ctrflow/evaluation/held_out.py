@@ -9,7 +9,7 @@ from upath import UPath
 from ctrflow.arrays import from_values, to_numpy
 from ctrflow.dataset.joined_vectors import open_vectors, raw_column
 from ctrflow.errors import StageError
-from ctrflow.evaluation.breakdown import GroupedAuc, Slices, frequent_values
+from ctrflow.evaluation.breakdown import break_down
 from ctrflow.evaluation.outcomes import ByTask
 from ctrflow.evaluation.ranking import Scored
 from ctrflow.readers.batch_stream import BatchStream, parquet_batches
@@ -61,24 +61,9 @@ class HeldOut:
         return rows
 
     def break_down(self, task: TaskSpec, group_by: str | None, slices: list[str]) -> Metrics:
-        metrics: Metrics = {}
-        if group_by and task.is_binary:
-            grouped = GroupedAuc()
-            for scored, rows in self.beside(self.raw([group_by])):
-                grouped.add(scored, text_of(rows[group_by]))
-            metrics |= grouped.finish()
-        for name in slices:
-            sliced = Slices(task, frequent_values(text_of(rows[name]) for rows in self.raw([name])))
-            for scored, rows in self.beside(self.raw([name])):
-                sliced.add(scored, text_of(rows[name]))
-            metrics.setdefault("slices", {})[name] = sliced.finish()
-        return metrics
+        return break_down(task, lambda names: self.beside(self.raw(names)), group_by, slices)
 
 
 def _scored(saved: pa.RecordBatch, end: str) -> Scored:
     weights = to_numpy(saved[f"weight{end}"]) if f"weight{end}" in saved.schema.names else None
     return Scored.of(to_numpy(saved[f"label{end}"]), to_numpy(saved[f"score{end}"]), weights)
-
-
-def text_of(column: pa.Array) -> pa.Array:
-    return column.cast(pa.string()).fill_null("")

@@ -41,6 +41,10 @@ class Levels:
     others_above: Array
 
     @property
+    def groups(self) -> Array:
+        return self.keys >> _SCORE_BITS
+
+    @property
     def scores(self) -> Array:
         return _flipped(self.keys.astype(np.uint32)).view(np.float32).astype(np.float64)
 
@@ -69,9 +73,11 @@ class Ranking:
         weight = rows.weights.astype(np.float32)
         self.records.add(key, is_click=rows.labels > 0, weight=weight, **fields)
 
-    def levels(self) -> Iterator[Levels]:
+    def levels(self, *, weighted: bool = True) -> Iterator[Levels]:
+        """Unless `weighted`, each row counts once, or not at all if its weight is 0."""
+        blocks = (_weights(block, weighted) for block in self.records.blocks())
         last_group, so_far = None, np.zeros((2, 1))
-        for keys, sums in _totals_by_key(map(_weights, self.records.blocks())):
+        for keys, sums in totals_by_key(blocks):
             groups = keys >> _SCORE_BITS
             starts = _starts(groups)
             above = np.cumsum(sums[:2], axis=1) - sums[:2]
@@ -83,13 +89,10 @@ class Ranking:
     def aucs(self) -> Iterator[tuple[Array, Array, Array]]:
         """The groups that have both labels, with each one's AUC and weight."""
         by_level = (
-            (
-                at.keys >> _SCORE_BITS,
-                np.stack([at.clicks, at.others, at.others * at.beating_clicks]),
-            )
+            (at.groups, np.stack([at.clicks, at.others, at.others * at.beating_clicks]))
             for at in self.levels()
         )
-        for groups, sums in _totals_by_key(by_level):
+        for groups, sums in totals_by_key(by_level):
             has_both = sums[0] * sums[1] > 0
             clicks, others, ordered_pairs = sums[:, has_both]
             yield (
@@ -111,8 +114,8 @@ def _flipped(bits: Array) -> Array:
     return np.where(bits >> np.uint32(31), bits, bits ^ np.uint32(0x7FFFFFFF))
 
 
-def _weights(records: Array) -> tuple[Array, Array]:
-    weights = records["weight"].astype(np.float64)
+def _weights(records: Array, weighted: bool) -> tuple[Array, Array]:
+    weights = (records["weight"] if weighted else records["weight"] > 0).astype(np.float64)
     clicks = weights * records["is_click"]
     others = weights - clicks
     return records["key"], np.stack([clicks, others, clicks * clicks, others * others])
@@ -122,7 +125,7 @@ def _starts(keys: Array) -> Array:
     return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
 
 
-def _totals_by_key(blocks: Iterable[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
+def totals_by_key(blocks: Iterable[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
     """Sums the columns of sorted keys. A key may span blocks, and comes out once."""
     held: tuple[Array, Array] | None = None
     for keys, values in blocks:

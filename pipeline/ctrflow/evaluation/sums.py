@@ -30,6 +30,8 @@ class Sums:
             "loss": weights * self._task.errors(rows.labels, scores),
             **self._task.terms(rows.labels, scores, weights),
         }
+        if not self._task.is_binary:
+            terms |= {f"loss**{n}": terms["loss"] ** n * weights ** (2 - n) for n in range(3)}
         for name, values in terms.items():
             sums = values.sum() if groups is None else np.bincount(groups, values, self._groups)
             self._sums[name] = self._sums.get(name, np.zeros(self._groups)) + sums
@@ -41,5 +43,10 @@ class Sums:
         sums = {name: float(values[group]) for name, values in self._sums.items()}
         sums["weight"] = sums["weight"] or 1.0
         common = {"mean_score": sums["score"] / sums["weight"], "rows": int(sums["rows"])}
-        of_labels = {} if self._task.is_binary else {"label_mean": sums["label"] / sums["weight"]}
-        return self._task.metrics(sums) | of_labels | common
+        if self._task.is_binary:
+            return self._task.metrics(sums) | common
+        mean = sums["loss"] / sums["weight"]
+        spread = sums["loss**2"] - 2 * mean * sums["loss**1"] + mean**2 * sums["loss**0"]
+        error = max(spread, 0) ** 0.5 / sums["weight"]  # the mean loss's standard error
+        of_numbers = {"label_mean": sums["label"] / sums["weight"], "loss_error": error}
+        return self._task.metrics(sums) | of_numbers | common

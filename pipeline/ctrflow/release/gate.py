@@ -16,10 +16,9 @@ from ctrflow.dataset.encoded import Dataset
 from ctrflow.errors import NewerFormatError, UserError, listed
 from ctrflow.etl.profile import ColumnStats
 from ctrflow.evaluation import gate_rules
-from ctrflow.evaluation.breakdown import group_hashes
+from ctrflow.evaluation.breakdown import group_hashes, text_of
 from ctrflow.evaluation.comparison import Compared, Comparison
 from ctrflow.evaluation.gate_rules import Check, of_task
-from ctrflow.evaluation.held_out import text_of
 from ctrflow.evaluation.outcomes import placed
 from ctrflow.readers.layout import Inputs
 from ctrflow.readers.provenance import trained_on, with_content
