@@ -6,6 +6,7 @@ Airflow imports this module while it discovers providers, so it must not import 
 from typing import Any
 
 POOL_PROBLEMS = "ctrflow_pool_problems"  # a key of a DAG run's conf
+VERDICT = "ctrflow_verdict"  # an XCom's key
 
 
 def get_provider_info() -> dict[str, Any]:

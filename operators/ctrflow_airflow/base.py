@@ -14,25 +14,38 @@ from ctrflow.config.scheduling import Pool
 from ctrflow.errors import UserError
 from ctrflow.notes import TASK_URL
 from ctrflow.storage import Json
+from ctrflow_airflow import VERDICT
 from ctrflow_airflow.gpus import visible_gpus
 from ctrflow_airflow.launching import Command, CommandResult, LocalLaunch
 from ctrflow_airflow.links import MlflowLink
+from ctrflow_airflow.markdown import one_line
 from ctrflow_airflow.pods import PodLaunch
 from ctrflow_airflow.process import OUTPUT_MARK
 
 Callback = Callable[[Context], None]
 _USER_MISTAKE = 2
+_VERDICT_KEYS = ("outcome", "version", "live", "headline", "summary", "report", "mlflow")
+_LONGEST_HEADLINE = 120
 
 
 class StageOperator(BaseOperator):
-    """Works in the folder `RUNS/PIPELINE/RUN_ID`, which it returns.
+    """The base of the operators. It launches a stage's command, and streams the output to its log.
+
+    A task works in the folder `RUNS/PIPELINE/RUN_ID`, which it returns as its XCom. Its result
+    shows in the column Map Index, unless you give a `map_index_template`. Its Details link to its
+    MLflow run, if there is a tracking server; set `CTRFLOW_MLFLOW_URL` if browsers reach that at
+    another address. `runs` and `python` are templated. Other arguments go to `BaseOperator`.
+
+    A mistake in the config or the data fails without a retry. Clearing, timing out or killing the
+    task sends its processes SIGTERM, and SIGKILL 30 seconds later.
 
     :param runs: A folder or URL that all workers reach. By default, `runs` in `CTRFLOW_HOME`.
     :param pipeline: Sets the folders of two pipelines in one DAG apart. By default, the DAG's id.
     :param python: An interpreter that has ctrflow. By default, Airflow's own.
     :param launch: The `python`, `gpus` or `kubernetes` of an entry of a config's `pools`.
-    :param on_alert: Callbacks for a stop, a rejection or an old champion. By default, those for
-        failure: the task's, or else the DAG's.
+    :param on_alert: Callbacks for a stop by the data check, a rejected or held model, or an old
+        champion. They get the task's context, with the message in `reason` and `exception`. By
+        default, the task's `on_failure_callback`, or else the DAG's.
     """
 
     stage: ClassVar[str]
@@ -57,7 +70,15 @@ class StageOperator(BaseOperator):
         self.launch = launch
         self.on_alert = on_alert
         self.notes: Json = {}
+        # The one text that a task can set, and that Airflow's lists of tasks show.
+        self.map_index_template = self.map_index_template or "{{ task.headline }}"
         self._running: LocalLaunch | PodLaunch | None = None
+
+    @property
+    def headline(self) -> str:
+        """The stage's result in one line, once it has run."""
+        text = one_line(self.notes.get("headline", ""))
+        return text if len(text) <= _LONGEST_HEADLINE else f"{text[: _LONGEST_HEADLINE - 3]}..."
 
     def execute(self, context: Context) -> str:
         runs = storage.absolute(self.runs or storage.home() / "runs").rstrip("/")
@@ -65,6 +86,7 @@ class StageOperator(BaseOperator):
         try:
             result = self._run(self._command(context, out), context)
         except UserError as error:
+            self._report_failure(context, str(error))
             raise AirflowFailException(str(error)) from None
         self._take_notes(context, result.notes)
         if alert := self.notes.get("alert"):
@@ -74,7 +96,9 @@ class StageOperator(BaseOperator):
             failure = AirflowFailException if result.status == _USER_MISTAKE else AirflowException
             is_stopped = result.status == 128 + signal.SIGTERM
             reason = "It was stopped." if is_stopped else self.notes.get("error") or result.output
+            self._report_failure(context, reason)
             raise failure(f"ctrflow {self.stage} exited with {result.status}:\n{reason}")
+        self._push_verdict(context)
         self._succeeded(context, out)
         return out
 
@@ -114,6 +138,15 @@ class StageOperator(BaseOperator):
             if "ti" in context and notes.get(link.note) not in (None, self.notes.get(link.note)):
                 context["ti"].xcom_push(link.xcom_key, notes[link.note])
         self.notes |= notes
+
+    def _report_failure(self, context: Context, reason: str) -> None:
+        last = one_line(reason if "error" in self.notes else reason.strip().rpartition("\n")[2])
+        self.notes |= {"outcome": "failed", "headline": last, "summary": last}
+        self._push_verdict(context)
+
+    def _push_verdict(self, context: Context) -> None:
+        if "ti" in context and "outcome" in self.notes:
+            context["ti"].xcom_push(VERDICT, {key: self.notes.get(key) for key in _VERDICT_KEYS})
 
     def _raise_alert(self, context: Context, alert: str, *, is_failing: bool) -> None:
         """A task that fails reaches the callbacks for failure by itself."""

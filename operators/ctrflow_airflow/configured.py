@@ -1,6 +1,6 @@
 """A config, as one DAG run sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from airflow.sdk import Context
@@ -31,3 +31,26 @@ def config_of_run(
     ):
         config = load_config(source, [*settings, f"daily.date={date}"])
     return with_models(config, values.get("models") or list(config.models))
+
+
+def form_changes(before: Config, after: Config) -> Iterator[str]:
+    """Between a run's config without the form's values and with them."""
+    old = _form_settings(before)
+    for name, new in _form_settings(after).items():
+        if old[name] != new:
+            yield f"{name} from {old[name]} to {new}"
+
+
+def _form_settings(config: Config) -> dict[str, object]:
+    train, is_warm = config.data.train, config.daily.incremental and not config.daily.rebuild
+    settings: dict[str, object] = {
+        "data": ", ".join(train) if isinstance(train, list) else "synthetic rows",
+        "models": ", ".join(config.models),
+        "date": config.daily.date or "none",
+        "mode": "incremental" if is_warm else "full",
+        "promote": "off" if config.promotion.to == "none" else "on",
+    }
+    for name, model in config.models.items():
+        for key in ("epochs", "learning_rate"):
+            settings[f"{key} of {name}"] = getattr(model, key) or "the default"
+    return settings

@@ -21,7 +21,7 @@ from ctrflow.config.recipes import recipes
 from ctrflow.config.remote import pool_problems
 from ctrflow.config.scheduling import DEFAULT_POOL, OnAsset
 from ctrflow.errors import UserError
-from ctrflow_airflow import operators
+from ctrflow_airflow import docs, operators
 from ctrflow_airflow.base import Callback
 from ctrflow_airflow.run_settings import form
 from ctrflow_airflow.sensors import DaySensor
@@ -37,7 +37,21 @@ def build_dag(
     on_alert: Callback | Sequence[Callback] | None = None,
     **dag_arguments: Any,
 ) -> DAG:
-    """A config's tasks, on its schedule, with a trigger form. Other arguments go to the DAG."""
+    """A DAG of a config's tasks, on its schedule, with a trigger form and generated docs.
+
+    Its tasks are `plan`, `etl`, `train_MODEL` and `evaluate_MODEL` for each model, `select`,
+    `export` and `promote`. Dated input adds `wait`, several models add `candidates`, and an age
+    limit or retention adds `tidy`. Each is retried `airflow.retries` times.
+
+    :param config: A YAML file or a recipe's name.
+    :param runs: A folder or URL for the run folders. By default the config's `airflow.runs`, or
+        else `runs` in `CTRFLOW_HOME`.
+    :param python: An interpreter that has ctrflow, for the pools that name none.
+    :param on_alert: Callbacks for a stop by the data check, a rejected or held model, or an old
+        champion. See `StageOperator`.
+    :param dag_arguments: Any of `DAG`'s. Your `description` and `doc_md` replace the generated
+        ones, and your `default_args` come before the config's `airflow` section.
+    """
     shared = {"runs": runs, "python": python, "on_alert": on_alert}
     return _training_dag(load_config(source := _as_recipe(config)), source, shared, dag_arguments)
 
@@ -50,7 +64,11 @@ def build_refresh_dag(
     on_alert: Callback | Sequence[Callback] | None = None,
     **dag_arguments: Any,
 ) -> DAG:
-    """`NAME.refresh`, which runs `ctrflow refresh` after a promotion and in each period."""
+    """The DAG `NAME.refresh`, whose one task, `refresh`, is a `RefreshOperator`.
+
+    It runs after each promotion, and as each period of `data.past` begins. It has no trigger form.
+    The arguments are those of `build_dag`.
+    """
     shared = {"runs": runs, "python": python, "on_alert": on_alert}
     return _refresh_dag(load_config(source := _as_recipe(config)), source, shared, dag_arguments)
 
@@ -65,10 +83,22 @@ def build_task_group(
     on_alert: Callback | Sequence[Callback] | None = None,
     **group_arguments: Any,
 ) -> TaskGroup:
-    """A config's tasks, in the DAG that is being defined. `overrides` are templated."""
+    """A config's tasks, as a group in the DAG that is being defined. It adds no trigger form.
+
+    `config`, `runs`, `python` and `on_alert` are as for `build_dag`.
+
+    :param group_id: By default, the config's name. Its run folders are in `RUNS/DAG_ID.GROUP_ID`.
+    :param overrides: A list of `KEY=VALUE`, as for `--set`. It is templated, as in
+        `etl.min_count={{ var.value.min_count }}`. The generated docs leave out templated ones.
+    :param group_arguments: Any of `TaskGroup`'s. Your `tooltip` and `doc_md` replace the generated
+        ones.
+    """
     config = _as_recipe(config)
     loaded = load_config(config, [text for text in overrides if not re.search("{[{%]", text)])
-    with TaskGroup(group_id or loaded.name.replace(".", "_"), **group_arguments) as group:
+    usual: dict[str, Any] = {"tooltip": docs.description(loaded)}
+    if hasattr(TaskGroup, "doc_md"):  # Airflow 3.2 may lack it
+        usual["doc_md"] = docs.of_pipeline(loaded, os.fspath(config))
+    with TaskGroup(group_id or loaded.name.replace(".", "_"), **usual | group_arguments) as group:
         shared = {"runs": runs, "python": python, "on_alert": on_alert}
         shared["pipeline"] = f"{group.dag.dag_id}.{group.group_id}"
         default_args = group.dag.default_args | group.default_args
@@ -77,7 +107,14 @@ def build_task_group(
 
 
 def build_dags(folder: str | os.PathLike[str], **arguments: Any) -> dict[str, DAG]:
-    """The DAGs of each YAML file in a folder, by id. A broken config hides none of the others."""
+    """The DAGs of each YAML file in a folder, by id. Pass them to `globals().update`.
+
+    A config with `data.past` also gets `NAME.refresh`. One with a mistake becomes an empty DAG,
+    `broken.FILE`, with the error as its description, and hides none of the others.
+
+    :param arguments: Those of `build_dag`, for each DAG. `schedule` and `params` do not apply to
+        `NAME.refresh`.
+    """
     dags: dict[str, DAG] = {}
     shared = {key: arguments.pop(key, None) for key in ("runs", "python", "on_alert")}
     of_refresh = {k: v for k, v in arguments.items() if k not in ("schedule", "params")}
@@ -100,6 +137,8 @@ def _training_dag(
     config: Config, source: str | os.PathLike[str], shared: dict[str, Any], given: dict[str, Any]
 ) -> DAG:
     given = given | {"params": form(config) | given.get("params", {})}
+    page = docs.of_pipeline(config, os.fspath(source))
+    given = {"description": docs.description(config), "doc_md": page} | given
     with _dag(config.name, _timetable(config.schedule, config.data.zone), given) as dag:
         _Tasks(config, source, shared, dag.default_args, has_form=True).add(())
     return dag
@@ -112,6 +151,8 @@ def _refresh_dag(
     if past := config.data.past:
         periods = _each_period(seconds_of(past.every), config.data.zone)
         schedule = AssetOrTimeSchedule(timetable=periods, assets=schedule)
+    page = docs.of_refresh(config)
+    given = {"description": docs.refresh_description(config), "doc_md": page} | given
     with _dag(f"{config.name}.refresh", schedule, given) as dag:
         _Tasks(config, source, shared, dag.default_args, has_form=False).add_refresh()
     return dag
@@ -150,6 +191,7 @@ class _Tasks:
         self._defaults: dict[str, Any] = {
             key: value for key, value in defaults.items() if key not in default_args
         }
+        self._docs = {} if "doc_md" in default_args else docs.of_tasks(config)
 
     def add(self, overrides: Sequence[str]) -> None:
         config, name = self._config, self._config.name
@@ -161,7 +203,7 @@ class _Tasks:
         plan = operators.PlanOperator(**self._task("plan"), **reading)
         if config.data.is_dated:  # its limit is daily.wait_hours
             waiting: dict[str, Any] = self._defaults | {"execution_timeout": None}
-            DaySensor(task_id="wait", **waiting, **reading) >> plan
+            DaySensor(**self._named("wait"), **waiting, **reading) >> plan
         etl = operators.EtlOperator(**self._task("etl"), outlets=[Asset(f"{name}.encoded")])
         evaluations = [self._candidate(model, etl) for model in config.models]
         select = operators.SelectOperator(**self._task("select"))
@@ -172,7 +214,7 @@ class _Tasks:
         if len(evaluations) == 1:
             evaluations[0] >> select
         else:  # no trigger rule takes both failed and skipped candidates, and yet needs the ETL
-            ended = EmptyOperator(task_id="candidates", trigger_rule="all_done")
+            ended = EmptyOperator(**self._named("candidates"), trigger_rule="all_done")
             evaluations >> ended >> select
             etl >> select
         if config.daily.keep_runs or config.daily.max_champion_age_days:
@@ -194,10 +236,13 @@ class _Tasks:
         etl >> train >> evaluate
         return evaluate
 
+    def _named(self, task_id: str) -> dict[str, Any]:
+        return {"task_id": task_id} | ({"doc_md": self._docs[task_id]} if self._docs else {})
+
     def _task(self, task_id: str, pool_name: str | None = None, slots: int = 1) -> dict[str, Any]:
         pool = self._config.pool(pool_name)
         launch = pool.model_dump(exclude_unset=True, exclude={"slots", "queue"})
-        arguments = {"task_id": task_id, **self._defaults, **self._shared, "launch": launch}
+        arguments = {**self._named(task_id), **self._defaults, **self._shared, "launch": launch}
         if pool_name not in (None, DEFAULT_POOL):
             arguments |= {"pool": pool_name, "pool_slots": slots}
         arguments |= {"python": None} if pool.python else {}
@@ -247,7 +292,8 @@ def _as_recipe(config: str | os.PathLike[str]) -> str | os.PathLike[str]:
 def _placeholder(path: Path, error: Exception) -> DAG:
     """A DAG without tasks, which shows the error where its user will look for the config."""
     name = re.sub(r"[^A-Za-z0-9_-]", "-", path.name)
-    return DAG(f"broken.{name}", description=str(error)[:2000], tags=["ctrflow", "broken"])
+    texts: dict[str, Any] = {"description": str(error)[:2000], "doc_md": docs.of_broken(error)}
+    return DAG(f"broken.{name}", tags=["ctrflow", "broken"], **texts)
 
 
 def _untemplated(text: str | None) -> Any:

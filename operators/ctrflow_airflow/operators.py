@@ -9,9 +9,10 @@ from airflow.sdk.exceptions import AirflowSkipException, DownstreamTasksSkipped
 from ctrflow.config import load_config
 from ctrflow.config.loading import CONFIG_IN_ENVIRONMENT, frozen_text
 from ctrflow_airflow.base import StageOperator
-from ctrflow_airflow.configured import config_of_run, form_values
+from ctrflow_airflow.configured import config_of_run, form_changes, form_values
 from ctrflow_airflow.launching import Command
 from ctrflow_airflow.links import MlflowLink, ReportLink
+from ctrflow_airflow.markdown import one_line
 from ctrflow_airflow.run_settings import refuse_missing_pools
 
 __all__ = [
@@ -28,10 +29,7 @@ __all__ = [
 
 
 class _ConfigOperator(StageOperator):
-    """
-    :param config: A YAML file or a recipe's name.
-    :param overrides: `KEY=VALUE` strings, as for `--set`.
-    """
+    """A stage that reads the user's config, and not the frozen one."""
 
     template_fields = (*StageOperator.template_fields, "config", "overrides")
 
@@ -50,13 +48,29 @@ class _ConfigOperator(StageOperator):
 
 
 class PlanOperator(_ConfigOperator):
-    """Checks and freezes the config, the date and the list of input files. It comes first."""
+    """Checks the config against its files, and freezes both in the run's folder. It comes first.
+
+    Its log states the run's date, the days of each split, whether training starts warm and why not,
+    and each value that the trigger form changed.
+
+    :param config: A YAML file or a recipe's name. It is templated.
+    :param overrides: A list of `KEY=VALUE`, as for `--set`. It is templated.
+    :param has_form: Whether the DAG's params are those of ctrflow's trigger form.
+    """
 
     stage = "plan"
 
     def _command(self, context: Context, out: str) -> Command:
         refuse_missing_pools(context, unchosen_tasks(self, context))
-        return super()._command(context, out)
+        command = super()._command(context, out)
+        if self.has_form:
+            before, after = (
+                config_of_run(self.config, self.overrides, context, has_form=has_form)
+                for has_form in (False, True)
+            )
+            for change in list(form_changes(before, after)) or ["nothing"]:
+                self._say(f"plan: the form changed {one_line(change)}")
+        return command
 
     def _succeeded(self, context: Context, out: str) -> None:
         if unchosen := unchosen_tasks(self, context):  # now, or they would wait for their pools
@@ -65,10 +79,7 @@ class PlanOperator(_ConfigOperator):
 
 
 class _ModelOperator(StageOperator):
-    """
-    :param model: A key of the config's `models`.
-    :param workers: How many of this machine's GPUs to claim, if it has any.
-    """
+    """A stage that runs once for each model."""
 
     template_fields = (*StageOperator.template_fields, "model")
 
@@ -94,7 +105,11 @@ class _ModelOperator(StageOperator):
 
 
 class EtlOperator(StageOperator):
-    """Fits the transform, encodes the rows and checks them. Its outlets get the folder."""
+    """Fits the transform, encodes the rows and runs the data check.
+
+    If the check stops the run, the task fails and raises an alert. Otherwise each asset in
+    `outlets` gets an event with the extra `folder`. In a generated DAG, that is `NAME.encoded`.
+    """
 
     stage = "etl"
 
@@ -104,36 +119,54 @@ class EtlOperator(StageOperator):
 
 
 class TrainOperator(_ModelOperator):
-    """Trains one model."""
+    """Trains one model, after tuning it if it has `search` and starts from scratch.
+
+    On SIGTERM it saves a checkpoint. A retry resumes from the last one, in the same MLflow run.
+    Training continues while MLflow is down.
+
+    :param model: A key of the config's `models`. It is templated.
+    :param workers: How many of this machine's GPUs to claim, if it has any.
+    :param has_form: Whether to skip the task if the trigger form's `models` leave it out.
+    """
 
     stage = "train"
 
 
 class EvaluateOperator(_ModelOperator):
-    """Scores the held-out rows with one model."""
+    """Scores the held-out rows with one model, and writes the report that its Details link to.
+
+    :param model: A key of the config's `models`. It is templated.
+    :param workers: How many of this machine's GPUs to claim, if it has any.
+    :param has_form: Whether to skip the task if the trigger form's `models` leave it out.
+    """
 
     stage = "evaluate"
     operator_extra_links = (MlflowLink(), ReportLink())
 
 
 class SelectOperator(StageOperator):
-    """Picks the best model."""
+    """Picks the best model on the validation rows. A candidate that failed is left out."""
 
     stage = "select"
     operator_extra_links = (MlflowLink(), ReportLink())
 
 
 class ExportOperator(StageOperator):
-    """Writes and checks the Triton ensemble."""
+    """Writes the selected model as a Triton ensemble, and checks its scores on raw rows."""
 
     stage = "export"
     operator_extra_links = (MlflowLink(), ReportLink())
 
 
 class PromoteOperator(StageOperator):
-    """Registers the export, and gates it.
+    """Registers the export in MLflow, gates it, and publishes it if it becomes the champion.
 
-    :param champion: The name of an asset that gets an event when the model becomes the champion.
+    A rejected or held model leaves the task green, and raises an alert. The verdict becomes the
+    run's note, and the XCom `ctrflow_verdict`: a dict with `outcome`, `version`, `live` (the
+    champion's version), `headline`, `summary`, and the URLs `report` and `mlflow`.
+
+    :param champion: The name of an asset that gets an event, with the extras `version` and
+        `folder`, when the model becomes the champion. In a generated DAG, `NAME.champion`.
     """
 
     stage = "promote"
@@ -155,14 +188,27 @@ class PromoteOperator(StageOperator):
 
 
 class TidyOperator(_ConfigOperator):
-    """Checks the champion's age, and removes old run folders. It runs last, even on failure."""
+    """Raises an alert if the champion is too old, and removes old run folders.
+
+    In a generated DAG it is a teardown, so it runs last, even after a failure.
+
+    :param config: A YAML file or a recipe's name. It is templated.
+    :param overrides: A list of `KEY=VALUE`, as for `--set`. It is templated.
+    :param has_form: Whether the DAG's params are those of ctrflow's trigger form.
+    """
 
     stage = "tidy"
     operator_extra_links = ()
 
 
 class RefreshOperator(_ConfigOperator):
-    """Folds newer logs and side tables into the champion, and publishes it. It trains nothing."""
+    """Folds newer logs and side tables into the champion, and publishes it. It trains nothing.
+
+    It leaves a verdict as `PromoteOperator` does, with the outcome `refreshed` or `unchanged`.
+
+    :param config: A YAML file or a recipe's name. It is templated.
+    :param overrides: A list of `KEY=VALUE`, as for `--set`. It is templated.
+    """
 
     stage = "refresh"
     operator_extra_links = ()

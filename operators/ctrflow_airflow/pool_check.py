@@ -10,6 +10,7 @@ from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 
 from ctrflow_airflow import POOL_PROBLEMS
+from ctrflow_airflow.run_note import NoteListener
 
 _IN_POOLS = ("TrainOperator", "EvaluateOperator")
 
@@ -45,4 +46,4 @@ class _Listener:
 
 class Plugin(AirflowPlugin):
     name = "ctrflow"
-    listeners = [_Listener()]  # noqa: RUF012
+    listeners = [_Listener(), NoteListener()]  # noqa: RUF012

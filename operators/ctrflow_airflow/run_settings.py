@@ -21,7 +21,7 @@ def form(config: Config) -> dict[str, Param]:
     def optional(kind: str, title: str, description: str, **schema: Any) -> Param:
         return Param(None, type=["null", kind], title=title, description=description, **schema)
 
-    def positive(kind: str, title: str, pattern: str, examples: list[str]) -> Param:
+    def positive(kind: str, title: str, about: str, pattern: str, examples: list[str]) -> Param:
         """A text field, by its first type and its examples, that takes numbers from the API too.
 
         The page's field for numbers changes what is typed: 1e-5 to 15, and -1 or .5 to nothing.
@@ -30,7 +30,8 @@ def form(config: Config) -> dict[str, Param]:
             None,
             type=["null", "string", kind],
             title=title,
-            description=f"For each model: above 0, like {examples[-1]}. Empty: the config's.",
+            description=f"{about} Give a number above 0, like {examples[-1]}, or leave it empty "
+            "for the config's.",
             examples=examples,
             pattern=f"^ *{pattern} *$",
             exclusiveMinimum=0,
@@ -41,13 +42,21 @@ def form(config: Config) -> dict[str, Param]:
         "data": optional(
             "string",
             "Data",
-            "A path, folder, glob or URL to train on, instead of the config's. A relative path "
-            "starts where the config's do.",
+            "A path, folder, glob or URL that replaces data.train. A relative path starts at the "
+            "config's folder, or for a recipe at the working folder. It is refused if the config "
+            "is a URL.",
         ),
-        "epochs": positive("integer", "Epochs", r"0*[1-9][0-9]*", ["1", "3"]),
+        "epochs": positive(
+            "integer",
+            "Epochs",
+            "Replaces each model's epochs. A model's steps still limit them.",
+            r"0*[1-9][0-9]*",
+            ["1", "3"],
+        ),
         "learning_rate": positive(
             "number",
             "Learning rate",
+            "Replaces each model's learning rate.",
             r"(?=[0.]*[1-9])([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?",
             ["0.01", "1e-3"],
         ),
@@ -55,7 +64,7 @@ def form(config: Config) -> dict[str, Param]:
             models,
             type="array",
             title="Models",
-            description="The candidates to train.",
+            description="The candidates to train. The others' tasks are skipped.",
             examples=models,
             items={"type": "string", "enum": models},
             minItems=1,
@@ -63,20 +72,25 @@ def form(config: Config) -> dict[str, Param]:
     }
     if config.data.is_dated:
         fields["date"] = optional(
-            "string", "Date", "The run's date. Empty: the logical date.", format="date"
+            "string",
+            "Date",
+            "The run's date. If it is empty, the logical date in the config's time zone is used, "
+            "or else daily.date.",
+            format="date",
         )
         fields["mode"] = Param(
             "incremental" if config.daily.incremental and not config.daily.rebuild else "full",
             type="string",
             enum=["full", "incremental"],
             title="Mode",
-            description="From scratch, or a warm start from the champion with the new days.",
+            description="full trains from scratch. incremental starts warm from the champion and "
+            "trains on the new days, if it can.",
         )
     fields["promote"] = Param(
         config.promotion.to != "none",
         type="boolean",
         title="Promote",
-        description="Off: the model is registered and gated, and no alias moves.",
+        description="If this is off, the model is registered and gated, but no alias moves.",
     )
     return fields
 

@@ -25,8 +25,12 @@ _SECONDS_BETWEEN_LOOKS = {"local": 5.0, "remote": 60.0}
 class DaySensor(BaseOperator):
     """Waits for the newest day's `daily.marker`, or else for its files, for `daily.wait_hours`.
 
-    :param config: A YAML file or a recipe's name.
-    :param overrides: `KEY=VALUE` strings, as for `--set`.
+    It defers, so it holds no worker. An object store's folder markers and hidden files such as
+    `_SUCCESS` do not count as files. Other arguments go to `BaseOperator`.
+
+    :param config: A YAML file or a recipe's name. It is templated.
+    :param overrides: A list of `KEY=VALUE`, as for `--set`. It is templated.
+    :param has_form: Whether the DAG's params are those of ctrflow's trigger form.
     """
 
     template_fields: Sequence[str] = ("config", "overrides")

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from ctrflow import api, storage
+from ctrflow import api, progress, storage
 from ctrflow.config import Config, load_config
 from ctrflow.config.loading import with_models
 from ctrflow.config.yaml_text import format_yaml
@@ -68,6 +68,7 @@ def rollback(arguments: Namespace) -> None:
 def refresh(arguments: Namespace) -> None:
     config = _load(arguments, arguments.date)  # without a date, it reads up to today
 
+    from ctrflow.cli.verdicts import note_refresh
     from ctrflow.readers.zones import zone_table
     from ctrflow.release.refresh import Refresh
     from ctrflow.transform.times import Time
@@ -81,7 +82,7 @@ def refresh(arguments: Namespace) -> None:
     given = api.open_predictor(arguments.source) if arguments.source else None
     if not arguments.out:
         summary, version = job.publish(given.export if given else None)
-        add_notes(version=version)
+        note_refresh(config, summary, version)
     else:
         summary = job.into(given.export if given else None, storage.locate(arguments.out))
     print(summary)
@@ -185,21 +186,22 @@ def _stage(arguments: Namespace) -> None:
 
 def _work(run: "Run", command: str, models: list[str]) -> None:
     from ctrflow import pipeline
-    from ctrflow.cli import summary
+    from ctrflow.cli import summary, verdicts
+    from ctrflow.daily.overview import overview
     from ctrflow.runs import links
 
+    for line in overview(run.config, run.plan) if command in ("run", "plan") else ():
+        progress.say(f"plan: {line}")
     links.exchange(run, command, models[0] if command in pipeline.FOR_EACH_MODEL else None)
     if command in ("run", "promote"):
         promotion = pipeline.run_all(run) if command == "run" else pipeline.ONCE[command](run)
-        outcome, verdict = promotion.facts["outcome"], promotion.facts["summary"]
-        alert = f"{run.config.name}: {verdict}" if outcome in ("rejected", "held") else None
-        add_notes(outcome=outcome, version=promotion.facts["version"], alert=alert)
+        verdicts.note_promotion(run, promotion)
         print(summary.closing(run, promotion, show_reuse=command == "run"))
         return
-    if command in pipeline.ONCE:
-        pipeline.ONCE[command](run)
+    manifest = pipeline.ONCE[command](run) if command in pipeline.ONCE else None
     for name in models if command in pipeline.FOR_EACH_MODEL else ():
-        pipeline.FOR_EACH_MODEL[command](run, name)
+        manifest = pipeline.FOR_EACH_MODEL[command](run, name)
+    verdicts.note_stage(run, command, manifest)
     if command == "export":
         print(summary.serving(run))
     if sys.stdout.isatty():  # under a scheduler, nobody types the next command
