@@ -125,7 +125,8 @@ def of_evaluation(config: Config, encoded: Manifest, trained: Manifest) -> str:
     # The digests leave out the columns that are kept for evaluation alone.
     kept = encoded.fingerprint if config.kept_columns else None
     breakdown = config.evaluation.group_by, config.slices, kept
-    return fingerprint(encoded.digests, trained.digests, breakdown)
+    without = [] if config.evaluation.importance else ["importance"]
+    return fingerprint(encoded.digests, trained.digests, breakdown, *without)
 
 
 def of_selection(evaluated: dict[str, Manifest]) -> str:

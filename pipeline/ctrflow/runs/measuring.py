@@ -48,3 +48,14 @@ class Measuring:
         held_out = replace(self.run.held_out(self.name, split), scores_file=scores)
         metrics |= more | held_out.break_down(task, config.evaluation.group_by, config.slices)
         return metrics, {split: curves} | {f"{split}/{name}": own for name, own in of_tasks.items()}
+
+    def main_task(self, split: str, scorer: Scorer, work: UPath) -> Metrics:
+        """The overall and the grouped metrics, from a scorer of that task alone."""
+        dataset = Dataset.load(etl := self.run.folder / "etl")
+        group_by = self.run.config.evaluation.group_by
+        tasks, scores = dataset.features.tasks[:1], work / f"{split}_scores.parquet"
+        outcomes = OutcomeMetrics(tasks, self.effects)
+        blocks = saving(tasks, scored_blocks(scorer, dataset.open(etl, split)), scores)
+        metrics, _ = measure(tasks[0], outcomes.passing(blocks))
+        held_out = replace(self.run.held_out(self.name, split), scores_file=scores)
+        return metrics | outcomes.finish()[0] | held_out.break_down(tasks[0], group_by, [])

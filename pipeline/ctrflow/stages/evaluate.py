@@ -1,4 +1,6 @@
-"""Score every held-out row with a model as it was saved."""
+"""Score every held-out row with a model as it was saved, and with a simple baseline."""
+
+from itertools import islice
 
 import numpy as np
 from upath import UPath
@@ -15,6 +17,7 @@ from ctrflow.schema.positions import EXACT_SLOTS
 from ctrflow.schema.tasks.spec import Metrics
 
 _FEW_CLICKS = 20
+_IMPORTANCE, _MOST_CHARTED = "importance.json", 50
 
 
 def evaluate(run: Run, name: str) -> Manifest:
@@ -22,6 +25,7 @@ def evaluate(run: Run, name: str) -> Manifest:
     step, tracked = f"evaluate/{name}", run.tracked.child(name)
 
     def make(work: UPath) -> StepResult:
+        from ctrflow.runs.explaining import Explaining
         from ctrflow.training.pytorch.model import TorchModel, choose_device
         from ctrflow.training.pytorch.threads import sharing_cores
 
@@ -33,11 +37,20 @@ def evaluate(run: Run, name: str) -> Manifest:
             saved = StoredModel(folder)
             model = TorchModel.load(saved, device)  # its mappings outlive a download
             measuring = Measuring.of(run, name, saved)
+        explaining = Explaining(measuring, dataset)
         for split in (split for split in dataset.splits if split != "train"):
+            scorer = explaining.sampling(model.served) if split == "valid" else model.served
             with sharing_cores():
-                metrics[split], own = measuring.split(split, model.served, work, f"evaluate {name}")
+                metrics[split], own = measuring.split(split, scorer, work, f"evaluate {name}")
             curves |= own
             _warn_of_few_clicks(split, metrics[split])
+        if baseline := explaining.baseline():
+            curves["baseline"], by_split = baseline
+            metrics = {split: own | {"baseline": by_split[split]} for split, own in metrics.items()}
+        with sharing_cores():
+            if importance := explaining.importance(model.served):
+                storage.write_json(work / _IMPORTANCE, importance.rises)
+                curves["importance"] = importance.details
         storage.write_json(work / "metrics.json", metrics)
         if effects := measuring.effects:
             shown = _shown_slots(dataset.open(run.folder / "etl", "valid"))
@@ -53,6 +66,10 @@ def evaluate(run: Run, name: str) -> Manifest:
         tracked.log_metrics(manifest.facts["metrics"])
         tracked.log_file(run.folder / step / "metrics.json")
         tracked.log_file(run.folder / step / REPORT)
+        if (path := run.folder / step / _IMPORTANCE).exists():
+            tracked.log_file(path)
+            largest = dict(islice(storage.read_json(path).items(), _MOST_CHARTED))
+            tracked.log_metrics({"importance": largest}, "/")
 
     return run.step(step, fingerprint, make, record, tracked)
 

@@ -1,0 +1,1 @@
+"""Permutation importance: how much the validation loss rises when a column is shuffled."""
