@@ -135,8 +135,10 @@ def test_groups_and_slices_equal_scikit_learn_on_each_part(case, groups):
         key: np.mean([metric(own.labels, own.scores) for own in clicked]) if clicked else None
         for key, metric in {"ndcg": ndcg, "mrr": reciprocal_rank}.items()
     }
+    gaps = pd.Series({name: (aucs[name] - mean) * own for name, own in weights.items()})
+    error = gaps.sem() / weights.mean() if len(gaps) > 1 else None
     assert fed(GroupedAuc(), rows, column, in_memory=case[3]) == pytest.approx(
-        {"grouped_auc": mean, "groups": len(weights)} | lists
+        {"grouped_auc": mean, "grouped_auc_error": error, "groups": len(weights)} | lists, abs=1e-7
     )
     values = frequent_values([column[:3], column[3:]])
     slices = fed(Slices(CLICK, values), rows, column, in_memory=case[3])

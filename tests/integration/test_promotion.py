@@ -32,9 +32,14 @@ def test_the_report_shows_the_verdict_first_and_text_as_text(browser):
     for event in ("dialog", "request", "pageerror"):
         page.on(event, lambda happened: events.append(happened))
     page.set_content(Path("out/evaluate/long/report.html").read_text())
-    assert page.locator("h2").all_inner_texts() == [
-        *("Promoted", "Training", "Comparison", "By user", f"By {HOSTILE}", "Data")
+    verdict, *sections = page.locator("h2").all_inner_texts()
+    assert "promoted" in verdict.lower()
+    assert sections == [
+        *("The gate", "Comparison", "Importance", "By user", f"By {HOSTILE}", "Training", "Data")
     ]
+    assert HOSTILE in page.inner_text(".answers")
+    assert page.locator(".importance .row").count() == 3
+    assert page.evaluate("document.querySelector('.tiles').getBoundingClientRect().bottom") < 720
     text = page.inner_text("body")
     assert f"{result.metrics['valid']['auc']:.4f}" in text
     assert "</td><script>alert(2)</script>{{ 7 * 7 }}u" in text

@@ -1,6 +1,7 @@
 """The gate, the aliases and the live repository. `integration/test_publishing.py` adds Triton."""
 
 import errno
+import html
 import json
 import re
 import shutil
@@ -47,6 +48,13 @@ def decision(out):
     return json.loads(Path(out, "promote/promotion.json").read_text())
 
 
+def first_screen(out, model="m"):
+    """The report's verdict and answers, as text."""
+    page = Path(out, "evaluate", model, "report.html").read_text()
+    part = page[page.index('<section class="verdict') : page.index('<section class="tiles')]
+    return " ".join(html.unescape(re.sub("<[^>]+>", " ", part)).split())
+
+
 def assert_serves(out, folder="live"):
     rows = pd.read_csv("valid.csv")[:50]
     assert (ctrflow.load_model(folder).predict(rows) == ctrflow.load_model(out).predict(rows)).all()
@@ -62,8 +70,13 @@ def test_status_and_mlflow_tell_the_versions_apart(shop, cli, mlflow_client):
         auc = f"{result.metrics['valid']['auc']:.4f}"
         assert re.search(f"^{start} +m +{auc}", shown, re.MULTILINE)
         name = mlflow_client.get_run(result.mlflow_run_id).info.run_name
-        assert name.startswith(f"{shop.name} {result.outcome}: m, AUC {auc}")
+        assert name.endswith(
+            f" {result.metrics['valid']['auc']:.3f} m ({shop.name}, {result.outcome})"
+        )
     assert re.search(r"Version 2: rejected on \S+ .*This config drops user", shown)
+    loss = results[1].metrics["valid"]["auc"] - results[0].metrics["valid"]["auc"]
+    assert re.search(rf"^2 +rejected.* version 1: AUC {loss:+.4f} ± 0\.0\d+$", shown, re.MULTILINE)
+    assert "Its report is first/evaluate/m/report.html" in shown
     shop.run("weak", WEAK | {"models.m.top_mlp": [3]} | lenient)
     weak = mlflow_client.get_run(results[1].mlflow_run_id)
     assert weak.data.params["models.m.top_mlp"] == "[3]"
@@ -71,7 +84,10 @@ def test_status_and_mlflow_tell_the_versions_apart(shop, cli, mlflow_client):
     assert "@champion" not in mlflow_client.get_model_version(shop.name, 1).tags["ctrflow.verdict"]
     cli("rollback", "config.yaml")
     shutil.rmtree("live")
+    shutil.rmtree("first")
+    Path("weak").rename("first")  # as if a later run had used the same folder
     shown = cli("status", "config.yaml")
+    assert f"Its report is report.html of the MLflow run {results[0].mlflow_run_id}" in shown
     assert "The champion is version 1. But live holds no version" in shown
     assert "Promotion is on hold" in shown
     assert re.search("^2 +rolled back", shown, re.MULTILINE)
@@ -80,6 +96,8 @@ def test_status_and_mlflow_tell_the_versions_apart(shop, cli, mlflow_client):
 def test_a_worse_model_is_a_recorded_rejection_and_the_champion_stays(shop, cli, mlflow_client):
     first = shop.run("first")
     assert (first.outcome, first.version, first.reasons) == ("promoted", 1, [])
+    assert first_screen("first").startswith(("Ship it", "Promoted, but worse than logistic"))
+    assert "No champion to compare with" in first_screen("first")
     # It lacks a column that the champion needs, which the gate then reads from the input.
     summary = cli("run", "config.yaml", "--set=data.categorical=[item]")
     assert "version 2 is rejected" in summary
@@ -91,11 +109,21 @@ def test_a_worse_model_is_a_recorded_rejection_and_the_champion_stays(shop, cli,
     assert mlflow_client.get_model_version(shop.name, 2).tags["ctrflow.outcome"] == "rejected"
     assert shop.aliases() == {"champion": 1}
     assert_serves("first")
+    aucs = [weak["comparison"][own]["auc"] for own in ("candidate", "champion")]
+    for text in (summary, first_screen(f"runs/{shop.name}")):
+        assert "Do not ship: the gate rejected it" in text
+        assert "Worse than version 1" in text
+        assert f"AUC {aucs[0]:.4f} against {aucs[1]:.4f} ({aucs[0] - aucs[1]:+.4f} ±" in text
+        assert "Version 1 is the champion" in text
+        assert re.search("Columns that matter +(item and price|price and item)", text)
+        assert "Validated on valid.csv" in text
 
     lenient = {"promotion.auc_tolerance": 0.5, "promotion.loss_tolerance": 0.5}
     assert shop.run(f"runs/{shop.name}", WEAK | lenient).outcome == "promoted"
     assert (shop.aliases(), shop.versions()) == ({"champion": 2}, 2)
+    assert first_screen(f"runs/{shop.name}").startswith("Promoted, but worse than version 1")
     assert shop.run("first").outcome == "superseded"
+    assert re.match("Superseded.*Version 2 is the champion", first_screen("first"))
     assert shop.aliases() == {"champion": 2}, "a rerun must not push out a later model"
 
 
@@ -117,6 +145,7 @@ def test_shuffled_labels_and_a_single_class_pass_no_gate(shop):
     logs.assign(y=0).to_csv("valid.csv", index=False)
     result = shop.run("out", {"promotion.min_auc": 0})
     assert (result.outcome, result.reasons[0][:16]) == ("rejected", "AUC is undefined")
+    assert re.match("Do not ship.*AUC is undefined.*There is no champion", first_screen("out"))
     assert shop.aliases() == {}
     assert not Path("live", shop.name).exists()
 
@@ -138,6 +167,14 @@ def test_calibration_is_gated_overall_and_in_slices_of_any_column(shop):
     french = valid[valid.country != "de"]
     assert metrics["slices"]["country"][1]["calibration"] == pytest.approx(
         french.score.sum() / french.y.sum()
+    )
+    rates = f"predicts {french.score.mean():.1%} clicks, and {french.y.mean():.1%} are observed"
+    assert re.search(f'Where country is "<b>fr".*{rates}', first_screen("out"))
+    # The slices that nobody asked for are apart from the metrics.
+    assert list(metrics["slices"]) == ["country"]
+    (by_item,) = json.loads(Path("out/evaluate/m/slices.json").read_text()).values()
+    assert {own["value"]: own["auc"] for own in by_item} == pytest.approx(
+        {str(item): roc_auc_score(own.y, own.score) for item, own in valid.groupby("item")}
     )
     abroad.to_csv("valid.csv", index=False)
     assert "times the observed, and" in str(shop.run("out").reasons)
@@ -183,6 +220,10 @@ def test_a_challenger_waits_for_approval_and_a_rollback_holds_promotion(shop, cl
     assert shop.aliases() == {"champion": 1, "challenger": 2}
     assert_serves("1")
     assert_serves("2", f"live/{shop.name}_challenger")
+    assert re.search(
+        "Better than version 1.*Version 1 is the champion.*2, this model, is the challenger",
+        first_screen("2"),
+    )
     cli(*re.search("Approve +ctrflow (.*)", printed)[1].split())
     assert (shop.aliases()["champion"], shop.versions()) == (2, 2)
     assert_serves("2")
@@ -192,6 +233,7 @@ def test_a_challenger_waits_for_approval_and_a_rollback_holds_promotion(shop, cl
     assert_serves("1", f"live/{shop.name}_challenger")
     assert "It was rolled back" in shop.run("2").reasons[0]
     assert shop.run("3", {"models.m.epochs": 4}).outcome == "held"
+    assert first_screen("3").startswith("Wait: it passed the gate, but promotion is on hold")
     assert "never been the champion" in cli("rollback", "config.yaml", "--to=3", status=2)
     cli("rollback", "config.yaml", "--release")
     assert "It was rolled back" in shop.run("2", {"promotion.min_auc": 0.6}).reasons[0]
@@ -210,6 +252,7 @@ def test_a_challenger_is_retired_from_the_registry_and_the_repository(shop, cli,
     assert "Version 2 is no longer the challenger" in output
     assert mlflow_client.get_model_version(shop.name, 2).tags["ctrflow.outcome"] == "retired"
     assert shop.run("2", {"promotion.to": "challenger"}).outcome == "superseded"
+    assert re.match("Superseded.*it was retired", first_screen("2"))
     assert shop.aliases() == {"champion": 1}
     assert not list(Path("live").glob(f"{shop.name}_challenger*"))
     assert_serves("1")
@@ -240,6 +283,8 @@ def test_a_model_that_ranks_worse_within_groups_is_rejected_though_its_auc_rose(
     )
     assert comparison["champion"]["grouped_auc"] == pytest.approx(np.average(aucs, weights=rows))
     assert shop.aliases() == {"champion": 1}
+    mixed = "Better than version 1 in AUC and log loss, but worse in AUC by user"
+    assert mixed in first_screen("users")
 
     printed = cli("run", "config.yaml", *by_user[:-2], "--out=both")
     for metric in ("AUC", "Grouped AUC", "Normalised entropy"):
@@ -260,6 +305,7 @@ def test_a_leak_stops_promotion_and_an_honest_config_can_replace_a_leaking_champ
     for stage in ("train", "evaluate"):
         cli(stage, *leaking)
     assert named in Path("leak/evaluate/m/report.html").read_text()
+    assert first_screen("leak").startswith("Do not ship: the label seems to leak")
     cli("run", *leaking, "--set=promotion.against_champion=false")
     assert (decision("leak")["outcome"], shop.aliases()) == ("rejected", {})
     assert named in decision("leak")["summary"]
@@ -301,6 +347,7 @@ def test_regression_is_gated_by_rmse(shop):
     assert shop.run("a", label).outcome == "promoted"
     reasons = shop.run("b", label | WEAK | {"promotion.max_rmse": 0.01}).reasons
     assert [reason[:9] for reason in reasons] == ["The RMSE ", "RMSE is 0"]
+    assert re.search(r"Worse than version 1 On the same rows: RMSE 0\.", first_screen("b"))
     assert "It predicts a regression label" in shop.run("b").reasons[0]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
+from sklearn.metrics import log_loss, mean_squared_error, ndcg_score, roc_auc_score
 
 import ctrflow
 from past_support import DAY, HOUR, NEWS, START, news_logs, write_news_days
@@ -15,8 +15,9 @@ from support import day, read, shop_logs, stage, write_config
 LOGISTIC = {"main": {"architecture": "logistic", "batch_size": 128, "epochs": 2}}
 
 
-def measure(*models, on, **settings):
+def measure(*models, on, evaluation=(), **settings):
     overrides = [part for key, own in settings.items() for part in ("--set", f"data.{key}={own}")]
+    overrides += [f"--set=evaluation.{own}" for own in evaluation]
     stage("measure", *models, "--on", on, "-o", "measured", *overrides)
     return list(read("measured/metrics.json").values())
 
@@ -87,6 +88,33 @@ def test_differences_have_the_standard_errors_of_a_bootstrap(rated):
         assert found["difference"][key] == pytest.approx(metric(truth, b) - metric(truth, a), 1e-4)
         assert found["difference"][f"{key}_standard_error"] == pytest.approx(np.std(gaps), 0.2)
     assert "difference" not in weak
+
+
+def test_rows_are_grouped_and_sliced_by_columns_that_no_model_uses(rated, capsys):
+    rows = pd.read_csv(rated / "new.csv")
+    rows = rows.assign(visit=rows.index // 8, shop=np.where(rows.index % 3, "<i>a", ""))
+    rows.to_csv("rows.csv", index=False)
+    names, asked = (rated / "weak", rated / "strong"), ["group_by=visit", "slices=[shop]"]
+    weak, strong = measure(*names, on="rows.csv", evaluation=asked)
+    rows = rows.assign(y=rows["stars"] > 3, score=ctrflow.load_model(names[1]).predict(rows))
+
+    def grouped_auc(part):
+        visits = [own for _, own in part.groupby("visit") if own.y.nunique() == 2]
+        aucs = [roc_auc_score(own.y, own.score) for own in visits]
+        return np.average(aucs, weights=list(map(len, visits)))
+
+    clicked = rows[rows.groupby("visit").y.transform("any")]
+    lists = (clicked[name].to_numpy(float).reshape(-1, 8) for name in ("y", "score"))
+    assert strong["ndcg"] == pytest.approx(ndcg_score(*lists))
+    assert strong["grouped_auc"] == pytest.approx(grouped_auc(rows))
+    assert strong["difference"]["grouped_auc"] == strong["grouped_auc"] - weak["grouped_auc"]
+    assert [own["value"] for own in strong["slices"]["shop"]] == ["<i>a", ""]
+    missing = strong["slices"]["shop"][1]
+    assert missing["grouped_auc"] == pytest.approx(grouped_auc(rows[rows["shop"] == ""]))
+    assert f"{missing['grouped_auc']:.4f}" in capsys.readouterr().out
+    assert "&lt;i&gt;a" in Path("measured/report.html").read_text()
+    with pytest.raises(ctrflow.UserError, match=r"--set evaluation: .*no column visits"):
+        measure(*names, on="rows.csv", evaluation=["group_by=visits"])
 
 
 def test_the_label_can_be_redefined_but_never_as_an_input(rated):
@@ -185,14 +213,22 @@ def test_a_daily_model_gets_its_stored_state_and_each_days_side_table():
         "joins": [{"path": "items/{date}.csv", "key": "item", "take": ["stock", "shelf"]}],
     }
     config = write_config(
-        name="measured_daily", data=data, models=LOGISTIC, daily={"train_days": 1, "delay_days": 0}
+        name="measured_daily",
+        data=data,
+        models=LOGISTIC,
+        daily={"train_days": 1, "delay_days": 0},
+        evaluation={"group_by": "user", "slices": ["shelf"]},
     )
     for number in (3, 4):
         result = ctrflow.run(config, f"run{number}", {"daily.date": day(number)})
     shutil.copy(f"logs/{day(4)}.csv", "copy.csv")
     for name in (f"logs/{day(4)}.csv", "copy.csv"):
         (found,) = measure("run4", on=name)
-        assert same_figures(found, result.metrics["valid"])
+        assert same_figures(found, due := result.metrics["valid"])
+        assert found["mrr"] == pytest.approx(due["mrr"], 1e-3)
+        for key in ("value", "rows", "log_loss"):
+            ours, theirs = ([own[key] for own in of["slices"]["shelf"]] for of in (found, due))
+            assert ours == pytest.approx(theirs, 1e-5)
         assert "warnings" not in found
 
     # The earlier model's export has the side table of day 3, and the rows get that of day 4.

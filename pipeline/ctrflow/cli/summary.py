@@ -9,8 +9,11 @@ from ctrflow.artifacts.run_folder import REPORT, Manifest
 from ctrflow.config.data import Synthetic
 from ctrflow.evaluation.gate_rules import brief_verdict
 from ctrflow.evaluation.outcomes import WITH_POSITION
+from ctrflow.evaluation.report.answers import answers
+from ctrflow.evaluation.report.verdict import verdict as ship_or_not
 from ctrflow.onboarding import synthesize
 from ctrflow.progress import duration
+from ctrflow.runs import reports
 from ctrflow.runs.run import Run
 from ctrflow.serving.repository import REPOSITORY
 from ctrflow.serving.triton_config import RANK_SUFFIX
@@ -54,6 +57,7 @@ def closing(run: Run, promotion: Manifest, *, show_reuse: bool) -> str:
         {
             "Results": _results(run).items(),
             "Gate": [*gate, ("Verdict", verdict)],
+            "In short": _in_short(run).items(),
             "Times": _times(run, show_reuse).items(),
             "Where": places.items(),
             "Next": commands.items(),
@@ -67,6 +71,13 @@ def _table(sections: dict[str, Collection[tuple[str, str]]]) -> str:
         f"\n{title}\n" + "".join(f"  {label:{width}}  {text}\n" for label, text in rows)
         for title, rows in sections.items()
     ).rstrip("\n")
+
+
+def _in_short(run: Run) -> dict[str, str]:
+    """The report's first screen. The gate's section has the verdict's reasons."""
+    contents = reports.of_selected(run)
+    found = {title: str(answer) for title, answer in answers(contents).items()}
+    return {"Advice": f"{ship_or_not(contents).lead}."} | found
 
 
 def _serving(run: Run) -> dict[str, str]:
@@ -91,6 +102,8 @@ def _results(run: Run) -> dict[str, str]:
             text = run.config.data.label.spec.headline(metrics)
             if metrics.get("grouped_auc") is not None:
                 text += f", AUC by {run.config.evaluation.group_by} {metrics['grouped_auc']:.4f}"
+            if metrics.get("ndcg") is not None:
+                text += f", NDCG {metrics['ndcg']:.4f}, MRR {metrics['mrr']:.4f}"
             rows[f"{name}, {split}"] = f"{text} ({metrics['rows']:,} rows{mark})"
             if placed := metrics.get(WITH_POSITION):
                 rows[f"{name}, {split}, with position"] = run.config.data.label.spec.headline(

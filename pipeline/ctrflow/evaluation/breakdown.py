@@ -135,14 +135,22 @@ class GroupedAuc:
 
 
 def _mean_aucs(ranking: Ranking, last_groups: Array) -> list[Metrics]:
-    sums = np.zeros((3, len(last_groups)))
+    sums = np.zeros((6, len(last_groups)))
     for numbers, areas, weights in ranking.aucs():
         parts = np.searchsorted(last_groups, numbers.astype(np.int64))
-        sums += [np.bincount(parts, own, sums.shape[1]) for own in (None, areas * weights, weights)]
-    return [
-        {"grouped_auc": weighted / weight if groups else None, "groups": int(groups)}
-        for groups, weighted, weight in sums.T.tolist()
-    ]
+        terms = None, weights, weights * areas, *(weights**2 * areas**power for power in range(3))
+        sums += [np.bincount(parts, own, len(last_groups)) for own in terms]
+    return [_mean_auc(*own) for own in sums.T.tolist()]
+
+
+def _mean_auc(groups: float, weight: float, weighted: float, *moments: float) -> Metrics:
+    """With its standard error, which takes the groups as independent."""
+    mean = error = None
+    if groups:
+        mean = weighted / weight
+        spread = max(moments[2] - 2 * mean * moments[1] + mean**2 * moments[0], 0)
+        error = (spread * groups / (groups - 1)) ** 0.5 / weight if groups > 1 else None
+    return {"grouped_auc": mean, "grouped_auc_error": error, "groups": int(groups)}
 
 
 def group_hashes(column: pa.Array) -> tuple[Array, Array]:

@@ -35,6 +35,9 @@ class HeldOut:
     def beside(self, raw: Iterable[pa.RecordBatch]) -> Iterator[tuple[Scored, pa.RecordBatch]]:
         return ((_scored(saved, ""), rows) for saved, rows in self._pairs(raw))
 
+    def scored(self, columns: list[str]) -> Iterator[tuple[Scored, pa.RecordBatch]]:
+        return self.beside(self.raw(columns))
+
     def tasks_beside(
         self, tasks: Sequence[TaskSpec], raw: Iterable[pa.RecordBatch]
     ) -> Iterator[tuple[ByTask, pa.RecordBatch]]:
@@ -61,7 +64,7 @@ class HeldOut:
         return rows
 
     def break_down(self, task: TaskSpec, group_by: str | None, slices: list[str]) -> Metrics:
-        return break_down(task, lambda names: self.beside(self.raw(names)), group_by, slices)
+        return break_down(task, self.scored, group_by, slices)
 
 
 def _scored(saved: pa.RecordBatch, end: str) -> Scored:

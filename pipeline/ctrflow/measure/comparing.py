@@ -4,24 +4,33 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from upath import UPath
 
 from ctrflow import storage
 from ctrflow.config.labelled import LabelledRows
 from ctrflow.config.outcomes import MAIN
 from ctrflow.errors import UserError
+from ctrflow.evaluation.breakdown import break_down, group_hashes
 from ctrflow.evaluation.comparison import Comparison
+from ctrflow.evaluation.ranking import Scored
 from ctrflow.evaluation.report.measured import Entry, Table, as_text, render_measured
 from ctrflow.evaluation.sums import errors
+from ctrflow.measure.breakdown import Breakdown, KeptColumns
 from ctrflow.measure.model import Model
 from ctrflow.measure.output import METRICS, REPORT, Output
 from ctrflow.measure.rows import LabelledFiles
 from ctrflow.measure.scoring import Measured, measure_model
 from ctrflow.readers.sources import Source, find_sources
 from ctrflow.storage import Json
+from ctrflow.transform.texts import Array
+
+_Groups = Iterator[tuple[Array, Array] | None]  # of each block
 
 
 def measure_models(models: list[Model], data: str, out: UPath, overrides: list[str]) -> str:
@@ -37,18 +46,29 @@ def measure_models(models: list[Model], data: str, out: UPath, overrides: list[s
     for model, own in zip(models, settings, strict=True):  # all are checked before any is scored
         with _naming(model):
             files.append(_inspected(model, own, sources, needs_weight=is_weight_given))
+    breakdown = _breakdown(models[0], files[0], overrides)
     with tempfile.TemporaryDirectory(prefix="ctrflow-") as scratch:
-        results = []
+        results, kept = [], KeptColumns(breakdown.columns, Path(scratch, "kept.parquet"))
         for model, rows in zip(models, files, strict=True):
             with _naming(model):
-                results.append(measure_model(model, rows, Path(tempfile.mkdtemp(dir=scratch))))
+                folder = Path(tempfile.mkdtemp(dir=scratch))
+                results.append(measure_model(model, rows, folder, kept))
+        for own in (tasks[MAIN] for tasks in results):
+            if own.skipped_digest == results[0][MAIN].skipped_digest:
+                beside = partial(_beside, own, kept)
+                own.metrics.update(
+                    break_down(own.task, beside, breakdown.group_by, breakdown.slices)
+                )
         for model, tasks in zip(models[1:], results[1:], strict=True):
             for name in (name for name in tasks if name in results[0]):
-                _add_difference(model, name, tasks[name], results[0][name])
+                groups = _groups(
+                    results[0][name], kept, breakdown.group_by if name == MAIN else None
+                )
+                _add_difference(model, name, tasks[name], results[0][name], groups)
     by_model = dict(zip((model.name for model in models), results, strict=True))
     notes = {model.name: model.notes for model in models if model.notes}
     metrics = {name: _as_json(tasks, notes.get(name)) for name, tasks in by_model.items()}
-    tables = _tables(by_model)
+    tables = _tables(by_model, breakdown.group_by)
     page = render_measured(data, files[0].settings.weight, tables, notes)
     output.write({METRICS: storage.json_text(metrics), REPORT: page})
     written = " and ".join(storage.shown(out / name) for name in (METRICS, REPORT))
@@ -78,7 +98,34 @@ def _inspected(
     return files
 
 
-def _add_difference(model: Model, name: str, own: Measured, first: Measured) -> None:
+def _breakdown(first: Model, files: LabelledFiles, overrides: list[str]) -> Breakdown:
+    breakdown = Breakdown.of(first.evaluation, overrides)
+    for column in breakdown.columns:
+        try:
+            files.keep(column)
+        except UserError as error:
+            if column in breakdown.named:
+                raise UserError(f"--set evaluation: {error}") from None
+            first.note(f"The rows lack {column}, so its run's metrics by that column are left out.")
+            breakdown = breakdown.without(column)
+    return breakdown
+
+
+def _beside(
+    own: Measured, kept: KeptColumns, names: list[str]
+) -> Iterator[tuple[Scored, pa.RecordBatch]]:
+    return kept.beside(own.blocks(), names)
+
+
+def _groups(first: Measured, kept: KeptColumns, column: str | None) -> _Groups:
+    if not column:
+        return repeat(None)
+    return (group_hashes(rows[column]) for _, rows in _beside(first, kept, [column]))
+
+
+def _add_difference(
+    model: Model, name: str, own: Measured, first: Measured, groups: _Groups
+) -> None:
     if own.skipped_digest != first.skipped_digest:
         if name == MAIN:
             model.note("It skips other rows than the first model, so the two are not compared.")
@@ -93,18 +140,23 @@ def _add_difference(model: Model, name: str, own: Measured, first: Measured) -> 
         )
         return
     difference = own.metrics.setdefault("difference", {})
-    for key, error in (_binary_errors if own.task.is_binary else _rmse_error)(own, first).items():
+    found = _binary_errors(own, first, groups) if own.task.is_binary else _rmse_error(own, first)
+    for key, error in found.items():
         if error is not None:
             gap = own.metrics[key] - first.metrics[key]
             difference |= {key: gap, f"{key}_standard_error": error}
 
 
-def _binary_errors(own: Measured, first: Measured) -> dict[str, float | None]:
+def _binary_errors(own: Measured, first: Measured, groups: _Groups) -> dict[str, float | None]:
     comparison = Comparison(own.task)
-    for ours, theirs in zip(own.blocks(), first.blocks(), strict=True):
-        comparison.add(replace(theirs, scores=ours.scores), theirs.scores)
+    for ours, theirs, hashes in zip(own.blocks(), first.blocks(), groups, strict=False):
+        comparison.add(replace(theirs, scores=ours.scores), theirs.scores, hashes)
     compared = comparison.finish()
-    return {"auc": compared.auc_error, "log_loss": compared.loss_error}
+    return {
+        "auc": compared.auc_error,
+        "grouped_auc": compared.grouped_auc_error,
+        "log_loss": compared.loss_error,
+    }
 
 
 def _rmse_error(own: Measured, first: Measured) -> dict[str, float | None]:
@@ -127,12 +179,13 @@ def _as_json(tasks: dict[str, Measured], notes: list[str] | None) -> Json:
     return tasks[MAIN].metrics | {key: own for key, own in more.items() if own}
 
 
-def _tables(by_model: dict[str, dict[str, Measured]]) -> list[Table]:
+def _tables(by_model: dict[str, dict[str, Measured]], group_by: str | None) -> list[Table]:
     """One for each outcome."""
     tables: dict[tuple[str, str, type], Table] = {}
     for model, tasks in by_model.items():
         for name, own in tasks.items():
             title = f"Label {own.label.column}" if name == MAIN else f"Task {name}"
-            table = tables.setdefault((name, title, type(own.task)), Table(title, own.task, []))
+            empty = Table(title, own.task, group_by if name == MAIN else None, [])
+            table = tables.setdefault((name, title, type(own.task)), empty)
             table.entries.append(Entry(model, own.metrics, own.curves))
     return list(tables.values())

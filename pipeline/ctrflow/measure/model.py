@@ -7,6 +7,7 @@ from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.artifacts.plan import FROZEN_CONFIG
+from ctrflow.config.evaluation import EvaluationConfig
 from ctrflow.config.labelled import LabelledRows, labelling_of
 from ctrflow.config.loading import apply_overrides, load_config, validate
 from ctrflow.config.outcomes import MAIN, TaskConfig
@@ -16,6 +17,8 @@ from ctrflow.serving.repository import REPOSITORY, ExportInfo
 from ctrflow.serving.verification import INFO
 from ctrflow.storage import Json
 
+_BREAKDOWN_KEYS = "evaluation.group_by and evaluation.slices"
+
 
 @dataclass
 class Model:
@@ -23,26 +26,27 @@ class Model:
     predictor: Predictor
     run_folder: UPath | None  # if that still holds these weights
     labelling: Json  # empty if neither the export nor its run tells
+    evaluation: EvaluationConfig | None  # of its run, if that is known
     notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, name: str, predictor: Predictor) -> "Model":
-        labelling, folders = predictor.info.labelling, []
+        config, folders = None, []
         if name.startswith("models:"):
             from ctrflow.tracking.registry import resolve
 
             registry, version = resolve(name)
             folders += [version.tags["out"]] if "out" in version.tags else []
-            if not labelling:
-                with suppress(UserError), registry.downloaded(version, FROZEN_CONFIG) as path:
-                    labelling = labelling_of(load_config(path).data)
+            with suppress(UserError), registry.downloaded(version, FROZEN_CONFIG) as path:
+                config = load_config(path)
         else:
             folders += map(str, [given := storage.locate(name), *given.parents[:3]])
         run = next(filter(None, (_run_folder(own, predictor) for own in folders)), None)
-        if run and not labelling:
+        if run and not config:
             with suppress(UserError):
-                labelling = labelling_of(load_config(str(run / FROZEN_CONFIG)).data)
-        return cls(name, predictor, run, labelling)
+                config = load_config(str(run / FROZEN_CONFIG))
+        labelling = predictor.info.labelling or (labelling_of(config.data) if config else {})
+        return cls(name, predictor, run, labelling, config.evaluation if config else None)
 
     def note(self, text: str) -> None:
         """A reason to doubt its figures. The console and both files show it."""
@@ -59,9 +63,9 @@ class Model:
         data |= self.labelling or {"label": next(alike, bare)}
         data |= {key: own[key] for own in known[:1] for key in ("weight", "bad_rows")}
         apply_overrides(raw := {"data": data}, overrides)
-        if len(raw) > 1:
+        if raw.keys() - {"data", "evaluation"}:
             keys = listed((f"data.{key}" for key in LabelledRows.model_fields), 20)
-            raise UserError(f"--set for measure takes only {keys}.")
+            raise UserError(f"--set for measure takes only {keys}, {_BREAKDOWN_KEYS}.")
         settings = validate(LabelledRows, raw["data"], "--set data")
         kinds = {own.name: own.task for own in features.outcomes}
         tasks = {name: own for name, own in settings.tasks.items() if name in kinds}

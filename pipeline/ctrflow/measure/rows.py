@@ -30,6 +30,7 @@ class LabelledFiles:
     def __init__(self, model: Model, settings: LabelledRows, sources: list[Source]) -> None:
         predictor = model.predictor
         self._predictor, self.settings, self._needs_time = predictor, settings, False
+        self.kept: list[str] = []
         try:
             self.files = [inspect_source(source, self._spec()) for source in sources]
         except UserError as error:
@@ -44,6 +45,22 @@ class LabelledFiles:
         self.counts: list[int] = []  # of each file's rows
         self.skipped, self.skipped_digest = 0, ""
         self._warnings: set[str] = set()
+
+    def keep(self, name: str) -> None:
+        """Have `derive` give this column too, whether the model uses it or not."""
+        spec, own = self.spec, self._predictor.transform.spec
+        if name in own.vectors:
+            raise UserError(f"{name} holds vectors, which cannot group rows.")
+        derived = (*own.joined, *own.crosses, *(own.time.features if own.time else ()))
+        if name not in (*spec.kept, *derived):
+            is_time = spec.time and spec.time.column == name
+            canonical = spec.canonical | (set() if is_time else {name})
+            unneeded = tuple(other for other in spec.unneeded if other != name)
+            columns = spec.columns | {name: "text"}
+            spec = replace(spec, columns=columns, canonical=canonical, unneeded=unneeded)
+            for file in self.files:
+                inspect_source(file.source, spec)
+        self.spec, self.kept = spec, [*self.kept, name]
 
     def _spec(self) -> ReadSpec:
         settings, transform, data = (

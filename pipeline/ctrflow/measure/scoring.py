@@ -15,6 +15,7 @@ from ctrflow.etl.profile import ColumnStats
 from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.outcomes import scored_by_task
 from ctrflow.evaluation.ranking import Scored
+from ctrflow.measure.breakdown import KeptColumns
 from ctrflow.measure.model import Model
 from ctrflow.measure.own_time import with_own_time
 from ctrflow.measure.rows import LabelledFiles
@@ -46,8 +47,10 @@ class Measured:
                 yield Scored(*(rows[name].copy() for name in _ROW.names or ()))
 
 
-def measure_model(model: Model, files: LabelledFiles, scratch: Path) -> dict[str, Measured]:
-    """By task, the first of which is called `label`."""
+def measure_model(
+    model: Model, files: LabelledFiles, scratch: Path, kept: KeptColumns
+) -> dict[str, Measured]:
+    """By task, the first of which is called `label`. `kept` gets the columns that `files` keep."""
     predictor, seen, settings = model.predictor, ColumnStats(), files.settings
     main, *others = predictor.info.model.features.tasks
     tasks = [main, *(task for task in others if task.name in files.spec.tasks)]
@@ -56,10 +59,13 @@ def measure_model(model: Model, files: LabelledFiles, scratch: Path) -> dict[str
     paths = {task.name: scratch / str(at) for at, task in enumerate(tasks)}
     with ExitStack() as stack:
         streams = {name: stack.enter_context(path.open("wb")) for name, path in paths.items()}
+        stack.callback(kept.close)
         size = sum(file.source.size for file in files.files)
         advance = stack.enter_context(progress.track(f"measure: {model.name}", size))
         for rows, known in with_own_time(model, files, advance):
             scores = predictor.score(rows, seen, known)
+            if files.kept:
+                kept.add(predictor.transform.derive(rows, known=known))
             labels = {name: to_numpy(rows[column]) for name, column in columns.items()}
             batch = Batch({}, {}, labels, to_numpy(rows[WEIGHT]) if settings.weight else None)
             matrix = np.stack([scores[task.name] for task in tasks], axis=1)

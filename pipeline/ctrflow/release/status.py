@@ -1,11 +1,16 @@
 """`ctrflow status`: what is live, and how the newest versions fared. It changes nothing."""
 
 import time
+from contextlib import suppress
 
 from ctrflow import storage
+from ctrflow.artifacts.model_files import StoredModel
+from ctrflow.artifacts.run_folder import REPORT
 from ctrflow.config import Config
-from ctrflow.errors import StageError
+from ctrflow.errors import StageError, UserError
+from ctrflow.evaluation.report.rivals import champion_gaps
 from ctrflow.release.live_repository import LiveRepository
+from ctrflow.schema.tasks.spec import TaskSpec
 from ctrflow.serving.repository import CHALLENGER_SUFFIX
 from ctrflow.serving.triton_server import TritonServer
 from ctrflow.tracking.registry import CHALLENGER, CHAMPION, AliasState, Registry, Version
@@ -31,25 +36,57 @@ def status(config: Config) -> str:
     ]
     parts = [
         [f"{title} has {len(numbers):,} version(s){older}."],
-        _live(config, state),
-        _table([_row(registry, version, state) for version in versions]),
+        _live(config, state, registry),
+        _table([_row(config, registry, version, state) for version in versions]),
         verdicts,
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _live(config: Config, state: AliasState) -> list[str]:
+def _live(config: Config, state: AliasState, registry: Registry) -> list[str]:
     lines = [] if CHAMPION in state.aliases else ["There is no champion."]
     for alias, suffix in ((CHAMPION, ""), (CHALLENGER, CHALLENGER_SUFFIX)):
         if number := state.aliases.get(alias):
             published = _published(config, config.name + suffix, number)
             lines.append(f"The {alias} is version {number}. {published}")
+            lines += _report(registry, version) if (version := registry.find(number)) else []
     if state.hold:
         lines.append(
             f"Promotion is on hold since the rollback on {state.hold['since'][:10]}. To release "
             "it, run `ctrflow rollback CONFIG --release`."
         )
     return lines
+
+
+def _report(registry: Registry, version: Version) -> list[str]:
+    """A later run may have taken over its folder, and MLflow then has the only copy."""
+    tags, lines = version.tags, []
+    with suppress(UserError, StageError, OSError, KeyError), storage.reaching(tags.get("out", "")):
+        folder, number = storage.locate(tags["out"]), int(tags.get("refresh_of", version.number))
+        is_same = StoredModel(folder / f"train/{tags['model']}/model").digest == tags["weights"]
+        if is_same and storage.read_json(folder / "promote/promotion.json")["version"] == number:
+            lines.append(storage.shown(folder / f"evaluate/{tags['model']}/{REPORT}"))
+    if run := _run(registry, version):
+        in_store = f"{REPORT} of the MLflow run {run.id}"
+        lines.append(f"{run.url}/artifacts/{REPORT}" if run.url else in_store)
+    return [f"Its report is {', or '.join(lines)}"] if lines else []
+
+
+def _run(registry: Registry, version: Version) -> TrackedRun | None:
+    return TrackedRun.find(registry.store, version.run_id) if version.run_id else None
+
+
+def _comparison(task: TaskSpec, registry: Registry, version: Version) -> str:
+    """With the champion of its time, on the same rows. Its run may have been deleted since."""
+    with suppress(UserError), registry.downloaded(version, "promotion.json") as path:
+        decision = storage.read_json(path)
+        compared = decision["version"] == version.number and decision["comparison"]
+        if compared and task.metric_titles.keys() <= compared["candidate"].keys():
+            gaps = champion_gaps(task, None, decision)
+            shown = [gap for gap in gaps if not gap.is_loss] or gaps
+            figures = ", ".join(f"{gap.title} {gap.difference}" for gap in shown)
+            return f"version {decision['champion']}: {figures}"
+    return ""
 
 
 def _published(config: Config, name: str, number: int) -> str:
@@ -73,8 +110,8 @@ def _published(config: Config, name: str, number: int) -> str:
     return f"{published}, and Triton at {server.address} {serves} it."
 
 
-def _row(registry: Registry, version: Version, state: AliasState) -> dict[str, str]:
-    run = TrackedRun.find(registry.store, version.run_id) if version.run_id else None
+def _row(config: Config, registry: Registry, version: Version, state: AliasState) -> dict[str, str]:
+    run = _run(registry, version)
     metrics, tags = run.metrics if run else {}, version.tags
     hours = max(time.time() - version.created, 0) / 3600
     return {
@@ -89,6 +126,7 @@ def _row(registry: Registry, version: Version, state: AliasState) -> dict[str, s
             for key, title in _METRICS.items()
         },
         "Age": f"{hours:.0f} h" if hours < 48 else f"{hours / 24:.0f} days",
+        "Against the champion of its time": _comparison(config.data.label.spec, registry, version),
     }
 
 

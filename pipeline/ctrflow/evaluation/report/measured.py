@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from ctrflow.errors import quoted
 from ctrflow.evaluation.report import charts
 from ctrflow.evaluation.report.charts import Chart, Line
-from ctrflow.evaluation.report.page import templates
+from ctrflow.evaluation.report.page import compared_columns, slice_columns, templates
 from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 
@@ -22,6 +23,7 @@ class Entry:
 class Table:
     title: str
     task: TaskSpec
+    group_by: str | None
     entries: list[Entry]
 
     @property
@@ -33,15 +35,37 @@ class Table:
         columns = {"Model": [own.model for own in self.entries]}
         columns["Rows"] = [f"{own.metrics['rows']:,}" for own in self.entries]
         differences = [own.metrics.get("difference", {}) for own in self.entries]
-        for key, title in self.task.metric_titles.items():
+        for key, title in compared_columns(self.task, self.group_by).items():
             values = (own.metrics.get(key) for own in self.entries)
-            columns[title] = ["n/a" if own is None else f"{own:,.4f}" for own in values]
+            columns[title] = list(map(_number, values))
             if any(key in own for own in differences):
                 columns[f"{title} difference"] = [
                     f"{own[key]:+.4f} ± {own[f'{key}_standard_error']:.4f}" if key in own else ""
                     for own in differences
                 ]
         return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+    def slice_cells(self) -> dict[str, list[list[str]]]:
+        """For each column: the heads, and then a row for each value and model."""
+        titles, found = slice_columns(self.task, self.group_by), {}
+        sliced = [own for own in self.entries if "slices" in own.metrics]
+        for column in sliced[0].metrics["slices"] if sliced else ():
+            found[column] = [[column, "Model", "Rows", *titles.values()]]
+            by_model = [{s["value"]: s for s in own.metrics["slices"][column]} for own in sliced]
+            for value in by_model[0]:
+                name = (
+                    "all other values"
+                    if value is None
+                    else quoted(value, 40)
+                    if value
+                    else "missing"
+                )
+                found[column] += [
+                    [name, entry.model, f"{own['rows']:,}", *(_number(own.get(k)) for k in titles)]
+                    for entry, slices in zip(sliced, by_model, strict=True)
+                    if (own := slices.get(value))
+                ]
+        return found
 
     def charts(self) -> list[Chart]:
         if not (drawn := [own for own in self.entries if own.curves][: len(_STYLES)]):
@@ -64,13 +88,19 @@ class Table:
         ]
 
 
+def _number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:,.4f}"
+
+
 def as_text(tables: list[Table]) -> str:
     parts = []
+    titled = [(table.title, table.cells()) for table in tables]
     for table in tables:
-        rows = table.cells()
+        titled += ((f"{table.title}, by {name}", own) for name, own in table.slice_cells().items())
+    for title, rows in titled:
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
-        parts.append("\n".join([table.title, *lines]))
+        parts.append("\n".join([title, *lines]))
     if any(table.has_differences for table in tables):
         parts.append("A difference is from the first model, ± its standard error.")
     return "\n\n".join(parts)
