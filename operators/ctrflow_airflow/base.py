@@ -96,7 +96,8 @@ class StageOperator(BaseOperator):
             failure = AirflowFailException if result.status == _USER_MISTAKE else AirflowException
             is_stopped = result.status == 128 + signal.SIGTERM
             reason = "It was stopped." if is_stopped else self.notes.get("error") or result.output
-            self._report_failure(context, reason)
+            last_line = reason.strip().rpartition("\n")[2]  # of a traceback
+            self._report_failure(context, last_line if reason == result.output else reason)
             raise failure(f"ctrflow {self.stage} exited with {result.status}:\n{reason}")
         self._push_verdict(context)
         self._succeeded(context, out)
@@ -140,8 +141,7 @@ class StageOperator(BaseOperator):
         self.notes |= notes
 
     def _report_failure(self, context: Context, reason: str) -> None:
-        last = one_line(reason if "error" in self.notes else reason.strip().rpartition("\n")[2])
-        self.notes |= {"outcome": "failed", "headline": last, "summary": last}
+        self.notes |= {"outcome": "failed", "headline": reason, "summary": one_line(reason)}
         self._push_verdict(context)
 
     def _push_verdict(self, context: Context) -> None:

@@ -43,6 +43,11 @@ def build_dag(
     `export` and `promote`. Dated input adds `wait`, several models add `candidates`, and an age
     limit or retention adds `tidy`. Each is retried `airflow.retries` times.
 
+    The form's fields are `data`, `epochs`, `learning_rate`, `models`, `promote`, and for dated
+    input `date` and `mode`. Their values are never templated, and reach no shell. Through the API,
+    the two numbers may be numbers or text. A run that sets a field fails if Airflow's
+    `dag_run_conf_overrides_params` is off.
+
     :param config: A YAML file or a recipe's name.
     :param runs: A folder or URL for the run folders. By default the config's `airflow.runs`, or
         else `runs` in `CTRFLOW_HOME`.

@@ -12,18 +12,17 @@ def one_line(text: object) -> str:
 
 
 def plain(text: object) -> str:
-    """For the middle of a line."""
-    return re.sub(r"[\\`*_\[\]<>&~|$]", r"\\\g<0>", one_line(text))
+    """For the middle of a line. In an address that it detects, Markdown would show the escapes."""
+    return re.sub(r"[\\`*_\[\]<>&~|$]|:(?=//)|(?i:(?<=www))\.", r"\\\g<0>", one_line(text))
 
 
-def code(text: object) -> str:
-    text = one_line(text)
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"{fence}{text}{fence}"
+def bold(text: object) -> str:
+    """For names, since Airflow draws code in boxes that cover the lines around them."""
+    return f"**{plain(text).strip() or 'empty'}**"
 
 
-def codes(texts: Iterable[object]) -> str:
-    items = [code(text) for text in texts]
+def bold_list(texts: Iterable[object]) -> str:
+    items = [bold(text) for text in texts]
     more = f" and {len(items) - _MOST_NAMES} more" if len(items) > _MOST_NAMES else ""
     return ", ".join(items[:_MOST_NAMES]) + more
 

@@ -45,5 +45,7 @@ class _Listener:
 
 
 class Plugin(AirflowPlugin):
+    """All that ctrflow runs in the scheduler."""
+
     name = "ctrflow"
     listeners = [_Listener(), NoteListener()]  # noqa: RUF012

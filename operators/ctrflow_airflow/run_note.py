@@ -11,7 +11,7 @@ from urllib.parse import quote
 from airflow.listeners import hookimpl
 
 from ctrflow_airflow import VERDICT
-from ctrflow_airflow.markdown import plain
+from ctrflow_airflow.markdown import bold, plain
 
 _LONGEST = 1000  # Airflow's column
 _MARK = "<!--ctrflow-->"  # ends each of our lines, unseen, so that a person's lines can stay
@@ -48,8 +48,8 @@ def _paragraphs(verdicts: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str
     """Each as a part that must be whole, and one that may be cut."""
     for task, verdict in verdicts.items():
         if verdict.get("outcome") != "failed":
-            group = task.rpartition(".")[0]
-            yield f"**{plain(f'{group}: ' * bool(group) + verdict.get('headline', ''))}**", ""
+            group, headline = task.rpartition(".")[0], verdict.get("headline") or "Done"
+            yield bold(f"{group}: {headline}" if group else headline), ""
             urls = {title: verdict[key] for key, title in _LINKS.items() if verdict.get(key)}
             if links := [f"[{title}]({quote(url, ':/#?=%')})" for title, url in urls.items()]:
                 yield " · ".join(links), ""

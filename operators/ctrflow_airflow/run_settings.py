@@ -43,8 +43,8 @@ def form(config: Config) -> dict[str, Param]:
             "string",
             "Data",
             "A path, folder, glob or URL that replaces data.train. A relative path starts at the "
-            "config's folder, or for a recipe at the working folder. It is refused if the config "
-            "is a URL.",
+            "config's folder, or for a recipe at the working folder. If the config is a URL, give "
+            "an absolute path or a URL.",
         ),
         "epochs": positive(
             "integer",

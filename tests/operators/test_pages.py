@@ -49,12 +49,12 @@ def test_dags_and_all_their_tasks_have_docs_from_the_config():
         dag.get_task("promote").doc_md: ["at least 0.61", "s3://bucket/live.md"],
         dag.get_task("tidy").doc_md: ["the newest 9"],
     }.items():
-        assert [fact for fact in facts if fact not in page] == []
+        assert [fact for fact in facts if fact not in "".join(tokens(page)["text"])] == []
     for own in (dag, refresh, *dag.tasks, *refresh.tasks):
         assert not own.doc_md.endswith(".md")
-        assert set(tokens(own.doc_md)) <= {"text", "code_inline"}
+        assert set(tokens(own.doc_md)) <= {"text", "strong_open", "strong_close"}
     (etl := dag.get_task("etl")).render_template_fields({})
-    assert ODD.replace("\n", " ") in tokens(etl.doc_md)["code_inline"]
+    assert ODD.replace("\n", " ") in tokens(etl.doc_md)["text"]
 
 
 def test_a_users_own_docs_win():

@@ -5,6 +5,7 @@ from ctrflow.config import Config
 from ctrflow.daily.overview import splits
 from ctrflow.notes import add_notes, is_scheduled
 from ctrflow.runs.run import Run
+from ctrflow.schema.tasks.spec import Metrics
 from ctrflow.tracking.registry import Registry, Version
 from ctrflow.tracking.runs import TrackedRun
 
@@ -53,7 +54,9 @@ def note_refresh(config: Config, summary: str, number: int | None) -> None:
     if number:
         headline = f"Refreshed: version {number}{score}. {_live(live, number)}"
     else:
-        headline = f"Unchanged: version {live.number}{score}. It is live." if live else "Unchanged."
+        headline = "Unchanged" + (
+            f": version {live.number}{score}. It stayed live." if live else ""
+        )
     add_notes(
         outcome="refreshed" if number else "unchanged",
         version=number,
@@ -63,7 +66,7 @@ def note_refresh(config: Config, summary: str, number: int | None) -> None:
     )
 
 
-def _score(config: Config, metrics: dict[str, float | None]) -> str:
+def _score(config: Config, metrics: Metrics) -> str:
     for key, title in _TITLES.items():
         if key in metrics:
             return f"{title} {'undefined' if metrics[key] is None else f'{metrics[key]:.4f}'}"
@@ -71,6 +74,7 @@ def _score(config: Config, metrics: dict[str, float | None]) -> str:
 
 
 def _live(live: Version | None, number: int) -> str:
+    """In the past tense, since the text stays on the run's page."""
     if live is None:
-        return "No version is live."
-    return "It is live." if live.number == number else f"Version {live.number} is live."
+        return "No version was live."
+    return "It went live." if live.number == number else f"Version {live.number} stayed live."
