@@ -144,7 +144,7 @@ def test_mlflow_has_the_pipeline_its_models_and_one_version(mlflow_client):
         query = f"tags.mlflow.parentRunId = '{result.mlflow_run_id}'"
         runs = mlflow_client.search_runs([parent.info.experiment_id], query)
         assert {run.info.status for run in [parent, *runs]} == {"FINISHED"}
-        return parent, {run.info.run_name: run for run in runs}
+        return parent, {run.data.tags["ctrflow.model"]: run for run in runs}
 
     first = ctrflow.run("config.yaml", "out", {"name": "tracked"})
     assert ctrflow.run("config.yaml", "out", {"name": "tracked"}) == first
@@ -160,12 +160,21 @@ def test_mlflow_has_the_pipeline_its_models_and_one_version(mlflow_client):
             assert run.data.metrics["test_auc"] == result.metrics["test"]["auc"]
         for curve in ("curve/train_loss", "curve/valid_auc"):
             assert len(mlflow_client.get_metric_history(models["b"].info.run_id, curve)) >= 6
+        curve = mlflow_client.get_metric_history(models["b"].info.run_id, "curve/valid_auc")
+        by_step, own = {point.step: point.value for point in curve}, models["b"].data.metrics
+        assert own["kept_step/valid_auc"] == by_step[own["best_step"]]
+        assert own["last_step/valid_auc"] == by_step[max(by_step)] == own["curve/valid_auc"]
+        assert models["b"].info.run_name == f"b {own['valid_auc']:.3f} (tracked, selected)"
+        top = next(iter(json.loads(Path("out/evaluate/b/importance.json").read_text())))
+        assert f"Top columns: {top}" in parent.data.tags["mlflow.note.content"]
         digests = json.loads(Path("out/etl/dataset.json").read_text())["digests"]
         assert {used.dataset.digest for used in parent.inputs.dataset_inputs} == {*digests.values()}
         artifacts = {item.path for item in mlflow_client.list_artifacts(result.mlflow_run_id)}
         assert artifacts >= {
             "config.yaml",
             "model_size.json",
+            "importance.json",
+            "inputs.json",
             "metrics.json",
             "profile.json",
             "export",

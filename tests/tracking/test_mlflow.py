@@ -134,6 +134,9 @@ def test_versions_tags_and_the_hold_keep_to_unity_catalogs_rules(mlflow_client, 
     registry.tag(2, verdict="long " * 999)
     registry.set_alias("champion", 2)
     registry.set_hold({"to": 2})
+    registry.describe(2, "verdict", "Promoted.")
+    registry.set_described_until(2)
+    assert (registry.find(2).description[:9], registry.described_until()) == ("Promoted.", 2)
     assert registry.alias_state().hold == {"to": 2}
     assert resolve("models:/main.ads.shop@champion")[1].tags["export"] == "b"
     stored = MlflowClient(store.public_uri).get_model_version("main.ads.shop", "2")

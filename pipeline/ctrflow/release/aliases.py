@@ -12,6 +12,7 @@ from ctrflow.artifacts.locks import exclusive
 from ctrflow.config.promotion import PromotionConfig
 from ctrflow.errors import UserError
 from ctrflow.full_disk import naming_full_disk
+from ctrflow.release import version_notes
 from ctrflow.release.live_repository import LiveRepository
 from ctrflow.serving.repository import CHALLENGER_SUFFIX, Export
 from ctrflow.serving.triton_server import TritonServer
@@ -86,12 +87,17 @@ class Releases:
             if left > target.number:
                 verdict = f"version {left} was rolled back to version {target.number}"
                 self.registry.tag(left, outcome="rolled back", verdict=verdict)
+                self._note(left, f"Rolled back to version {target.number}")
             if left > target.number and state.aliases.get(CHALLENGER) == left:
                 # Its clients keep getting answers, and no longer from the model at fault.
                 self.move(CHALLENGER, target, self.registry.alias_state())
                 progress.say(f"the challenger was version {left} too, and is rolled back with it")
+            if target.tags.get("outcome") == "rolled back":
+                self.registry.tag(target.number, verdict=f"restored on {now()[:10]}.")
             self.registry.tag(target.number, outcome="promoted")
+            self._note(target.number, f"Restored in place of version {left}")
             self.registry.set_hold(hold | {"done": True})
+        version_notes.update_older(self.registry, max(left, target.number))
         text = f"Version {target.number} is the champion of {self._name} again, instead of {left}."
         trained = self.registry.find(int(champion.tags.get("refresh_of", 0)) or None)
         if trained and trained.number <= target.number and (before := trained.tags.get("previous")):
@@ -113,6 +119,7 @@ class Releases:
             if version and version.tags.get("outcome") == CHALLENGER:  # and not approved since
                 verdict = f"version {number} was the challenger, and has been retired"
                 self.registry.tag(number, outcome="retired", verdict=verdict)
+                self._note(number, "Retired")
             self.registry.delete_alias(CHALLENGER)
         return f"Version {number} is no longer the challenger of {self._name}."
 
@@ -123,6 +130,9 @@ class Releases:
             self.reconcile()
             self.registry.set_hold(None)
         return f"Promotion of {self._name} is released."
+
+    def _note(self, number: int, event: str) -> None:
+        self.registry.describe(number, "since", f"{event} on {now()[:10]}.")
 
     def _former_champion(self, champion: Version, number: int | None) -> Version:
         if number is None and not champion.tags.get("previous"):

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 from ctrflow.artifacts.run_folder import Manifest
 from ctrflow.evaluation.outcomes import deciding
+from ctrflow.release import version_notes
 from ctrflow.release.aliases import Releases, now
 from ctrflow.release.gate import GateResult
 from ctrflow.runs.run import Run
@@ -68,22 +69,26 @@ def decide(run: Run, releases: Releases, model: str, number: int, gate: Gate) ->
             registry.tag(number, promoted_at=now())
         if outcome != "promoted" and rival:
             summary += _tag_next_warm_start(run, registry, version, rival, outcome)
+        date = now()[:10]
+        decision: Json = {
+            "name": run.config.name,
+            "model": model,
+            "version": number,
+            "outcome": outcome,
+            "date": date,
+            "summary": summary,
+            "reasons": reasons,
+            "champion": champion and champion.number,
+            "checks": [asdict(check) for check in result.checks],
+            "comparison": result.compared and asdict(result.compared),
+        }
         is_explained = is_champion and version.tags.get("outcome") == outcome  # by its own gate
         if version.tags.get("outcome") != "rolled back" and not is_explained:
-            # The summary's first sentence names who has the alias, which will not stay true.
-            verdict = f"{outcome} on {now()[:10]}. {summary.partition('. ')[2]}"
+            verdict = version_notes.timeless(outcome, date, summary)
             registry.tag(number, outcome=outcome, verdict=verdict)
-    return {
-        "name": run.config.name,
-        "model": model,
-        "version": number,
-        "outcome": outcome,
-        "summary": summary,
-        "reasons": reasons,
-        "champion": champion and champion.number,
-        "checks": [asdict(check) for check in result.checks],
-        "comparison": result.compared and asdict(result.compared),
-    }
+            valid = run.evaluated(model).facts["metrics"]["valid"]
+            version_notes.describe_gated(registry, version, run.tracked, decision, date, valid)
+    return decision
 
 
 def _tag_next_warm_start(

@@ -20,6 +20,7 @@ from ctrflow.readers.layout import InputFile
 from ctrflow.readers.reader import inspect_files
 from ctrflow.readers.sources import Source
 from ctrflow.readers.tables.paths import has_data, steady_snapshots
+from ctrflow.release import version_notes
 from ctrflow.release.aliases import Releases, now
 from ctrflow.serving.refreshing import Refreshed, Update, refresh_export, snapshot_of
 from ctrflow.serving.repository import REPOSITORY, Export
@@ -92,9 +93,13 @@ class Refresh:
             summary = f"{version.number} is {origin}, refreshed: {_described(refreshed)}."
             with releases.lock():
                 _inherit_tags(registry, version, champion.number)
-                if releases.move(CHAMPION, version, state):
-                    registry.tag(version.number, outcome="promoted", verdict=f"version {summary}")
-                    return f"Version {summary} It is the champion.", version.number
+                if not releases.move(CHAMPION, version, state):
+                    continue
+                registry.tag(version.number, outcome="promoted", verdict=f"version {summary}")
+            changes = _described(refreshed)
+            version_notes.describe_refreshed(registry, version.number, now()[:10], changes)
+            version_notes.update_older(registry, version.number)
+            return f"Version {summary} It is the champion.", version.number
 
     def _champion(self, registry: Registry, state: AliasState) -> Version:
         if (champion := registry.find(state.aliases.get(CHAMPION))) is None:

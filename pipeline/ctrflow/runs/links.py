@@ -18,4 +18,4 @@ def exchange(run: Run, command: str, model: str | None) -> None:
         if command in ("plan", "train") and (task := os.environ.get(TASK_URL)):
             page = quote(task if model else task.partition("/tasks/")[0], safe=":/?=&%")
             tracked.set_tag("ctrflow.airflow", page)
-            tracked.set_tag("mlflow.note.content", f"[Open in Airflow]({page})")
+            tracked.describe("airflow", f"[Open in Airflow]({page})")

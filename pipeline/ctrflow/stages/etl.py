@@ -2,7 +2,7 @@
 
 from upath import UPath
 
-from ctrflow import progress
+from ctrflow import progress, storage
 from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.daily.carried_past import carry_of
 from ctrflow.daily.data_check import check_data
@@ -14,6 +14,7 @@ from ctrflow.etl.profile import PROFILE
 from ctrflow.runs import fingerprints
 from ctrflow.runs.checks import leak_checks
 from ctrflow.runs.run import Run
+from ctrflow.tracking.datasets import ALL_FILES
 
 
 def etl(run: Run) -> Manifest:
@@ -36,10 +37,7 @@ def etl(run: Run) -> Manifest:
 
     def record(manifest: Manifest) -> None:
         folder = run.folder / "etl"
-        for origin, digest in Dataset.load(folder).digests.items():
-            files = [file.source.path for file in run.plan.inputs[origin]] or ["synthetic"]
-            run.tracked.log_dataset(f"{run.config.name}-{origin}", digest, files, origin)
-            run.tracked.set_tag(f"ctrflow.data_digest.{origin}", digest)
+        _record_inputs(run, Dataset.load(folder).digests)
         profile = PROFILE.read(folder / "profile.json")
         totals = {
             name: {"rows": split["rows"], "label_rate": split["label_rate"]}
@@ -57,6 +55,20 @@ def etl(run: Run) -> Manifest:
         for leak in (check for check in leak_checks(run) if not check.passed):
             progress.warn(f"{leak.detail} Until then, no model is promoted.")
     return manifest
+
+
+def _record_inputs(run: Run, digests: dict[str, str]) -> None:
+    """Only logs have a digest of their rows. That of a side table is of its files' versions."""
+    inputs = run.plan.inputs
+    for origin, files in inputs.items():
+        versions = [(file.source.path, file.source.size, file.source.version) for file in files]
+        if origin in digests or files:
+            digest = digests.get(origin) or storage.fingerprint(versions)[:16]
+            run.tracked.log_dataset(f"{run.config.name}-{origin}", digest, files, origin)
+        if origin in digests:
+            run.tracked.set_tag(f"ctrflow.data_digest.{origin}", digests[origin])
+    paths = {origin: [file.source.path for file in files] for origin, files in inputs.items()}
+    run.tracked.log_json(paths, ALL_FILES)
 
 
 def _cache(run: Run) -> Cache | None:

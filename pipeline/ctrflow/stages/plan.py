@@ -41,6 +41,7 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
     from ctrflow.daily.corrected_days import set_aside
     from ctrflow.daily.data_check import champion_reference
     from ctrflow.daily.warm_start import choose_days
+    from ctrflow.runs.overview import first_name
     from ctrflow.runs.run import Run
     from ctrflow.tracking.registry import Registry
     from ctrflow.tracking.runs import TrackedRun
@@ -70,8 +71,7 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
             tracked = None
         if tracked is None:
             experiment = config.tracking.experiment or config.name
-            name = f"{config.name} {config.daily.date}" if days else config.name
-            tracked = TrackedRun.create(store, experiment, name)
+            tracked = TrackedRun.create(store, experiment, first_name(config.name, days))
         text, defaults_version = frozen_text(config), DEFAULTS_VERSION
         if earlier and earlier.fingerprint == fingerprint:  # its checkpoints must still fit
             defaults_version = earlier.defaults_version
@@ -124,8 +124,13 @@ def _matches(config: Config, pinned: Plan) -> bool:
 
 
 def _announce(config: Config, folder: RunFolder, pinned: Plan, tracked: "TrackedRun") -> None:
+    from ctrflow.runs.overview import charted_metric
+    from ctrflow.tracking import views
+
+    views.set_up(tracked, charted_metric(config), is_daily=bool(pinned.days))
+    sections = {"name", "seed", "data", "evaluation", "export"}
     tracked.log_parameters(
-        config.model_dump(include={"name", "seed", "data", "export"})
+        config.model_dump(include=sections | ({"daily"} if pinned.days else set()))
         | {"etl": fingerprints.etl_settings(config), "day": pinned.days and pinned.days.newest}
         | {
             "models": {

@@ -6,10 +6,10 @@ from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.artifacts.run_folder import Manifest, StepResult
-from ctrflow.release import promotion
-from ctrflow.release.aliases import Releases
+from ctrflow.release import promotion, version_notes
+from ctrflow.release.aliases import Releases, now
 from ctrflow.release.gate import run_gate
-from ctrflow.runs import reports
+from ctrflow.runs import overview, reports
 from ctrflow.runs.run import Run
 from ctrflow.serving.repository import REPOSITORY
 from ctrflow.tracking.pyfunc import upload
@@ -41,10 +41,14 @@ def promote(run: Run) -> Manifest:
 
     def record(manifest: Manifest) -> None:
         run.tracked.log_file(run.folder / "promote/promotion.json")
-        run.tracked.set_tag("ctrflow.outcome", manifest.facts["outcome"])
-        run.tracked.set_tag("ctrflow.verdict", manifest.facts["summary"])
+        decision = storage.read_json(run.folder / "promote/promotion.json")
+        outcome, date = decision["outcome"], decision.get("date") or now()[:10]
+        run.tracked.set_tag("ctrflow.outcome", outcome)
+        verdict = version_notes.timeless(outcome, date, decision["summary"])
+        run.tracked.set_tag("ctrflow.verdict", f"version {decision['version']}: {verdict}")
         run.tracked.log_parameters({"promotion": rules})
-        run.tracked.rename(_run_name(run, model, manifest.facts["outcome"]))
+        with releases.lock():  # so that backfills make one chart
+            overview.show_verdict(run, registry, decision, date)
         reports.revise(run, gated=True)
         reports.log(run)
 
@@ -55,13 +59,9 @@ def promote(run: Run) -> Manifest:
     reports.revise(run, gated=True)
     with releases.lock():
         releases.reconcile()
-    if run.tracked.status != "FINISHED":  # a rerun with nothing to do keeps the end time
-        run.tracked.set_status("FINISHED")
+    # MLflow has no status for a failed gate, and gives a finished run a green tick.
+    status = "FAILED" if manifest.facts["outcome"] == "rejected" else "FINISHED"
+    if run.tracked.status != status:  # a rerun with nothing to do keeps the end time
+        run.tracked.set_status(status)
+    version_notes.update_older(registry, manifest.facts["version"])
     return promotion.as_of_now(manifest, registry.alias_state())
-
-
-def _run_name(run: Run, model: str, outcome: str) -> str:
-    """MLflow's list shows little but names, and a rejected run has a green tick like any other."""
-    config, metrics = run.config, run.evaluated(model).facts["metrics"]["valid"]
-    dated = f"{config.name} {config.daily.date}" if run.plan.days else config.name
-    return f"{dated} {outcome}: {model}, {config.data.label.spec.headline(metrics)}"

@@ -104,7 +104,22 @@ def _record(tracked: TrackedRun, folder: UPath, manifest: Manifest) -> None:
     summary = storage.read_json(folder / "summary.json")
     totals = {key: summary[key] for key in ("rows_per_second", "steps", "best_step")}
     tracked.log_metrics(totals | {"train_seconds": manifest.seconds})
+    _tell_steps_apart(tracked, points, summary)
     for key in ("device", "workers"):  # tags, since they may differ between attempts
         tracked.set_tag(f"ctrflow.{key}", str(summary[key]))
     tracked.log_file(folder / "summary.json")
     tracked.log_file(folder / "placement.json")
+
+
+def _tell_steps_apart(tracked: TrackedRun, points: list[Json], summary: Json) -> None:
+    """MLflow's tables show a curve's last point, which need not be that of the kept weights."""
+    kept, last = summary["best_step"], summary["steps"]
+    for name, step in (("kept_step", kept), ("last_step", last)):
+        own = {k: v for point in points if point["step"] == step for k, v in point.items()}
+        tracked.log_metrics({name: {k: own[k] for k in own if k.startswith("valid_")}}, "/")
+    tracked.describe(
+        "steps",
+        f"The weights of step {kept:,} of {last:,} were kept, and `valid_*` and `test_*` measure "
+        "the model that has them. `curve/*` follows the training, so a table shows its last step. "
+        "`kept_step/*` and `last_step/*` are the curve's points at those two steps.",
+    )

@@ -14,6 +14,7 @@ from ctrflow.config import Config
 from ctrflow.errors import UserError
 from ctrflow.storage import Json
 from ctrflow.tracking import uris
+from ctrflow.tracking.descriptions import with_section
 from ctrflow.tracking.runs import TrackedRun
 from ctrflow.tracking.store import TrackingStore, ignoring
 
@@ -34,6 +35,7 @@ class Version:
     artifact_path: str
     tags: dict[str, str]  # ctrflow's own, without their prefix
     created: float  # seconds since 1970
+    description: str = ""
 
 
 class Registry:
@@ -73,7 +75,8 @@ class Registry:
                 if key.startswith(self._prefix)
             }
             path = str(found.source).rpartition("/")[2]
-            return Version(number, found.run_id, path, own, found.creation_timestamp / 1000)
+            created = found.creation_timestamp / 1000
+            return Version(number, found.run_id, path, own, created, found.description or "")
         return None
 
     def champion(self) -> Version | None:
@@ -99,6 +102,24 @@ class Registry:
             for name, value in tags.items():
                 key, text = self._prefix + name, str(value)[: self._longest_tag].strip()
                 self.store.client.set_model_version_tag(self.name, str(number), key, text)
+
+    def describe(self, number: int, section: str, text: str) -> None:
+        if (version := self.find(number)) is None:
+            return
+        if (merged := with_section(version.description, section, text)) != version.description:
+            with self._writing():
+                self.store.client.update_model_version(self.name, str(number), merged)
+
+    def described_until(self) -> int:
+        """The last version that is known to have this release's wording."""
+        with self.store.registry_errors():
+            tags = self.store.client.get_registered_model(self.name).tags
+        return int(tags.get(f"{self._prefix}described_until", 0))
+
+    def set_described_until(self, number: int) -> None:
+        key = f"{self._prefix}described_until"
+        with self._writing():
+            self.store.client.set_registered_model_tag(self.name, key, str(number))
 
     def require_aliases(self) -> None:
         if self._kind == uris.DATABRICKS:

@@ -4,17 +4,22 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.entities import Metric, Param, RunTag
 from upath import UPath
 
 from ctrflow import storage
 from ctrflow.errors import StageError
+from ctrflow.readers.layout import InputFile
+from ctrflow.tracking import uris
+from ctrflow.tracking.datasets import as_dataset
+from ctrflow.tracking.descriptions import DESCRIPTION, with_section
 from ctrflow.tracking.store import TrackingStore, ignoring
 
 _PARENT = "mlflow.parentRunId"
@@ -37,6 +42,11 @@ class TrackedRun:
     def _client(self) -> MlflowClient:
         return self.store.client
 
+    @cached_property
+    def experiment(self) -> str:
+        with self.store.errors():
+            return str(self._client.get_run(self.id).info.experiment_id)
+
     @classmethod
     def create(cls, store: TrackingStore, experiment: str, name: str) -> "TrackedRun":
         with store.errors():
@@ -55,7 +65,7 @@ class TrackedRun:
 
     def _child_id(self, name: str) -> str:
         with self.store.errors():
-            experiment = self._client.get_run(self.id).info.experiment_id
+            experiment = self.experiment
             for run in self._client.search_runs([experiment], f"tags.`{_PARENT}` = '{self.id}'"):
                 if run.data.tags.get("ctrflow.model") == name:
                     return str(run.info.run_id)
@@ -67,9 +77,17 @@ class TrackedRun:
         pages = os.environ.get("CTRFLOW_MLFLOW_URL") or self.store.public_uri
         if not pages.startswith("http"):
             return None
-        with self.store.errors():
-            experiment = self._client.get_run(self.id).info.experiment_id
-        return f"{pages.rstrip('/')}/#/experiments/{experiment}/runs/{self.id}"
+        return f"{pages.rstrip('/')}/#/experiments/{self.experiment}/runs/{self.id}"
+
+    @property
+    def experiment_link(self) -> str:
+        """For MLflow's own pages. It is relative, so it holds wherever they are served."""
+        root = "/ml" if uris.scheme(self.store.public_uri) == uris.DATABRICKS else "#"
+        return f"{root}/experiments/{self.experiment}"
+
+    @property
+    def link(self) -> str:
+        return f"{self.experiment_link}/runs/{self.id}"
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -95,6 +113,11 @@ class TrackedRun:
 
     def rename(self, name: str) -> None:
         self.set_tag("mlflow.runName", name)
+
+    def describe(self, section: str, text: str) -> None:
+        earlier = self.tag(DESCRIPTION) or ""
+        if (merged := with_section(earlier, section, text)) != earlier:
+            self.set_tag(DESCRIPTION, merged)
 
     def set_status(self, status: str) -> None:
         with self.store.errors():
@@ -143,12 +166,9 @@ class TrackedRun:
         with self.store.errors():
             return {point.step for point in self._client.get_metric_history(self.id, metric)}
 
-    def log_dataset(self, name: str, digest: str, files: list[str], context: str) -> None:
-        source = json.dumps({"uri": files[0], "files": len(files)})
-        dataset = Dataset(name, digest, "http" if "://" in files[0] else "local", source)
-        used = DatasetInput(dataset, [InputTag("mlflow.data.context", context)])
+    def log_dataset(self, name: str, digest: str, files: Sequence[InputFile], context: str) -> None:
         with self.store.errors():
-            self._client.log_inputs(self.id, [used])
+            self._client.log_inputs(self.id, [as_dataset(name, digest, files, context)])
 
     def log_json(self, content: storage.Json, name: str) -> None:
         with self.store.errors():

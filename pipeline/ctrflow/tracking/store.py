@@ -21,9 +21,11 @@ from ctrflow.config import Config
 from ctrflow.errors import StageError, UserError
 from ctrflow.tracking import uris
 
+# Where MLflow's page reads an experiment's kind, this one opens on the runs and not on traces.
+# MLflow 3.18 goes by a switch in the browser instead, or by a link's `workflowType`.
+_KIND, _TRAINING = "mlflow.experimentKind", "custom_model_development"
+REFUSED = ("PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")  # no run fails over a page's looks
 # MLflow imports these on first use, and installs none of them.
-# Without it, an experiment opens on MLflow's page for traces.
-_OPENS_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 _PACKAGES = {
     "azure": "azure-storage-blob azure-identity",
     "botocore": "boto3",
@@ -88,12 +90,15 @@ class TrackingStore:
                 # Beside the database. MLflow's default is below whichever folder a task runs in.
                 artifacts = str(self.database.parent / "mlartifacts") if self.database else None
                 with ignoring("RESOURCE_ALREADY_EXISTS"):
-                    return str(self.client.create_experiment(name, artifacts, _OPENS_ON_RUNS))
+                    return str(self.client.create_experiment(name, artifacts, {_KIND: _TRAINING}))
                 return self.experiment(name)
         if found.lifecycle_stage == "deleted":
             raise UserError(
                 f"The MLflow experiment {name} is deleted. Restore it, or set tracking.experiment."
             )
+        if not (kind := found.tags.get(_KIND)) or "inferred" in kind:  # no user has chosen one
+            with ignoring(*REFUSED):
+                client.set_experiment_tag(found.experiment_id, _KIND, _TRAINING)
         return str(found.experiment_id)
 
     def errors(self) -> AbstractContextManager[None]:

@@ -1,0 +1,72 @@
+"""What MLflow's pages say of a run at a glance: its name, its description and its links."""
+
+from ctrflow import storage
+from ctrflow.artifacts.plan import TrainingDays
+from ctrflow.artifacts.run_folder import REPORT
+from ctrflow.config import Config
+from ctrflow.evaluation.outcomes import WITH_POSITION
+from ctrflow.runs.run import Run
+from ctrflow.schema.tasks.spec import Metrics
+from ctrflow.storage import Json
+from ctrflow.tracking import by_day, verdicts, views
+from ctrflow.tracking.descriptions import plain
+from ctrflow.tracking.registry import Registry
+
+IMPORTANCE = "importance.json"
+_TOP_COLUMNS = 5
+
+
+def first_name(name: str, days: TrainingDays | None) -> str:
+    return f"{days.newest[5:]} {name}" if days else name
+
+
+def charted_metric(config: Config) -> str:
+    return next(iter(config.data.label.spec.metric_titles))
+
+
+def name_models(run: Run, selected: str) -> None:
+    for name, manifest in run.all_evaluated().items():
+        notes = _dated(run) + (", selected" if name == selected else "")
+        run.tracked.child(name).rename(
+            f"{name} {_figure(manifest.facts['metrics']['valid'])} ({notes})"
+        )
+
+
+def show_verdict(run: Run, registry: Registry, decision: Json, date: str) -> None:
+    model, tracked, days = decision["model"], run.tracked, run.plan.days
+    valid = run.evaluated(model).facts["metrics"]["valid"]
+    # The list shows a name's first 16 characters or so, and no metric unless one adds its column.
+    mark = "✗" if decision["outcome"] == "rejected" else "✓"
+    brief = first_name(f"{mark} {_figure(valid)} {model}", days)
+    tracked.rename(f"{brief} ({_dated(run)}, {decision['outcome']})")
+
+    # With a position the gate compares other scores than those behind `valid_*`.
+    if (compared := decision["comparison"]) and WITH_POSITION not in valid:
+        theirs = {key: compared["champion"].get(key) for key in verdicts.TITLES}
+        tracked.log_metrics({"champion_valid": theirs})
+    metric = charted_metric(run.config)
+    links = [f"[Report]({tracked.link}/artifacts/{REPORT})", views.runs_link(tracked, metric)]
+    if days:
+        links.append(views.chart_link(tracked, metric))
+        holder = by_day.add_day(tracked, registry, run.config.name, days.newest, metric)
+        about = "Each daily run adds its validation results here, at the date when its data ends."
+        holder.describe("chart", f"{about} Open the chart: {links[-1]}")
+    if task := tracked.tag("ctrflow.airflow"):
+        links.append(f"[Airflow]({task})")
+
+    path = run.folder / f"evaluate/{model}" / IMPORTANCE
+    rises = storage.read_json(path) if path.is_file() else {}
+    if top := [plain(name, 40) for name, rise in rises.items() if rise > 0][:_TOP_COLUMNS]:
+        links.append(f"Top columns: {', '.join(top)}")
+    more = f"The model is {plain(model)}, and it is registered as version {decision['version']}. "
+    more += verdicts.of_data(days.newest, days.describe()) if days else ""
+    tracked.describe("verdict", verdicts.described(decision, date, valid, " · ".join(links), more))
+
+
+def _dated(run: Run) -> str:
+    return f"{run.config.name} {run.plan.days.newest}" if run.plan.days else run.config.name
+
+
+def _figure(metrics: Metrics) -> str:
+    key = verdicts.main_metric(metrics)
+    return f"{metrics[key]:.3f}" if key == "auc" else f"{verdicts.title(key)} {metrics[key]:.4g}"
