@@ -32,12 +32,15 @@ class Reservoir:
         self._parts: list[Batch] = []
         self._keys = np.empty(0)
 
-    def __len__(self) -> int:
-        return min(int(self._counts.sum()), self._size)
+    @property
+    def is_empty(self) -> bool:
+        """Rows without a label or a weight are left out."""
+        return not self._counts.any()
 
     def add(self, rows: Batch) -> None:
         keys = keyed.uniform(np.arange(self._seen, self._seen + len(rows)), self._seed, "reservoir")
         classes, known = self._classes(rows), self._task.known(rows.labels[self._task.name])
+        known &= True if rows.weights is None else rows.weights > 0
         self._seen += len(rows)
         self._counts += np.bincount(classes[known], minlength=2)
         kept = np.flatnonzero(known & (keys <= self._largest_keys[classes]))

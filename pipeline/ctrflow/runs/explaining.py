@@ -25,7 +25,7 @@ from ctrflow.transform.texts import Array
 
 _VALID_ROWS, _VALID_CELLS = 50_000, 4_000_000
 # The baseline's sample ignores epochs, so that all of a run's models get the same baseline.
-_SHARE_OF_TRAINING, _FREE_CELLS, _MOST_CELLS = 0.2, 1_200_000, 16_000_000
+_SHARE_OF_TRAINING, _FREE_CELLS, _MOST_CELLS = 0.2, 6_000_000, 16_000_000
 _READ_PER_KEPT = 4  # training rows, among which rare clicks are looked for
 _ROWS_TO_TELL_CONSTANTS = 10_000
 
@@ -46,11 +46,9 @@ class Explaining:
 
     def baseline(self) -> tuple[Json, dict[str, Metrics]] | None:
         """What it is, and its metrics by split. Another kind of task has none."""
-        if not (self._task.is_binary or isinstance(self._task, Regression)):
+        if self._lacks_rows or not (self._task.is_binary or isinstance(self._task, Regression)):
             return None
         train, valid = self._training[0].sample(), self._valid.sample()
-        if not (_has_weight(train) and _has_weight(valid)):
-            return None
         # On one thread, its sums round the same way on any machine.
         with threadpool_limits(1, "blas"), tempfile.TemporaryDirectory(prefix="ctrflow-") as work:
             fitted = Baseline.fit(self._task, train, valid, self._dataset.logit_offset)
@@ -65,7 +63,7 @@ class Explaining:
 
     def importance(self, scorer: Scorer) -> Importance | None:
         config, measuring = self._run.config, self._measuring
-        if not config.evaluation.importance or not _has_weight(self._valid.sample()):
+        if not config.evaluation.importance or self._lacks_rows:
             return None
         summary = storage.read_json(self._run.folder / f"train/{measuring.name}/summary.json")
         kept = [config.evaluation.group_by, config.data.time and config.data.time.column]
@@ -78,6 +76,10 @@ class Explaining:
             kept=[*filter(None, kept)],
             seed=config.seed,
         )
+
+    @property
+    def _lacks_rows(self) -> bool:
+        return self._valid.is_empty or self._training[0].is_empty
 
     @cached_property
     def _valid(self) -> Reservoir:
@@ -106,7 +108,3 @@ class Explaining:
             f"{fitted.penalty:g} chosen on the validation rows, fitted on {used} {total:,} "
             f"training rows{earlier if self._measuring.spec.lineage.parent else ''}."
         )
-
-
-def _has_weight(rows: Batch) -> bool:
-    return rows.weights is not None and bool(rows.weights.any())

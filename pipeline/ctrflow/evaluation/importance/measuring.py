@@ -15,9 +15,9 @@ from ctrflow.evaluation.reservoir import Reservoir, cells_per_row
 from ctrflow.schema.batch import Batch
 from ctrflow.storage import Json
 
-_SHARE_OF_TRAINED_ROWS = 0.25
-_FREE_CELLS = 600_000  # which are little beside the time that any run takes to start and to export
-_MOST_CELLS = 200_000_000
+_SHARE_OF_TRAINED_ROWS, _MOST_CELLS = 0.15, 200_000_000
+# A short run spends most of its time starting and exporting, so it can afford a larger share.
+_SHARE_WHEN_SHORT, _CELLS_WHEN_SHORT = 2.0, (600_000, 5_000_000)
 _LEAST_ROWS, _ENOUGH_ROWS, _MOST_REPEATS = 16, 1000, 4
 _LEADERS = 12
 
@@ -40,14 +40,12 @@ def measure_importance(
 ) -> Importance:
     """`trained_rows` counts each epoch's. `kept` are never named as droppable."""
     pool, names = valid.sample(), list(columns.features)
-    cells = cells_per_row(pool)
-    budget = max(_SHARE_OF_TRAINED_ROWS * trained_rows, _FREE_CELLS / cells)
-    budget = min(budget, _MOST_CELLS / cells)
+    budget = _budget(trained_rows, cells_per_row(pool))
 
     def trial_of(scored_rows: float, groups: int) -> Trial:
         each = max(int(scored_rows / (groups + 1)), _LEAST_ROWS)
         rows = valid.sample(each)
-        repeats = min(max(each // len(rows), 1), _MOST_REPEATS)
+        repeats = min(max(min(each, 4 * _ENOUGH_ROWS) // len(rows), 1), _MOST_REPEATS)
         repeated = rows.take(np.tile(np.arange(len(rows)), repeats))
         random = keyed.generator(seed, "importance", each)
         return Trial(model, rows, Shuffle.of(repeated, pool, columns.crosses, random))
@@ -57,10 +55,10 @@ def measure_importance(
 
     is_wide = len(names) > 2 * _LEADERS and budget / len(names) < _ENOUGH_ROWS
     trial = trial_of(budget / 2 if is_wide else budget, len(names) + JOINT_TRIALS)
-    rises, rows = measured(trial, names), trial.rows
+    rises = measured(trial, names)
     if is_wide:
         # A few rows tell which columns move the scores at all. Those get the other half.
-        leaders = sorted(names, key=lambda name: -rises[name][0].error)[:_LEADERS]
+        leaders = sorted(names, key=lambda name: -rises[name][0].reach)[:_LEADERS]
         trial = trial_of(budget / 2, _LEADERS + JOINT_TRIALS)
         rises |= measured(trial, leaders)
 
@@ -71,11 +69,18 @@ def measure_importance(
     order = sorted(names, key=lambda name: -shown[name].mean)
     details = {
         "loss": title,
-        "rows": rows,
+        "rows": trial.rows,
         "errors": {name: shown[name].error for name in order},
         "droppable": droppable(columns, rises, trial, valid.sample(trial.rows), train, kept),
     }
     return Importance({name: shown[name].mean for name in order}, details)
+
+
+def _budget(trained_rows: int, cells: int) -> float:
+    """The rows that may be scored in all."""
+    trained = trained_rows * cells
+    when_short = float(np.clip(_SHARE_WHEN_SHORT * trained, *_CELLS_WHEN_SHORT))
+    return min(max(_SHARE_OF_TRAINED_ROWS * trained, when_short), _MOST_CELLS) / cells
 
 
 def _of_root(rise: Estimate, loss: float) -> Estimate:

@@ -40,6 +40,11 @@ class Estimate:
     def high(self) -> float:
         return self.mean + _STANDARD_ERRORS * self.error
 
+    @property
+    def reach(self) -> float:
+        """How far from zero it may be."""
+        return max(self.high, -self.low)
+
 
 Rises = list[Estimate]  # by task
 
