@@ -66,7 +66,7 @@ class Explaining:
         if not config.evaluation.importance or self._lacks_rows:
             return None
         summary = storage.read_json(self._run.folder / f"train/{measuring.name}/summary.json")
-        kept = [config.evaluation.group_by, config.data.time and config.data.time.column]
+        kept = [config.evaluation.group_by, config.data.time.column if config.data.time else None]
         return measure_importance(
             Model(scorer, measuring.spec.tasks, measuring.effects),
             Columns.of(measuring.transform),
