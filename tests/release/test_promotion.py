@@ -347,7 +347,7 @@ def test_regression_is_gated_by_rmse(shop):
     assert shop.run("a", label).outcome == "promoted"
     reasons = shop.run("b", label | WEAK | {"promotion.max_rmse": 0.01}).reasons
     assert [reason[:9] for reason in reasons] == ["The RMSE ", "RMSE is 0"]
-    assert re.search(r"Worse than version 1 On the same rows: RMSE 0\.", first_screen("b"))
+    assert re.search(r"Worse than version 1 On the same rows.*: RMSE 0\.", first_screen("b"))
     assert "It predicts a regression label" in shop.run("b").reasons[0]
 
 

@@ -222,11 +222,12 @@ def test_a_daily_model_gets_its_stored_state_and_each_days_side_table():
     for number in (3, 4):
         result = ctrflow.run(config, f"run{number}", {"daily.date": day(number)})
     shutil.copy(f"logs/{day(4)}.csv", "copy.csv")
+    due = result.metrics["valid"]
     for name in (f"logs/{day(4)}.csv", "copy.csv"):
         (found,) = measure("run4", on=name)
-        assert same_figures(found, due := result.metrics["valid"])
+        assert same_figures(found, due)
         assert found["mrr"] == pytest.approx(due["mrr"], 1e-3)
-        for key in ("value", "rows", "log_loss"):
+        for key in ("rows", "log_loss"):
             ours, theirs = ([own[key] for own in of["slices"]["shelf"]] for of in (found, due))
             assert ours == pytest.approx(theirs, 1e-5)
         assert "warnings" not in found

@@ -53,12 +53,7 @@ def measure_models(models: list[Model], data: str, out: UPath, overrides: list[s
             with _naming(model):
                 folder = Path(tempfile.mkdtemp(dir=scratch))
                 results.append(measure_model(model, rows, folder, kept))
-        for own in (tasks[MAIN] for tasks in results):
-            if own.skipped_digest == results[0][MAIN].skipped_digest:
-                beside = partial(_beside, own, kept)
-                own.metrics.update(
-                    break_down(own.task, beside, breakdown.group_by, breakdown.slices)
-                )
+        _break_down([tasks[MAIN] for tasks in results], kept, breakdown)
         for model, tasks in zip(models[1:], results[1:], strict=True):
             for name in (name for name in tasks if name in results[0]):
                 groups = _groups(
@@ -109,6 +104,13 @@ def _breakdown(first: Model, files: LabelledFiles, overrides: list[str]) -> Brea
             first.note(f"The rows lack {column}, so its run's metrics by that column are left out.")
             breakdown = breakdown.without(column)
     return breakdown
+
+
+def _break_down(measured: list[Measured], kept: KeptColumns, by: Breakdown) -> None:
+    """A model that skips other rows than the first does not line up with the kept columns."""
+    for own in (own for own in measured if own.skipped_digest == measured[0].skipped_digest):
+        beside = partial(_beside, own, kept)
+        own.metrics.update(break_down(own.task, beside, by.group_by, by.slices))
 
 
 def _beside(

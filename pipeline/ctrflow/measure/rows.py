@@ -20,6 +20,7 @@ from ctrflow.readers.layout import InputFile, ReadSpec
 from ctrflow.readers.reader import FileRange, describe, inspect_source, locator, read_range
 from ctrflow.readers.sources import Source
 from ctrflow.readers.zones import time_of
+from ctrflow.transform.spec import ColumnType
 
 BLOCK_BYTES = 8 << 20
 
@@ -56,7 +57,7 @@ class LabelledFiles:
             is_time = spec.time and spec.time.column == name
             canonical = spec.canonical | (set() if is_time else {name})
             unneeded = tuple(other for other in spec.unneeded if other != name)
-            columns = spec.columns | {name: "text"}
+            columns: dict[str, ColumnType] = {**spec.columns, name: "text"}
             spec = replace(spec, columns=columns, canonical=canonical, unneeded=unneeded)
             for file in self.files:
                 inspect_source(file.source, spec)

@@ -101,5 +101,5 @@ def _data(contents: Contents) -> Answer:
     if series := contents.spec.lineage.parent and contents.spec.lineage.series:
         texts.append(f"It started warm, from weights that have seen data since {series.days[0]}.")
     if contents.findings:
-        texts.append(f"The data check found {len(contents.findings)} sign(s) of drift.")
+        texts.append("Its inputs have drifted from the champion's, as the report's end shows.")
     return Answer("wait" if contents.findings else "plain", lead, "\n".join(texts))

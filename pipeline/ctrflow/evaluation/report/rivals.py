@@ -32,6 +32,10 @@ class Gap:
         margin = f" ± {self.margin:,.4f}" if self.margin else ""
         return f"{self.ours - self.theirs:+,.4f}{margin}"
 
+    def __str__(self) -> str:
+        title = self.title[0].upper() + self.title[1:]
+        return f"{title} {self.ours:,.4f} against {self.theirs:,.4f} ({self.difference})."
+
 
 def against_champion(contents: Contents) -> Answer:
     if not (decision := contents.decision):
@@ -51,19 +55,18 @@ def against_baseline(contents: Contents) -> Answer:
         return Answer("plain", "Not measured", "This evaluation has no baseline.")
     has_position = WITH_POSITION in theirs
     ours, theirs = (deciding(ours), deciding(theirs)) if has_position else (ours, theirs)
-    name = contents.curves.get("baseline", {}).get("name", "the baseline")
-    if not task.is_binary:
-        gaps = [_loss_gap(task, ours, theirs, ours.get("loss_error", 0))]
-    elif ours["auc"] is None:
+    if task.is_binary and ours["auc"] is None:
         return Answer("plain", "Not known", "All validation rows have the same label.")
-    else:
-        # The baseline's scores are not kept, so the margins are those of the model's own metrics.
-        # Those of the differences are smaller wherever the two agree, as they mostly do.
-        gaps = [Gap("AUC", ours["auc"], theirs["auc"], (ours["auc_high"] - ours["auc_low"]) / 2)]
-        if (error := ours.get("grouped_auc_error")) is not None:
-            pair = ours["grouped_auc"], theirs["grouped_auc"]
-            gaps.append(Gap(_grouped_title(contents.group_by), *pair, _Z_95 * error))
-    return _standing(gaps, name, has_position=has_position)
+    about = contents.curves["baseline"]
+    # Without the paired errors, those of the model's own metrics stand in. They are larger.
+    errors = about.get("errors") or {
+        "auc_error": (ours["auc_high"] - ours["auc_low"]) / (2 * _Z_95) if task.is_binary else None,
+        "grouped_auc_error": ours.get("grouped_auc_error"),
+        "loss_error": ours.get("loss_error"),
+    }
+    compared = errors | {"candidate": ours, "champion": theirs}
+    gaps = _gaps(task, contents.group_by, compared, set())
+    return _standing(gaps, about["name"], has_position=has_position)
 
 
 def joined(parts: list[str]) -> str:
@@ -84,11 +87,8 @@ def _standing(gaps: list[Gap], rival: str, *, has_position: bool) -> Answer:
         f"The gap in {joined(unclear)} could be chance." if unclear else "That is more than chance."
     )
     lines = [
-        f"On the same rows{' with the position' if has_position else ''}:",
-        *(
-            f"{g.title[0].upper()}{g.title[1:]} {g.ours:,.4f} against {g.theirs:,.4f} ({g.difference})."
-            for g in gaps
-        ),
+        f"On the same rows{' with the position' if has_position else ''}, with 95% margins:",
+        *map(str, gaps),
         chance if better or worse else "That could be chance.",
     ]
     return Answer(tone, lead, "\n".join(lines), is_comparison=True)
@@ -109,9 +109,13 @@ def _without_comparison(decision: Json) -> Answer:
 
 def champion_gaps(task: TaskSpec, group_by: str | None, decision: Json) -> list[Gap]:
     """From a `promotion.json` that has a comparison."""
-    compared = decision["comparison"]
-    ours, theirs = compared["candidate"], compared["champion"]
     failed = {c["name"].removesuffix(f" {AGAINST}") for c in decision["checks"] if not c["passed"]}
+    return _gaps(task, group_by, decision["comparison"], failed)
+
+
+def _gaps(task: TaskSpec, group_by: str | None, compared: Json, failed: set[str]) -> list[Gap]:
+    """`compared` has the keys of a `Compared`, and `failed` the names of the gate's checks."""
+    ours, theirs = compared["candidate"], compared["champion"]
     if not task.is_binary:
         return [_loss_gap(task, ours, theirs, compared["loss_error"], failed)]
     titles = {"auc": "AUC", "grouped_auc": _grouped_title(group_by), "log_loss": "log loss"}
@@ -123,7 +127,7 @@ def champion_gaps(task: TaskSpec, group_by: str | None, decision: Json) -> list[
     return [
         Gap(titles[key], ours[key], theirs[key], _Z_95 * error, key == "log_loss", check in failed)
         for key, of_error, check in metrics
-        if (error := compared.get(of_error)) is not None
+        if (error := compared.get(of_error)) is not None and key in ours
     ]
 
 
@@ -132,10 +136,10 @@ def _grouped_title(group_by: str | None) -> str:
 
 
 def _loss_gap(
-    task: TaskSpec, ours: Metrics, theirs: Metrics, error: float, failed: set[str] | None = None
+    task: TaskSpec, ours: Metrics, theirs: Metrics, error: float, failed: set[str]
 ) -> Gap:
     """`error` is of the mean loss, and is scaled to the task's first metric."""
     key, title = next(iter(task.metric_titles.items()))
     rise = task.mean_error(ours) - task.mean_error(theirs)
     margin = _Z_95 * error * abs((ours[key] - theirs[key]) / rise) if rise else 0.0
-    return Gap(title, ours[key], theirs[key], margin, True, title in (failed or ()))
+    return Gap(title, ours[key], theirs[key], margin, True, title in failed)
