@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 LEAST_SKEWNESS = 1.5
 _LARGEST_OUTPUT = 16.0  # so that no score overflows
+_TWEEDIE_RANGE = 3.0  # of outputs: from a twentieth of the mean label to twenty times it
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,18 @@ class Skewed(Regression):
         return 1 / self.dispersion
 
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        root = (outputs.clamp(-2 * _LARGEST_OUTPUT, 2 * _LARGEST_OUTPUT) / 2).exp()
-        return (targets.sqrt() - root).square() / root * (2 / self.dispersion)
+        """Far from the mean it goes on as Poisson's loss below, and as gamma's above.
+
+        Both are least at the expected value too, and their gradients are bounded. Tweedie's grow
+        exponentially, so one overshoot would fill Adagrad's sums and stop all shared layers.
+        """
+        low, high = outputs.clamp(max=-_TWEEDIE_RANGE), outputs.clamp(min=_TWEEDIE_RANGE)
+        root = (outputs.clamp(-_TWEEDIE_RANGE, _TWEEDIE_RANGE) / 2).exp()
+        edge = math.exp(-_TWEEDIE_RANGE)
+        below = low.exp() - edge - targets * (low + _TWEEDIE_RANGE)
+        above = high - _TWEEDIE_RANGE + targets * ((-high).exp() - edge)
+        within = 2 * (targets.sqrt() - root).square() / root
+        return (within + (below + above) / math.sqrt(edge)) / self.dispersion
 
     def tensorflow_loss(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError("No architecture in TensorFlow has the log link.")
