@@ -45,6 +45,7 @@ def show_verdict(run: Run, registry: Registry, decision: Json, date: str) -> Non
         theirs = {key: compared["champion"].get(key) for key in verdicts.TITLES}
         tracked.log_metrics({"champion_valid": theirs})
     metric = charted_metric(run.config)
+    views.set_up(tracked, metric, is_daily=bool(days))  # release 1 may have made the plan
     links = [f"[Report]({tracked.link}/artifacts/{REPORT})", views.runs_link(tracked, metric)]
     if days:
         links.append(views.chart_link(tracked, metric))

@@ -53,7 +53,7 @@ def add_day(run: TrackedRun, registry: Registry, name: str, day: str, metric: st
     return TrackedRun(store, holder.run_id)
 
 
-def _earlier_days(registry: Registry) -> Iterator[tuple[str, Mapping[str, float]]]:
+def _earlier_days(registry: Registry) -> Iterator[tuple[str, dict[str, float]]]:
     for version in map(registry.find, registry.numbers()[-_EARLIER_VERSIONS:]):
         if not (version and version.run_id and "day" in version.tags):
             continue
