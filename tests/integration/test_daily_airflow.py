@@ -74,9 +74,9 @@ class Airflow:
             time.sleep(1.5)
         return found
 
-    def trigger(self, dag, run, date=None, **conf):
+    def trigger(self, dag, run, date=None, note=None, **conf):
         content = {"dag_run_id": run, "logical_date": date and f"{date}T06:00:00Z", "conf": conf}
-        self.wait(lambda: self.call(f"dags/{dag}/dagRuns", "POST", **content), 90)
+        self.wait(lambda: self.call(f"dags/{dag}/dagRuns", "POST", note=note, **content), 90)
 
     def tasks(self, dag, run):
         tasks = self.call(f"dags/{dag}/dagRuns/{run}/taskInstances")["task_instances"]
@@ -92,6 +92,12 @@ class Airflow:
         return json.dumps(
             self.call(f"dags/{dag}/dagRuns/{run}/taskInstances/{task}/logs/{attempt}")
         )
+
+    def note(self, dag, run):
+        return self.call(f"dags/{dag}/dagRuns/{run}")["note"]
+
+    def headline(self, dag, run, task):
+        return self.call(f"dags/{dag}/dagRuns/{run}/taskInstances/{task}")["rendered_map_index"]
 
     def events(self, asset):
         found = self.call("assets/events")["asset_events"]
@@ -132,9 +138,11 @@ def test_days_under_the_scheduler_and_the_pages_in_a_browser(
     assert requests.get(f"{airflow.url}/api/v2/dags").status_code == 401
 
     airflow.wait(lambda: airflow.call("dags/other"), 90)
-    play_the_first_day_in(browser.new_page(), airflow)
+    play_the_first_day_in(page := browser.new_page(), airflow)
     play_two_more_days(airflow, mlflow, home, psutil.Process(up.pid))
+    read_the_verdicts_in(page, airflow, mlflow)
     refuse_pools(airflow)
+    assert airflow.call("dags/shop/dagVersions")["total_entries"] == 1
 
     processes = psutil.Process(up.pid).children(recursive=True)
     listening = [c for c in psutil.net_connections() if c.status == "LISTEN"]
@@ -155,7 +163,9 @@ def play_two_more_days(airflow, mlflow, home, up):
     assert int(champion().version) == 1
 
     # Enough epochs to be killed in, at a rate that does not overfit.
-    airflow.trigger("shop", "day2", day(5), models=["main"], epochs=100, learning_rate=0.002)
+    airflow.trigger(
+        "shop", "day2", day(5), "By hand.", models=["main"], epochs=100, learning_rate=0.002
+    )
     airflow.wait(lambda: airflow.tasks("shop", "day2")["wait"][0] == "deferred")
     write_days([4])
     airflow.wait(lambda: len(training_runs()) == 2)
@@ -176,6 +186,16 @@ def play_two_more_days(airflow, mlflow, home, up):
     ]
     start = mlflow.get_run(champion().run_id).data.tags["ctrflow.start"]
     assert start == f"warm start from version 1, with {day(3)}"
+    planned = airflow.log("shop", "day2", "plan")
+    for line in (
+        f"the run's date is {day(5)}",
+        f"training on {day(3)}; validation on {day(4)}",
+        "warm start from version 1",
+        "the form changed learning_rate of main from 0.05 to 0.002",
+    ):
+        assert f"plan: {line}" in planned
+    assert not airflow.headline("shop", "day2", "train_main"), "the first try's failure is gone"
+    assert airflow.note("shop", "day2").endswith("\n\nBy hand.")
 
     write_days([5])
     pd.read_csv(f"logs/{day(5)}.csv").assign(price=None).to_csv(f"logs/{day(5)}.csv", index=False)
@@ -191,6 +211,37 @@ def play_two_more_days(airflow, mlflow, home, up):
     assert airflow.events("shop.encoded")[1:] == [{"folder": f"{home}/runs/shop/day2/etl"}]
 
 
+def read_the_verdicts_in(page, airflow, mlflow):
+    def verdict(version):
+        run = mlflow.get_run(mlflow.get_model_version("shop", version).run_id)
+        return (
+            f"Promoted: version {version}, AUC {run.data.metrics['valid_auc']:.4f}. It went live."
+        )
+
+    page.goto(f"{airflow.url}/dags/shop/tasks/promote/task_instances")
+    for version in "12":
+        expect(page.get_by_role("cell", name=verdict(version))).to_be_visible()
+    page.goto(f"{airflow.url}/dags/shop/runs/day2")
+    expect(page.get_by_text(verdict("2"))).to_have_count(2)  # the note, and the task's row
+    expect(page.get_by_role("cell", name=f"{day(5)}: warm from version 1")).to_be_visible()
+    picture(page, "airflow-run")
+    page.get_by_role("button", name="note").first.click()
+    report = page.get_by_role("dialog").get_by_role("link", name="Report").get_attribute("href")
+    assert report.endswith(f"{mlflow.get_model_version('shop', '2').run_id}/artifacts/report.html")
+    page.goto(f"{airflow.url}/dags/shop/runs/day3")
+    page.get_by_role("button", name="note").first.click()
+    expect(page.get_by_role("dialog")).to_contain_text(
+        re.compile("etl failed: .*100% of column price is missing")
+    )
+    for path, button, text in (
+        ("", "Dag Docs", "Categorical: user, item."),
+        ("/tasks/promote", "Documentation", "The validation AUC must be at least 0.55."),
+    ):
+        page.goto(f"{airflow.url}/dags/shop{path}")
+        page.get_by_role("button", name=button).first.click()
+        expect(page.get_by_role("dialog")).to_contain_text(text)
+
+
 def refuse_pools(airflow):
     for run, message in {
         "small": r"Pool gpu has 2 slot\(s\), and task train_wide takes 4",
@@ -202,13 +253,14 @@ def refuse_pools(airflow):
         airflow.call("pools/gpu", "DELETE")
 
 
-def play_the_first_day_in(page, airflow):
-    def picture(page, name):
-        if folder := os.environ.get("CTRFLOW_PICTURES"):
-            page.wait_for_timeout(3000)
-            style = "[title*=mlartifacts], .artifact-info-path { visibility: hidden }"
-            page.screenshot(path=f"{folder}/{name}.png", style=style)
+def picture(page, name):
+    if folder := os.environ.get("CTRFLOW_PICTURES"):
+        page.wait_for_timeout(3000)
+        style = "[title*=mlartifacts], .artifact-info-path { visibility: hidden }"
+        page.screenshot(path=f"{folder}/{name}.png", style=style)
 
+
+def play_the_first_day_in(page, airflow):
     page.set_default_timeout(60_000)
     expect.set_options(timeout=60_000)
     page.goto(f"{airflow.url}/dags/shop")
@@ -238,6 +290,8 @@ def play_the_first_day_in(page, airflow):
     ]
 
     assert "from scratch on 2 days" in airflow.log("shop", run, "plan")
+    assert "the form changed epochs of main from 2 to 3" in airflow.log("shop", run, "plan")
+    assert re.match(r"(?s)\*\*Promoted: version 1.*train\\_wild failed", airflow.note("shop", run))
 
     page.goto(f"{airflow.url}/dags/shop/runs/{run}/tasks/promote/details")
     links = [page.get_by_role("link", name=name, exact=True) for name in ("MLflow run", "Report")]
