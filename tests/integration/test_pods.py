@@ -230,6 +230,8 @@ def test_every_stage_runs_as_a_pod_with_an_empty_disk(
         "s3://bucket/runs/shop/second",
     )
     assert dag.get_task("promote").notes["mlflow"].endswith(champion.run_id)
+    auc = MlflowClient(uri, uri).get_run(champion.run_id).data.metrics["valid_auc"]
+    assert dag.get_task("promote").headline == f"Promoted: version 2, AUC {auc:.4f}. It went live."
     assert "model_version: 2" in s3.read_text("bucket/live/shop/config.pbtxt")
     assert password not in json.dumps(node.pods)
     assert cluster.get(cluster.pods).json()["items"] == []
