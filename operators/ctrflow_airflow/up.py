@@ -118,7 +118,8 @@ def main(configs: str, airflow_port: int, mlflow_port: int) -> None:
         for name in ("scheduler", "triggerer"):
             services.start(name, "airflow", name, "--skip-serve-logs")
         sizes = ", ".join(f"{name} ({pool['slots']})" for name, pool in pools.items())
-        print(f"\nAirflow  {airflow}  (user admin, password {password})\nMLflow   {mlflow}")
+        print(f"\nAirflow  {airflow}  (user admin, password {password})")
+        print(f"MLflow   {mlflow}  (choose Model training at its top left)")
         print(f"DAGs     {', '.join(config.name for config in loaded) or 'none yet'}")
         print(f"Pools    {sizes}\n\nCtrl-C stops both.", flush=True)
         services.wait_for(None)

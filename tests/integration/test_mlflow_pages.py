@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from mlflow import MlflowClient
 from playwright.sync_api import expect
 
 import ctrflow
@@ -40,6 +41,8 @@ def shop(start, free_port, tmp_path, monkeypatch):
         for number, own in SETTINGS.items()
     }
     assert [run.outcome for run in runs.values()] == ["promoted"] * 2 + ["rejected"] * 2
+    client = MlflowClient(f"sqlite:///{tmp_path}/home/mlflow.db")
+    assert [run.info.status for run in client.search_runs(["1"])] == ["FINISHED"] * 8
     port, store = free_port(), f"--backend-store-uri=sqlite:///{tmp_path}/home/mlflow.db"
     start(
         *(sys.executable, "-m", "mlflow", "server", store, "--no-serve-artifacts", "--workers=1"),
@@ -109,11 +112,6 @@ def read_the_list(page, shop):
             len(brief),
         )
         assert room > 20, "the column cuts off the AUC"
-    icons = {
-        run.outcome: page.locator(f"[row-id='{run.mlflow_run_id}'] [col-id=runDateAndNestInfo] svg")
-        for run in shop.runs.values()
-    }
-    assert icons["promoted"].inner_html() != icons["rejected"].inner_html()
 
 
 def open_a_dataset(page):
@@ -166,7 +164,7 @@ def read_a_run(page, shop):
     baseline = shop.runs[7].metrics["valid"]["baseline"]["auc"]
     figures = f"AUC {shop.aucs[7]:.4f}, against {theirs:.4f} for version 2 and {baseline:.4f} for"
     expect(page.get_by_text(re.compile(f"Rejected on .*{figures}"))).to_be_in_viewport()
-    page.get_by_role("link", name=f"dlrm {shop.aucs[7]:.3f} (shop {day(7)}, selected)").click()
+    page.get_by_role("link", name="dlrm", exact=True).click()
     expect(
         page.get_by_text(re.compile(r"The weights of step \d+ of \d+ were kept"))
     ).to_be_visible()

@@ -144,7 +144,7 @@ def test_mlflow_has_the_pipeline_its_models_and_one_version(mlflow_client):
         query = f"tags.mlflow.parentRunId = '{result.mlflow_run_id}'"
         runs = mlflow_client.search_runs([parent.info.experiment_id], query)
         assert {run.info.status for run in [parent, *runs]} == {"FINISHED"}
-        return parent, {run.data.tags["ctrflow.model"]: run for run in runs}
+        return parent, {run.info.run_name: run for run in runs}
 
     first = ctrflow.run("config.yaml", "out", {"name": "tracked"})
     assert ctrflow.run("config.yaml", "out", {"name": "tracked"}) == first
@@ -164,7 +164,6 @@ def test_mlflow_has_the_pipeline_its_models_and_one_version(mlflow_client):
         by_step, own = {point.step: point.value for point in curve}, models["b"].data.metrics
         assert own["kept_step/valid_auc"] == by_step[own["best_step"]]
         assert own["last_step/valid_auc"] == by_step[max(by_step)] == own["curve/valid_auc"]
-        assert models["b"].info.run_name == f"b {own['valid_auc']:.3f} (tracked, selected)"
         top = next(iter(json.loads(Path("out/evaluate/b/importance.json").read_text())))
         assert f"Top columns: {top}" in parent.data.tags["mlflow.note.content"]
         digests = json.loads(Path("out/etl/dataset.json").read_text())["digests"]

@@ -121,13 +121,20 @@ def test_release_1s_versions_are_reworded_and_charted(run, name, mlflow_client):
     assert text.endswith("Approved by Ana.")
 
     run.log_metrics({"valid_auc": 0.8})
-    holders = {by_day.add_day(run, registry, name, "2026-02-27", "auc").id for _ in range(2)}
-    points = sorted(mlflow_client.get_metric_history(*holders, "by_day/auc"), key=lambda p: p.step)
+    later = TrackedRun.create(run.store, name, "later")
+    later.log_metrics({"valid_auc": 0.9})
+    before = len(mlflow_client.search_runs([run.experiment]))
+    for own, date in ((run, "2026-02-27"), (later, "2026-03-04"), (later, "2026-03-04")):
+        by_day.add_day(own, registry, name, date, "auc")
+    points = sorted(mlflow_client.get_metric_history(later.id, "by_day/auc"), key=lambda p: p.step)
     assert [f"{datetime.fromtimestamp(p.timestamp / 1000, UTC):%m-%d}" for p in points] == [
         "02-27",
         "03-01",
         "03-02",
         "03-03",
+        "03-04",
     ]
-    assert [point.value for point in points] == pytest.approx([0.8, 0.71, 0.72, 0.73])
-    assert mlflow_client.search_runs([run.experiment])[-1].info.run_id in holders
+    assert [point.value for point in points] == pytest.approx([0.8, 0.71, 0.72, 0.73, 0.9])
+    runs = mlflow_client.search_runs([run.experiment])
+    assert len(runs) == before
+    assert [own.info.run_id for own in runs if "ctrflow.by_day" in own.data.tags] == [later.id]

@@ -26,6 +26,7 @@ _MANIFEST_NAME = "manifest.json"
 _STAGES = ("etl", "search", "train", "evaluate", "convert", "select", "export", "promote")
 CHECKPOINTS = "checkpoints"  # in a step's folder, but written in place and by rules of its own
 REPORT = "report.html"  # later steps add to it, so its size may change
+IMPORTANCE = "importance.json"
 
 
 @dataclass(frozen=True)

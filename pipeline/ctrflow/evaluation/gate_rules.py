@@ -26,6 +26,11 @@ class Check:
     passed: bool
     detail: str
 
+    @property
+    def compares_the_label(self) -> bool:
+        """With the champion's. `of_task` puts a further task's name before a colon."""
+        return self.name.endswith(AGAINST) and ":" not in self.name
+
 
 def on_its_own(metrics: Metrics, rules: PromotionConfig) -> Iterator[Check]:
     """A rule applies to each task that has its metric."""

@@ -1,7 +1,7 @@
 """A split's raw rows beside the scores that evaluation saved for them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from upath import UPath
@@ -9,7 +9,8 @@ from upath import UPath
 from ctrflow.arrays import from_values, to_numpy
 from ctrflow.dataset.joined_vectors import open_vectors, raw_column
 from ctrflow.errors import StageError
-from ctrflow.evaluation.breakdown import break_down
+from ctrflow.evaluation.breakdown import break_down, group_hashes, text_of
+from ctrflow.evaluation.comparison import Comparison
 from ctrflow.evaluation.outcomes import ByTask
 from ctrflow.evaluation.ranking import Scored
 from ctrflow.readers.batch_stream import BatchStream, parquet_batches
@@ -65,6 +66,17 @@ class HeldOut:
 
     def break_down(self, task: TaskSpec, group_by: str | None, slices: list[str]) -> Metrics:
         return break_down(task, self.scored, group_by, slices)
+
+    def paired_errors(self, task: TaskSpec, rival_scores: UPath, group_by: str | None) -> Metrics:
+        """The standard errors of the differences from another model's saved scores."""
+        comparison, rival = Comparison(task), replace(self, scores_file=rival_scores)
+        pairs = zip(self.scored([group_by] if group_by else []), rival.scored([]), strict=True)
+        for (ours, rows), (theirs, _) in pairs:
+            groups = group_hashes(text_of(rows[group_by])) if group_by else None
+            comparison.add(ours, theirs.scores, groups)
+        return {
+            key: own for key, own in vars(comparison.finish()).items() if key.endswith("_error")
+        }
 
 
 def _scored(saved: pa.RecordBatch, end: str) -> Scored:

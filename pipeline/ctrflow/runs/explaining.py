@@ -44,7 +44,7 @@ class Explaining:
 
         return score
 
-    def baseline(self) -> tuple[Json, dict[str, Metrics]] | None:
+    def baseline(self, valid_scores: UPath) -> tuple[Json, dict[str, Metrics]] | None:
         """What it is, and its metrics by split. Another kind of task has none."""
         if self._lacks_rows or not (self._task.is_binary or isinstance(self._task, Regression)):
             return None
@@ -59,7 +59,12 @@ class Explaining:
                 for split in self._dataset.splits
                 if split != "train"
             }
-        return {"name": fitted.name, "about": self._about(fitted, len(train))}, metrics
+            own = replace(self._run.held_out(measuring.name, "valid"), scores_file=valid_scores)
+            errors = own.raw_files and own.paired_errors(
+                self._task, UPath(work) / valid_scores.name, self._run.config.evaluation.group_by
+            )
+        about = {"name": fitted.name, "about": self._about(fitted, len(train))}
+        return about | ({"errors": errors} if errors else {}), metrics
 
     def importance(self, scorer: Scorer) -> Importance | None:
         config, measuring = self._run.config, self._measuring

@@ -6,7 +6,7 @@ from upath import UPath
 
 from ctrflow import storage
 from ctrflow.artifacts.model_files import StoredModel
-from ctrflow.artifacts.run_folder import REPORT
+from ctrflow.artifacts.run_folder import IMPORTANCE, REPORT
 from ctrflow.etl.profile import PROFILE
 from ctrflow.evaluation.default_slices import default_slices
 from ctrflow.evaluation.report import Contents, Live, render
@@ -65,7 +65,7 @@ def _evaluated(run: Run, name: str, folder: UPath) -> Contents:
         group_by=run.config.evaluation.group_by,
         metrics=storage.read_json(folder / "metrics.json"),
         curves=storage.read_json(folder / "curves.json"),
-        importance=optional("importance.json"),
+        importance=optional(IMPORTANCE),
         default_slices=optional(_SLICES),
         history=storage.read_json(trained / "history.json")["points"],
         training=storage.read_json(trained / "summary.json"),

@@ -7,7 +7,7 @@ from upath import UPath
 
 from ctrflow import progress, storage
 from ctrflow.artifacts.model_files import StoredModel
-from ctrflow.artifacts.run_folder import REPORT, Manifest, StepResult
+from ctrflow.artifacts.run_folder import IMPORTANCE, REPORT, Manifest, StepResult
 from ctrflow.dataset.encoded import Dataset, Split
 from ctrflow.dataset.loader import spread_chunks
 from ctrflow.runs import fingerprints, reports
@@ -17,7 +17,7 @@ from ctrflow.schema.positions import EXACT_SLOTS
 from ctrflow.schema.tasks.spec import Metrics
 
 _FEW_CLICKS = 20
-_IMPORTANCE, _MOST_CHARTED = "importance.json", 50
+_MOST_CHARTED = 50
 
 
 def evaluate(run: Run, name: str) -> Manifest:
@@ -44,12 +44,12 @@ def evaluate(run: Run, name: str) -> Manifest:
                 metrics[split], own = measuring.split(split, scorer, work, f"evaluate {name}")
             curves |= own
             _warn_of_few_clicks(split, metrics[split])
-        if baseline := explaining.baseline():
+        if baseline := explaining.baseline(work / "valid_scores.parquet"):
             curves["baseline"], by_split = baseline
             metrics = {split: own | {"baseline": by_split[split]} for split, own in metrics.items()}
         with sharing_cores():
             if importance := explaining.importance(model.served):
-                storage.write_json(work / _IMPORTANCE, importance.rises)
+                storage.write_json(work / IMPORTANCE, importance.rises)
                 curves["importance"] = importance.details
         storage.write_json(work / "metrics.json", metrics)
         if effects := measuring.effects:
@@ -66,7 +66,7 @@ def evaluate(run: Run, name: str) -> Manifest:
         tracked.log_metrics(manifest.facts["metrics"])
         tracked.log_file(run.folder / step / "metrics.json")
         tracked.log_file(run.folder / step / REPORT)
-        if (path := run.folder / step / _IMPORTANCE).exists():
+        if (path := run.folder / step / IMPORTANCE).exists():
             tracked.log_file(path)
             largest = dict(islice(storage.read_json(path).items(), _MOST_CHARTED))
             tracked.log_metrics({"importance": largest}, "/")

@@ -41,7 +41,7 @@ def plan(config: Config, out: UPath, *, keeps_inputs: bool = False) -> "Run":
     from ctrflow.daily.corrected_days import set_aside
     from ctrflow.daily.data_check import champion_reference
     from ctrflow.daily.warm_start import choose_days
-    from ctrflow.runs.overview import first_name
+    from ctrflow.runs.mlflow_pages import first_name
     from ctrflow.runs.run import Run
     from ctrflow.tracking.registry import Registry
     from ctrflow.tracking.runs import TrackedRun
@@ -124,7 +124,7 @@ def _matches(config: Config, pinned: Plan) -> bool:
 
 
 def _announce(config: Config, folder: RunFolder, pinned: Plan, tracked: "TrackedRun") -> None:
-    from ctrflow.runs.overview import charted_metric
+    from ctrflow.runs.mlflow_pages import charted_metric
     from ctrflow.tracking import views
 
     views.set_up(tracked, charted_metric(config), is_daily=bool(pinned.days))

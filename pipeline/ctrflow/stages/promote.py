@@ -9,7 +9,7 @@ from ctrflow.artifacts.run_folder import Manifest, StepResult
 from ctrflow.release import promotion, version_notes
 from ctrflow.release.aliases import Releases, now
 from ctrflow.release.gate import run_gate
-from ctrflow.runs import overview, reports
+from ctrflow.runs import mlflow_pages, reports
 from ctrflow.runs.run import Run
 from ctrflow.serving.repository import REPOSITORY
 from ctrflow.tracking.pyfunc import upload
@@ -48,7 +48,7 @@ def promote(run: Run) -> Manifest:
         run.tracked.set_tag("ctrflow.verdict", f"version {decision['version']}: {verdict}")
         run.tracked.log_parameters({"promotion": rules})
         with releases.lock():  # so that backfills make one chart
-            overview.show_verdict(run, registry, decision, date)
+            mlflow_pages.show_verdict(run, registry, decision, date)
         reports.revise(run, gated=True)
         reports.log(run)
 
@@ -59,9 +59,7 @@ def promote(run: Run) -> Manifest:
     reports.revise(run, gated=True)
     with releases.lock():
         releases.reconcile()
-    # MLflow has no status for a failed gate, and gives a finished run a green tick.
-    status = "FAILED" if manifest.facts["outcome"] == "rejected" else "FINISHED"
-    if run.tracked.status != status:  # a rerun with nothing to do keeps the end time
-        run.tracked.set_status(status)
+    if run.tracked.status != "FINISHED":  # a rerun with nothing to do keeps the end time
+        run.tracked.set_status("FINISHED")
     version_notes.update_older(registry, manifest.facts["version"])
     return promotion.as_of_now(manifest, registry.alias_state())

@@ -3,10 +3,10 @@
 from upath import UPath
 
 from ctrflow import progress, storage
-from ctrflow.artifacts.run_folder import Manifest, StepResult
+from ctrflow.artifacts.run_folder import IMPORTANCE, Manifest, StepResult
 from ctrflow.errors import listed
 from ctrflow.evaluation.outcomes import deciding
-from ctrflow.runs import fingerprints, overview, reports
+from ctrflow.runs import fingerprints, reports
 from ctrflow.runs.run import Run
 
 
@@ -32,9 +32,8 @@ def select(run: Run) -> Manifest:
         run.tracked.log_metrics(evaluated[best].facts["metrics"])
         run.tracked.log_file(run.folder / f"evaluate/{best}/metrics.json")
         run.tracked.log_file(run.folder / "select/selection.json")
-        if (importance := run.folder / f"evaluate/{best}" / overview.IMPORTANCE).is_file():
+        if (importance := run.folder / f"evaluate/{best}" / IMPORTANCE).is_file():
             run.tracked.log_file(importance)
-        overview.name_models(run, best)
         reports.log(run, best)
 
     return run.step("select", fingerprints.of_selection(evaluated), make, record)

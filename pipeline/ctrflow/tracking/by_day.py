@@ -1,7 +1,8 @@
 """A daily pipeline's results over its data's dates.
 
-MLflow draws a line only through one run's points, by step or by time. So one more run holds a point
-for each day, stamped with that day. A day costs the same however many came before it.
+MLflow draws a line only through one run's points, by step or by time. So each run takes over the
+points of the one before and adds its own day, and a tag marks the run that has them all. A separate
+run for the chart would break programs that take each of an experiment's runs for a result.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from ctrflow.tracking.verdicts import title
 
 BY_DAY = "by_day"
 _EARLIER_VERSIONS = 100
+_MOST_POINTS = 300  # of a line, so that all fit in one request
 _DAY = 86_400
 
 
@@ -31,26 +33,24 @@ def series_of(metric: str) -> dict[str, str]:
     }
 
 
-def add_day(run: TrackedRun, registry: Registry, name: str, day: str, metric: str) -> TrackedRun:
-    """Add a pipeline's run to the chart, and return the run that holds the chart."""
-    store, days = run.store, [(day, run.metrics)]
+def add_day(run: TrackedRun, registry: Registry, name: str, day: str, metric: str) -> None:
+    store, tag = run.store, f"ctrflow.{BY_DAY}"
+    points = list(_points(day, run.metrics, metric))
     with store.errors():
-        client, tags = store.client, {f"ctrflow.{BY_DAY}": name}
-        found = client.search_runs([run.experiment], f"tags.`ctrflow.{BY_DAY}` = '{name}'")
-        if not found:
-            days += _earlier_days(registry)
-        points = [point for own in days for point in _points(*own, metric)]
-        if found:
-            holder = found[-1].info
+        client = store.client
+        found = client.search_runs([run.experiment], f"tags.`{tag}` = '{name}'")
+        holders = [own.info.run_id for own in found]
+        if holders:
+            for line in series_of(metric):
+                earlier = client.get_metric_history(holders[0], line)
+                points += sorted(earlier, key=lambda point: point.step)[-_MOST_POINTS:]
         else:
-            # Older than all others, since programs take an experiment's newest run for a result.
-            born = client.get_experiment(run.experiment).creation_time or 1
-            named = f"{chart_title(metric)} ({name})"
-            holder = client.create_run(run.experiment, born, tags, named).info
-        client.log_batch(holder.run_id, metrics=points)  # MLflow keeps an equal point once
-        if holder.status != "FINISHED":
-            client.set_terminated(holder.run_id, end_time=holder.start_time)
-    return TrackedRun(store, holder.run_id)
+            points += (point for own in _earlier_days(registry) for point in _points(*own, metric))
+        distinct = {(own.key, own.value, own.timestamp, own.step) for own in points}
+        client.log_batch(run.id, metrics=[Metric(*own) for own in sorted(distinct)])
+        client.set_tag(run.id, tag, name)
+        for holder in set(holders) - {run.id}:
+            client.delete_tag(holder, tag)
 
 
 def _earlier_days(registry: Registry) -> Iterator[tuple[str, dict[str, float]]]:

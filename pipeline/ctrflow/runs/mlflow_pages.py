@@ -2,7 +2,7 @@
 
 from ctrflow import storage
 from ctrflow.artifacts.plan import TrainingDays
-from ctrflow.artifacts.run_folder import REPORT
+from ctrflow.artifacts.run_folder import IMPORTANCE, REPORT
 from ctrflow.config import Config
 from ctrflow.evaluation.outcomes import WITH_POSITION
 from ctrflow.runs.run import Run
@@ -12,7 +12,6 @@ from ctrflow.tracking import by_day, verdicts, views
 from ctrflow.tracking.descriptions import plain
 from ctrflow.tracking.registry import Registry
 
-IMPORTANCE = "importance.json"
 _TOP_COLUMNS = 5
 
 
@@ -24,18 +23,11 @@ def charted_metric(config: Config) -> str:
     return next(iter(config.data.label.spec.metric_titles))
 
 
-def name_models(run: Run, selected: str) -> None:
-    for name, manifest in run.all_evaluated().items():
-        notes = _dated(run) + (", selected" if name == selected else "")
-        run.tracked.child(name).rename(
-            f"{name} {_figure(manifest.facts['metrics']['valid'])} ({notes})"
-        )
-
-
 def show_verdict(run: Run, registry: Registry, decision: Json, date: str) -> None:
     model, tracked, days = decision["model"], run.tracked, run.plan.days
     valid = run.evaluated(model).facts["metrics"]["valid"]
     # The list shows a name's first 16 characters or so, and no metric unless one adds its column.
+    # A rejected run stays FINISHED, with a green tick, since programs take FAILED for a crash.
     mark = "✗" if decision["outcome"] == "rejected" else "✓"
     brief = first_name(f"{mark} {_figure(valid)} {model}", days)
     tracked.rename(f"{brief} ({_dated(run)}, {decision['outcome']})")
@@ -49,9 +41,7 @@ def show_verdict(run: Run, registry: Registry, decision: Json, date: str) -> Non
     links = [f"[Report]({tracked.link}/artifacts/{REPORT})", views.runs_link(tracked, metric)]
     if days:
         links.append(views.chart_link(tracked, metric))
-        holder = by_day.add_day(tracked, registry, run.config.name, days.newest, metric)
-        about = "Each daily run adds its validation results here, at the date when its data ends."
-        holder.describe("chart", f"{about} Open the chart: {links[-1]}")
+        by_day.add_day(tracked, registry, run.config.name, days.newest, metric)
     if task := tracked.tag("ctrflow.airflow"):
         links.append(f"[Airflow]({task})")
 
