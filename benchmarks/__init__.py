@@ -1,1 +1,1 @@
-"""ctrflow beside its peers, on the same work in one run. docs/benchmarks.md has the method."""
+"""ctrflow beside its peers, on the same work in one run. See docs/reference/benchmarks.md."""

@@ -97,7 +97,7 @@ def _options() -> argparse.Namespace:
         commands = " && ".join(f"ctrflow fetch {name}" for name in missing)
         parser.error(f"{options.data} lacks the accuracy's data. Give --data, or run: {commands}")
     if _OF_KUAIRAND & {*options.suites} and not has_kuairand:
-        parser.error(f"{options.data} lacks kuairand; see docs/benchmarks.md. Give --data.")
+        parser.error(f"{options.data} lacks kuairand, laid out as in the tutorial. Give --data.")
     if options.device == "cuda":
         import torch
 

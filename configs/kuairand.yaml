@@ -1,5 +1,5 @@
 # KuaiRand's short videos: click, long view, like and watch time, with hourly counters.
-# Run: ctrflow run kuairand (docs/recipes.md says how its files are laid out)
+# Run: ctrflow run kuairand (docs/getting-started/tutorial.md says how to get its files)
 name: kuairand
 data:
   train: [data/kuairand/logs/2022-04-*.parquet, "data/kuairand/logs/2022-05-0[1-4].parquet"]

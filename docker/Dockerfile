@@ -1,5 +1,5 @@
 # From the top of a clone:  docker build --file docker/Dockerfile --target cpu --tag ctrflow:cpu .
-# The targets are cpu, gpu and horovod. docs/deployment.md says what each holds.
+# The targets are cpu, gpu and horovod. docs/how-to/deployment.md says what each holds.
 
 FROM python:3.11-slim-bookworm AS base
 RUN useradd --uid 1000 --create-home ctrflow \

@@ -1,4 +1,4 @@
-# PostgreSQL, Airflow, MLflow and Triton on one machine. docs/deployment.md says how to start it.
+# PostgreSQL, Airflow, MLflow and Triton on one machine. See docs/how-to/deployment.md.
 # It has no default for any password, and publishes its ports on loopback alone.
 name: ctrflow
 

@@ -75,7 +75,7 @@ def real_data():
     folder = Path(os.environ.get("CTRFLOW_TEST_DATA", default))
     if not (folder / "ml-latest-small").is_dir():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"no real data sets in {folder}; see docs/development.md")
+        stop(f"no real data sets in {folder}; see docs/reference/development.md")
     return folder
 
 

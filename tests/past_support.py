@@ -43,7 +43,7 @@ def write_news_days(logs):
 
 
 class PlainPast:
-    """docs/past.md's definitions. A row is a dict with `t` and `y`, and "" is a missing value."""
+    """The manual's definitions. A row is a dict with `t` and `y`, and "" is a missing value."""
 
     def __init__(self, rows, every=HOUR, delay=0, memory=90 * 24, half_lives=(0.5, 24)):
         self.rows, self.every, self.delay, self.memory = rows, every, delay, memory

@@ -41,8 +41,9 @@ class Model:
         self._predictor = predictor
 
     def predict(self, frame: Any, task: str | None = None) -> "Array":
-        """One score for each raw row of a data frame, an Arrow table or a dict of columns.
+        """One score for each raw row of `frame`.
 
+        That is a pandas or Polars frame, an Arrow table, a dict of columns or a list of dicts.
         `task` names one of `data.tasks`, or `blend`. By default the scores are the label's.
         """
         return self._predictor.predict(frame, task)
@@ -52,14 +53,23 @@ class Model:
     ) -> tuple["Array", "Array"]:
         """The places in `items` of the best `top`, and their scores, best first.
 
-        `context` is a dict of the inputs that all items share. `items` is a frame of the others, or
-        a list of ids. They are ranked by `task`: by default the blend, or else the label.
+        `context` is a dict, or a frame of one row, with the inputs that all items share. `items` is
+        a frame of the others, or a list of values if only one input is left. They are ranked by
+        `task`: by default the blend, or else the label. Equal scores keep their order, and repeated
+        items are each scored. Unlike `predict`, this does not warn of unknown values.
         """
         return self._predictor.rank(context, items, top, task)
 
 
 def run(config: ConfigSource, out: PathLike | None = None, overrides: Overrides = ()) -> RunResult:
-    """Run every stage that is not current. `out` defaults to `runs/NAME`, or `runs/NAME/DATE`."""
+    """Run every stage that is not current. `out` defaults to `runs/NAME`, or `runs/NAME/DATE`.
+
+    `config` and `overrides` are as in `load_config`, and neither they nor a frame is changed.
+    Frames are stored in `out/frames/`, with their unused columns, so that the frozen config runs
+    without them, and an equal frame skips the stages. Storing one takes memory for an Arrow copy
+    and its compressed file. The command is somewhat faster, since it tunes its own process's
+    allocator.
+    """
     from ctrflow.daily.default_date import on_newest_logs
     from ctrflow.planning.requirements import check_machine
     from ctrflow.stages.plan import plan

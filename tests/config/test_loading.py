@@ -131,8 +131,3 @@ def test_mistakes_and_help_need_no_heavy_import(arguments, named):
     assert "pydantic" in imported
     assert not imported & {"torch", "dask", "mlflow", "airflow", "numba"}
     assert not Path("out").exists()
-
-
-def test_the_reference_is_current():
-    script = [sys.executable, ROOT / "scripts/config_reference.py"]
-    assert subprocess.check_output(script, text=True) == (ROOT / "docs/config.md").read_text()

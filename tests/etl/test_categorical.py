@@ -61,7 +61,7 @@ def test_any_mix_of_limits_matches_a_recount(values, min_count, room, buckets):
 
 
 def reference_hash(data):
-    """As docs/formats.md defines it."""
+    """As docs/reference/formats.md defines it."""
     mask = (1 << 64) - 1
     h = (len(data) + 1) * 0x9E3779B97F4A7C15 & mask
     for at in range(0, max(len(data), 1), 8):

@@ -55,7 +55,7 @@ def with_context(rows, context, at):
 
 def test_the_manuals_examples(triton, real_data, side_environment):
     Path("data").symlink_to(real_data)
-    text = (ROOT / "docs/ranking.md").read_text()
+    text = (ROOT / "docs/how-to/ranking.md").read_text()
     in_process, client = re.findall("```python\n(.*?)```", text, re.DOTALL)
     printed = subprocess.check_output([sys.executable, "-c", in_process], text=True)
     address = triton(Path("run/export/model_repository").absolute()).url.removeprefix("http://")

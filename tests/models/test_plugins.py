@@ -27,7 +27,7 @@ class Tower(nn.Module):
     def forward(self, dense, vectors):
         return self.layers(torch.cat([dense, vectors], dim=1))
 """
-MANUAL = (ROOT / "docs/extending.md").read_text()
+MANUAL = (ROOT / "docs/how-to/extending.md").read_text()
 TWO_TOWERS = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 

@@ -1,4 +1,4 @@
-"""A third task needs what docs/extending.md lists, and no more."""
+"""A third task needs what docs/how-to/extending.md lists, and no more."""
 
 import os
 import shutil

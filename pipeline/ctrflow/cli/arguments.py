@@ -1,10 +1,18 @@
 """The command line's grammar."""
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import (
+    SUPPRESS,
+    ArgumentParser,
+    ArgumentTypeError,
+    Namespace,
+    RawDescriptionHelpFormatter,
+)
 from collections.abc import Callable
+from inspect import cleandoc
 
 import ctrflow
 from ctrflow.cli import commands, stage_commands
+from ctrflow.cli.details import DETAILS
 
 Handler = Callable[[Namespace], None]
 
@@ -13,7 +21,7 @@ _STAGES = {
     "plan": "check the config against its files, and pin both",
     "etl": "fit the transform, encode the rows and check them",
     "train": "train the models",
-    "evaluate": "score the held-out rows",
+    "evaluate": "score the held-out rows, and write the report",
     "select": "pick the best model",
     "export": "write and check the Triton ensemble",
     "promote": "register the export, and make it the champion if it passes the gate",
@@ -28,7 +36,14 @@ def build_parser() -> ArgumentParser:
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, purpose: str, handle: Handler) -> ArgumentParser:
-        added = choices.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        added = choices.add_parser(
+            name,
+            help=purpose,
+            description=purpose,
+            epilog=cleandoc(DETAILS.get(name, "")),
+            formatter_class=RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
         added.set_defaults(handle=handle)
         return added
 
@@ -39,8 +54,10 @@ def build_parser() -> ArgumentParser:
 
     def on_run(name: str, purpose: str, handle: Handler) -> ArgumentParser:
         added = on_config(name, purpose, handle)
-        added.add_argument("--out", metavar="DIR", help="the run folder (default: runs/NAME)")
-        added.add_argument("--date", help="of the run, for paths with {date}: 2026-01-31 or today")
+        added.add_argument(
+            "--out", metavar="DIR", help="the run folder (default: runs/NAME, or runs/NAME/DATE)"
+        )
+        added.add_argument("--date", help="the run's date, for dated input: 2026-01-31 or today")
         _add_set(added, "override a key, such as etl.min_count=5")
         return added
 
@@ -51,7 +68,7 @@ def build_parser() -> ArgumentParser:
     search = on_run("search", "tune the models, and print the winners", stage_commands.search)
     search.add_argument("--model", action="append", metavar="NAME", help="only this model")
     search.add_argument(
-        "--trials", metavar="N", type=_at_least(1), help="default: the model's, or 20"
+        "--trials", metavar="N", type=_at_least(1), help="how many (default: the model's, or 20)"
     )
     on_run("tidy", "check the champion's age, and remove old runs", stage_commands.tidy)
     doctor = on_run("doctor", "check a config against this environment", stage_commands.doctor)
@@ -68,16 +85,25 @@ def build_parser() -> ArgumentParser:
     for flag, port in {"--airflow-port": 8080, "--mlflow-port": 5000}.items():
         up.add_argument(flag, metavar="N", type=_at_least(1), default=port, help=f"default: {port}")
 
-    rollback = on_config("rollback", "restore the last champion, and hold", stage_commands.rollback)
+    rollback = on_config(
+        "rollback", "restore the previous champion, and hold promotion", stage_commands.rollback
+    )
     either = rollback.add_mutually_exclusive_group()
-    either.add_argument("--to", metavar="VERSION", type=_at_least(1), help="another former one")
+    either.add_argument(
+        "--to", metavar="VERSION", type=_at_least(1), help="restore this former champion"
+    )
     either.add_argument("--release", action="store_true", help="only lift the hold on promotion")
     _add_set(rollback, "override a key, such as promotion.triton=http://triton:8000")
 
     purpose = "fold newer logs and side tables into the champion, and publish it"
     refresh = on_config("refresh", purpose, stage_commands.refresh)
-    refresh.add_argument("--from", dest="source", metavar="MODEL", help="default: the champion")
-    refresh.add_argument("--logs", metavar="DATA", help="default: the config's own inputs")
+    refresh.add_argument(
+        "--from",
+        dest="source",
+        metavar="MODEL",
+        help="the model to refresh (default: the champion)",
+    )
+    refresh.add_argument("--logs", metavar="DATA", help="the logs to read (default: the config's)")
     refresh.add_argument("--out", metavar="DIR", help="write the model here, and publish nothing")
     refresh.add_argument("--at", metavar="TIME", help="take the snapshot of this time's period")
     refresh.add_argument("--date", help="read only the days that a run of this date would")
@@ -100,7 +126,7 @@ def build_parser() -> ArgumentParser:
         action="append",
         default=[],
         metavar="COLUMN",
-        help="carry it to the output; repeat for more",
+        help="copy this column to the output; repeat for more",
     )
     predict.add_argument(
         "--explain", action="store_true", help="add effect_COLUMN for each raw column"
@@ -116,7 +142,7 @@ def build_parser() -> ArgumentParser:
         "--output",
         metavar="DIR",
         required=True,
-        help="for metrics.json and report.html",
+        help="the folder for metrics.json and report.html",
     )
     _add_set(measure, "say how to read DATA, such as data.label=clicked")
 
@@ -129,20 +155,24 @@ def build_parser() -> ArgumentParser:
     init.add_argument("data", metavar="DATA", help="the logs: a file, folder, glob or URL")
     init.add_argument("side_tables", metavar="SIDE_TABLE", nargs="*", help="tables to join")
     init.add_argument("--label", metavar="COLUMN", help="the column to predict")
-    init.add_argument("-o", "--output", metavar="CONFIG", help="default: print it")
+    init.add_argument(
+        "-o", "--output", metavar="CONFIG", help="the file to write (default: print it)"
+    )
 
     fetch = command("fetch", "download a public data set, or list them", commands.fetch)
-    fetch.add_argument("name", metavar="NAME", nargs="?")
-    fetch.add_argument("--out", metavar="DIR", default="data", help="default: data")
+    fetch.add_argument("name", metavar="NAME", nargs="?", help="the data set")
+    fetch.add_argument("--out", metavar="DIR", default="data", help="where to (default: data)")
     fetch.add_argument("--mirror", metavar="URL", help="a folder on the web with the same files")
 
     recipes = command("recipes", "list the recipes, or print one", commands.recipes)
-    recipes.add_argument("name", metavar="NAME", nargs="?")
+    recipes.add_argument("name", metavar="NAME", nargs="?", help="the recipe to print")
 
     synth = command("synth", "write Criteo-shaped logs with a planted signal", commands.synth)
-    synth.add_argument("-o", "--output", metavar="FILE", default="synthetic.tsv", help="or .gz")
+    synth.add_argument(
+        "-o", "--output", metavar="FILE", default="synthetic.tsv", help="plain text or .gz"
+    )
     synth.add_argument("--rows", type=_at_least(1), default=1_000_000, help="default: 1000000")
-    synth.add_argument("--seed", type=_at_least(0), default=0, help="draws other rows")
+    synth.add_argument("--seed", type=_at_least(0), default=0, help="another seed draws other rows")
     return parser
 
 

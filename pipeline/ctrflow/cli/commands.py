@@ -81,9 +81,10 @@ def fetch(arguments: Namespace) -> None:
         raise UserError("fetch takes a local folder as --out, and an http(s) address as --mirror.")
     folder = Path(arguments.out, public.folder)
     if not public.downloads:
+        preparation = public.preparation or f"put it in {folder}"
         raise UserError(
             f"ctrflow cannot download {arguments.name}. Get it from {public.page} (terms: "
-            f"{public.terms}), put it in {folder}, then run: ctrflow run {public.recipe}"
+            f"{public.terms}), {preparation}, then run: ctrflow run {public.recipe}"
         )
     say(f"{public.description}. Terms: {public.terms}.")
     for download in public.downloads:

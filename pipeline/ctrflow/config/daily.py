@@ -37,32 +37,74 @@ def on_day(pattern: str, day: str | None) -> str:
 
 
 class DailyConfig(Section):
+    """`{date}` in `data.valid` or `data.test` is the newest day.
+
+    If `data.valid` is set and has no `{date}`, the newest day is trained on too. Days may be
+    missing only at the start of the window, which gives a warning.
+    """
+
     date: Day | None = Field(
-        None, description="The run's date, or `today`. Airflow sets it. By default, the logs do."
+        None,
+        description="The run's date, or `today`. Airflow sets it. Without it, a run ends with the "
+        "newest day that has its files and marker, and is at least `delay_days` old.",
     )
-    train_days: Count = Field(7, description="The days before the validation day.")
+    train_days: Count = Field(
+        7, description="How many days before the validation day are trained on."
+    )
     test_days: int = added_field(
-        0, ge=0, description="The newest days, which a dated `data.test` then has to itself."
+        0,
+        ge=0,
+        description="How many of the newest days a dated `data.test` has to itself. Validation "
+        "and training move back by as many, so the model is that much older.",
     )
     delay_days: int = Field(
-        1, ge=0, description="From the newest day to the run's date. Raise it for late clicks."
+        1,
+        ge=0,
+        description="The days from the newest day to the run's date. Raise it if clicks arrive "
+        "late.",
     )
     exclude: Annotated[list[Day], BeforeValidator(as_list)] = Field(
-        [], description="Days that are never read."
+        [],
+        description="Days that are never read. If the newest is one, the day before takes its "
+        "place.",
     )
-    marker: Url | None = Field(None, description="A file that says that its `{date}` is complete.")
+    marker: Url | None = Field(
+        None, description="A file that says that its `{date}` is complete. Each day then needs one."
+    )
     wait_hours: float = Field(6, gt=0, description="How long Airflow waits for the newest day.")
-    incremental: bool = Field(False, description="Warm-start from the champion, on the new days.")
-    rebuild: bool = Field(False, description="Train from scratch in this run.")
-    rebuild_every_days: Count = Field(14, description="Train from scratch after this many.")
+    incremental: bool = Field(
+        False,
+        description="Warm-start from the champion, and train on the new days. The rates, batch "
+        "size, dropout and task weights may change, and a task may be added. Such a run takes "
+        "`epochs`, by default one, and keeps its last weights. `steps`, `patience`, `drop_last` "
+        "and `warmup_steps` apply only from scratch.",
+    )
+    rebuild: bool = Field(
+        False, description="Train from scratch in this run, and start the counters from zero."
+    )
+    rebuild_every_days: Count = Field(14, description="Train from scratch after this many days.")
     max_growth: float = Field(
-        2, gt=1, description="Rebuild once the tables have this many times their first rows."
+        2,
+        gt=1,
+        description="Rebuild once the tables have this many times their rows at the last rebuild, "
+        "or once a table has newly reached `etl.max_size`. If that rebuild loses, warm starts add "
+        "no more ids.",
     )
     max_carried: int = Field(
-        1_000_000, ge=0, description="The rare values of a table whose counts carry over."
+        1_000_000,
+        ge=0,
+        description="How many values of each table that are still below `etl.min_count` carry "
+        "their counts over to the next day.",
     )
-    max_champion_age_days: float | None = Field(None, gt=0, description="An older one is an alert.")
-    keep_runs: Count | None = Field(None, description="The newest run folders that stay.")
+    max_champion_age_days: float | None = Field(
+        None, gt=0, description="Raise an alert if the last promotion was longer ago."
+    )
+    keep_runs: Count | None = Field(
+        None,
+        description="How many of the newest run folders stay. So do those of a version with an "
+        "alias, the previous champion, a rolled-back version during the hold, and any that is in "
+        "use or that a run may warm-start from. Your own files always stay.",
+    )
 
     def newest_day(self) -> str:
         if self.date is None:
@@ -92,19 +134,32 @@ class Limits(Section):
 
 
 class ChecksConfig(Section):
+    """Set a limit as in `shift: {stop: 1}`, and turn one off with `null`.
+
+    The default stops apply only with `{date}` or a `schedule`. A rate within four standard errors
+    of the champion's counts as unchanged. A measure is left out if the config has changed its
+    meaning since the champion.
+    """
+
     rows: Limits = Field(
-        Limits(warn=1.5, stop=3), description="The factor by which the row count differs."
+        Limits(warn=1.5, stop=3),
+        description="The factor between a day's row count and the champion's, either way.",
     )
     label_rate: Limits = Field(
-        Limits(warn=1.25, stop=2), description="The same, of the click rate."
+        Limits(warn=1.25, stop=2), description="The factor between the click rates, either way."
     )
     missing_rate: Limits = Field(
         Limits(warn=0.1, stop=0.3), description="The rise in a column's share of missing values."
     )
     unknown_rate: Limits = Field(
-        Limits(warn=0.2, stop=0.5), description="The same, of unknown ones."
+        Limits(warn=0.2, stop=0.5),
+        description="The rise in a column's share of values that the vocabulary lacks.",
     )
-    shift: Limits = Field(Limits(warn=0.25), description="A column's population stability index.")
+    shift: Limits = Field(
+        Limits(warn=0.25),
+        description="A column's population stability index on about 100,000 rows, less what "
+        "sampling alone would give.",
+    )
 
     @model_validator(mode="after")
     def _check_factors(self) -> Self:

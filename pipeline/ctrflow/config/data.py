@@ -64,63 +64,113 @@ def _dated(paths: object) -> bool:
 
 
 class SplitConfig(Section):
+    """A split without files of its own is held out of the training files.
+
+    At random, a row's split follows from the seed and its place in the sorted files, so new files
+    at the end move no earlier row. By time, the cut lies between two distinct times. Training rows
+    are then shuffled over all files, and held-out rows keep their order.
+    """
+
     by: Literal["random", "time"] = Field("random", description="`time` holds out the newest rows.")
-    valid: float = Field(0.1, gt=0, lt=1, description="The share held out without `data.valid`.")
-    test: float = Field(0.0, ge=0, lt=1, description="The share held out without `data.test`.")
+    valid: float = Field(
+        0.1, gt=0, lt=1, description="The share of rows for validation, if `data.valid` is not set."
+    )
+    test: float = Field(
+        0.0, ge=0, lt=1, description="The share of rows for testing, if `data.test` is not set."
+    )
 
 
 class Downsample(Section):
-    keep_negatives: float = Field(gt=0, le=1, description="The share of non-clicks that is kept.")
+    """Scoring adds log(`keep_negatives`) to the logit, so scores are those of real traffic.
+
+    Further tasks weight each kept non-click by the rows that it stands for.
+    """
+
+    keep_negatives: float = Field(
+        gt=0, le=1, description="The share of the training rows without a click that is kept."
+    )
     already_done: list[Literal["train", "valid", "test"]] = Field(
-        [], description="The inputs that were sampled upstream. ctrflow then drops no rows."
+        [],
+        description="The inputs that were sampled upstream. ctrflow then drops no rows, and "
+        "weights their held-out non-clicks up.",
     )
 
 
 class DataConfig(FileOptions):
     train: Input = Field(
-        description="A path, folder, glob, URL or list, which may have [`{date}`](daily.md) in "
-        "it; or `{synthetic: ROWS}`, which takes "
-        "`table_rows` for [synthetic batches](training.md#input)."
+        description="A path, folder, glob, URL or list of those, which may contain "
+        "[`{date}`](../how-to/daily.md). `{synthetic: ROWS}` generates Criteo-shaped logs, and "
+        "with `table_rows` [encoded batches](../how-to/scale.md#size-the-tables)."
     )
-    valid: Input | None = Field(None, description="Without it, a part of `train` is held out.")
-    test: Input | None = Field(None, description="Reported, and never used to choose.")
-    label: Label = Field(description="A column's name, or a mapping.")
+    valid: Input | None = Field(
+        None,
+        description="The rows that choose weights and models. By default, a part of `train` is "
+        "held out.",
+    )
+    test: Input | None = Field(
+        None, description="Rows whose metrics are reported, and never used to choose."
+    )
+    label: Label = Field(description="The outcome to predict: a column's name, or a mapping.")
     tasks: dict[Text, Task] = added_field(
         {},
         max_length=MOST_TASKS,
-        description="[More outcomes](tasks.md) by name, each a column or a mapping.",
+        description="[Further outcomes](../how-to/tasks.md) by name, each a column or a mapping.",
     )
-    weight: Column | None = Field(None, description="A column of row weights.")
+    weight: Column | None = Field(
+        None, description="A column that weights each row in the loss and in all metrics."
+    )
     dense: Columns = Field([], description="Columns of numbers.")
     categorical: Columns = Field([], description="Columns whose text is a category.")
     multi_valued: dict[Column, Annotated[Text, Field(min_length=1)]] = Field(
-        {}, description="Columns of several categories, each with the separator between them."
+        {},
+        description="Columns that hold several categories, each with its separator. Empty items "
+        "are dropped, and a cell without items is one missing value.",
     )
     sequences: dict[Column, SequenceConfig] = added_field(
-        {}, description="Columns of [ordered lists](sequences.md) of another column's values."
+        {}, description="Columns that hold ordered lists of another column's values."
     )
     vectors: Columns = added_field(
-        [], description="Columns of [lists of floats](vectors.md), each of one length."
+        [],
+        description="Columns that hold lists of floats, each of [one "
+        "length](input.md#lists-and-vectors). They are centred and divided by one deviation for "
+        "all components, and a missing one is the training mean. They cannot be slices, nor go "
+        "through NVTabular.",
     )
     position: Column | None = added_field(
-        None, description="[Where the item was shown](position.md). Requests do not bring it."
+        None,
+        description="The column with the slot in which the item was shown, as a whole number from "
+        "0. The first 32 slots and a missing one each have an effect, and later ones share four "
+        "for each doubling. It needs PyTorch, and turns off the default's target statistics.",
     )
-    integer: Columns = Field([], description="Categorical columns in which `0260` means 260.")
-    time: TimeConfig | None = Field(None, description="A column of times.")
+    integer: Columns = Field(
+        [], description="Categorical columns in which `0260` and `+260` mean `260`."
+    )
+    time: TimeConfig | None = Field(None, description="The column with each row's time.")
     crosses: dict[Column, Annotated[Columns, Field(min_length=2)]] = Field(
-        {}, description="New categorical columns, each from the columns that it combines."
+        {},
+        description="New categorical columns, each from the columns that it combines. Those are "
+        "read as text and need not be features. A cross is missing if any part is.",
     )
     joins: list[JoinConfig] = Field([], description="Side tables, left-joined to the logs.")
     past: PastConfig | None = added_field(
-        None, description="[Counters and histories](past.md). It needs `time`, and splits by it."
+        None,
+        description="[Counters and histories](../how-to/past.md). They need `time` in every row, "
+        "imply a split by time, and exclude `model_size` and NVTabular's engine.",
     )
     model_size: Url | None = Field(
-        None, description="A `model_size.json`, for files that hold ids and final dense values."
+        None,
+        description="A `model_size.json`, for files that already hold ids and final dense values.",
     )
     split: SplitConfig = Field(SplitConfig(), description="How rows are held out of `train`.")
     downsample: Downsample | None = Field(None, description="Train on a share of the non-clicks.")
-    bad_rows: Literal["stop", "skip"] = Field("stop", description="`skip` sets them aside.")
-    max_bad_share: float = Field(0.01, ge=0, le=1, description="The most that `skip` may drop.")
+    bad_rows: Literal["stop", "skip"] = Field(
+        "stop",
+        description="With `skip`, bad rows go to `etl/bad_rows.csv` and the run continues. Side "
+        "tables must have none.",
+    )
+    max_bad_share: float = Field(
+        0.01, ge=0, le=1, description="The largest share of all rows that `skip` may set aside."
+    )
     # Data frames that stand in for files until a run stores them, by their `frame://` paths.
     _frames: dict[str, Frame] = PrivateAttr(default_factory=dict)
 

@@ -10,23 +10,45 @@ PADDING_AND_MISSING_IDS = 2
 
 
 class CategoricalOptions(Section):
-    min_count: Count = Field(2, description="A value seen less often in training is unknown.")
-    max_size: Count | None = Field(None, description="The most rows of a table, reserved ids too.")
+    min_count: Count = Field(
+        2,
+        description="A value that training has seen less often gets the unknown id, and so trains "
+        "it.",
+    )
+    max_size: Count | None = Field(
+        None, description="The most rows of a table, including the reserved ids."
+    )
     buckets: Count = Field(1, description="How many ids the unknown values are hashed over.")
     hash_only: bool = Field(False, description="Keep no vocabulary: hash every value to a bucket.")
     vocabulary_from: Url | None = Field(
-        None, description="A saved NVTabular workflow, whose vocabularies and ids are kept."
+        None,
+        description="A saved NVTabular workflow, whose `categories/unique.COLUMN.parquet` give "
+        "the values, ids and counts. Hash buckets keep their number, but use ctrflow's hash.",
     )
 
 
 class DenseOptions(Section):
-    fill: float = Field(0.0, description="The raw value that replaces a missing one.")
-    min: float | None = Field(None, description="Raw values below this are raised to it.")
+    """A value is read as float32, and these steps apply in order. The result is always finite."""
+
+    fill: float = Field(
+        0.0,
+        description="The raw value that replaces a missing one. Put it outside the column's range "
+        "if the model should tell the two apart.",
+    )
+    min: float | None = Field(
+        None,
+        description="Raw values below this are raised to it. `0` gives NVTabular's chain for "
+        "Criteo.",
+    )
     max: float | None = Field(None, description="Raw values above this are lowered to it.")
     log: bool = Field(True, description="Take log(1 + |x|), and keep the sign.")
-    standardize: bool = Field(True, description="Subtract the mean and divide by the deviation.")
+    standardize: bool = Field(
+        True, description="Subtract the mean and divide by the sample deviation."
+    )
     bins: Annotated[int, Field(ge=2, le=65536)] | None = Field(
-        None, description="Also add the categorical column `COLUMN_bin`, of this many quantiles."
+        None,
+        description="Also add the categorical column `COLUMN_bin`. Its edges are this many "
+        "quantiles of about 200,000 raw values, and equal edges are merged.",
     )
 
 
@@ -35,30 +57,63 @@ class ColumnOptions(CategoricalOptions, DenseOptions):
 
 
 class EtlConfig(CategoricalOptions):
-    dense: DenseOptions = Field(DenseOptions(), description="Applied in the order listed.")
+    """Id 0 is padding, 1 is missing, and the next `buckets` ids are for unknown values.
+
+    The vocabulary follows by falling count, with ties in the order of their UTF-8 bytes.
+    """
+
+    dense: DenseOptions = Field(DenseOptions(), description="How dense columns are scaled.")
     shared: dict[Column, Annotated[Columns, Field(min_length=2)]] = Field(
-        {}, description="Tables that several columns share, with one vocabulary."
+        {},
+        description="Tables that several columns share, by name. Those columns are counted "
+        "together.",
     )
     columns: dict[Column, ColumnOptions] = Field(
         {}, description="Other settings for single columns or shared tables."
     )
     also_write: Annotated[list[Literal["split_binary", "hugectr"]], BeforeValidator(as_list)] = (
-        Field([], description="Copies of the encoded data for NVIDIA's trainers.")
+        Field(
+            [],
+            description="[Copies of the encoded data](formats.md#nvidias-formats) for NVIDIA's "
+            "trainers. They hold no multi-valued columns, weights, shared tables or sampling "
+            "correction.",
+        )
     )
-    engine: Literal["ctrflow", "nvtabular"] = Field("ctrflow", description="What fits and encodes.")
+    engine: Literal["ctrflow", "nvtabular"] = Field(
+        "ctrflow",
+        description="The library that fits and encodes. `nvtabular` needs a local `--out`, and is "
+        "not bound by `memory_limit`. It refuses `buckets`, `hash_only`, `bins`, "
+        "`vocabulary_from`, `scheduler`, `max_size` with a `min_count` above 1, and the log of "
+        "negative values. Where `max_size` cuts among equal counts, it may keep other values.",
+    )
     nvtabular_python: Url | None = Field(
-        None, description="NVTabular's interpreter. By default, the one of `make nvtabular`."
+        None,
+        description="NVTabular's interpreter. By default it is that of `make nvtabular`, which "
+        "needs Python 3.11. For a GPU, name one that has RAPIDS.",
     )
-    workers: Count | None = Field(None, description="Local threads. By default, one a core.")
-    scheduler: Url | None = Field(None, description="The address of a Dask cluster to use instead.")
+    workers: Count | None = Field(
+        None, description="The number of local threads. By default there is one for each core."
+    )
+    scheduler: Url | None = Field(
+        None, description="The address of a Dask cluster to run on, in place of local threads."
+    )
     memory_limit: Size = Field(
-        2 << 30, description="For all local threads together, or for each thread of a cluster."
+        2 << 30,
+        description="What the whole process aims to stay under, or on a cluster each thread. It "
+        "sets the number of threads and the sizes of blocks, and is not enforced. Beyond 128 MB, "
+        "vocabularies, side tables and the pages of Parquet input come on top.",
     )
     partition_size: Size | None = Field(
-        None, description="Input bytes a task. By default it follows from `memory_limit`."
+        None,
+        description="The bytes of input that one task reads. By default it follows from "
+        "`memory_limit`.",
     )
     cache: bool = Field(
-        True, description="Keep parsed files for the next day's run, or the next attempt."
+        True,
+        description="Keep parsed files for the next day's run, or for the next attempt after a "
+        "kill. The latter needs a local `--out` or dated input. A file is parsed again if its "
+        "content, `data`, `etl.shared`, the block size or ctrflow's code changes, or if its entry "
+        "is damaged. Joins, and rows that are downsampled or held out, are always counted anew.",
     )
 
     @model_validator(mode="after")

@@ -17,29 +17,47 @@ class RankConfig(Section):
 
 class ExportConfig(Section):
     backend: Literal["onnxruntime", "python"] = Field(
-        "onnxruntime", description="The Triton backend that runs the ONNX file."
+        "onnxruntime",
+        description="The Triton backend that runs the ONNX file. `python` needs `onnxruntime` in "
+        "the server's environment.",
     )
     max_batch_size: Count = Field(4096, description="The most rows or items in one request.")
     joined_inputs: bool | None = added_field(
         None,
-        description="Give Triton and MLflow the joined columns as optional inputs. By default, "
-        "only with `data.past`.",
+        description="Let Triton and MLflow requests bring joined columns as optional inputs, as "
+        "`predict` always may. By default they may only with `data.past`.",
     )
     blend: dict[Text, float] = added_field(
-        {}, description="Factors for `label` and the tasks. Their sum is served as `score_blend`."
+        {},
+        description="Factors for `label` and the tasks. The weighted sum is served as "
+        "`score_blend`.",
     )
-    rank: RankConfig | None = added_field(None, description="Also export `NAME_rank`.")
+    rank: RankConfig | None = added_field(
+        None, description="Also export the ranking ensemble `NAME_rank`."
+    )
     cores: Count | None = added_field(
         None,
-        description="Of the machine that runs Triton, which set the instances and their threads. "
-        "By default, those of the machine that exports.",
+        description="The cores of the machine that runs Triton, by default those of the one that "
+        "exports. Each step gets an instance for every two cores, up to eight, and beyond that "
+        "the model gets more threads. Each instance of the model copies tables of up to 256 MB, "
+        "and each of the transform takes up to 32 MB.",
     )
     tables: TableType = added_field(
-        "fp32", description="How the embedding tables are stored. `int8` has a scale for each row."
+        "fp32",
+        description="How the embedding tables are stored. `int8` has one float32 scale for each "
+        "row. Both narrow types also shrink target statistics from 24 to 9 bytes an entry: counts "
+        "are then exact up to 2,048, and one in 250 million lookups of an absent key finds "
+        "another's.",
     )
     max_auc_drop: float = added_field(
-        0.001, ge=0, description="What `tables` may cost any task's AUC, or its RMSE as a share."
+        0.001,
+        ge=0,
+        description="The export fails if narrow tables cost any task more AUC, or this share of "
+        "its RMSE.",
     )
     max_calibration_shift: float = added_field(
-        0.01, ge=0, description="How far `tables` may move any task's mean score, as a share."
+        0.01,
+        ge=0,
+        description="The export fails if narrow tables move any task's mean score by more than "
+        "this share.",
     )

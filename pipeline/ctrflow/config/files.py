@@ -10,22 +10,41 @@ from ctrflow.settings import Columns, Section, Texts, added_field, repeated
 
 
 class FileOptions(Section):
-    columns: Texts | None = Field(None, description="All columns, for files without a header.")
-    separator: str | None = Field(None, min_length=1, description="Between cells, such as `::`.")
-    encoding: str | None = Field(None, description="A Python codec name, such as `shift_jis`.")
+    columns: Texts | None = Field(
+        None, description="The names of all columns, for files without a header."
+    )
+    separator: str | None = Field(
+        None,
+        min_length=1,
+        description="The text between cells, such as `::`. By default it is detected.",
+    )
+    encoding: str | None = Field(
+        None,
+        description="A Python codec name, such as `shift_jis`. With `utf-8`, other bytes make a "
+        "bad row.",
+    )
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark. Once set, the other mark may group thousands."
     )
-    quoting: bool | None = Field(None, description="Whether a double quote encloses a cell.")
+    quoting: bool | None = Field(
+        None,
+        description="Whether a double quote encloses a cell. By default it does, unless the "
+        "separator has several bytes.",
+    )
     escape: Literal["double", "backslash"] = added_field(
         "double", description='A quote inside quotes is `""`, or `\\"` as Spark writes it.'
     )
     skip_lines: Annotated[int, Field(ge=0)] | None = Field(
         None, description="Lines above the header, or above the first row if there is no header."
     )
-    missing: Texts = Field([], description="Markers that mean missing, besides an empty cell.")
+    missing: Texts = Field(
+        [], description="Texts that mean a missing value, besides an empty cell."
+    )
     optional_columns: Columns = added_field(
-        [], description="Columns that some files lack. They are missing in those files' rows."
+        [],
+        description="Columns that some files lack, such as a feature that is newer than some "
+        "logs. They are missing in those files' rows, also in `predict`. A run stops if no file "
+        "has one.",
     )
 
     @field_validator("separator", mode="before")

@@ -21,8 +21,16 @@ JoinKey = Annotated[
 
 
 class JoinConfig(FileOptions):
+    """A side table has one row for each key.
+
+    A row without a match gets missing values, and `profile.json` counts such rows as
+    `unmatched_rows`. A later join may use an earlier one's column as its key.
+    """
+
     path: Urls = Field(
-        description="The side table's files. With `{date}`, a row joins its own day's table."
+        description="The side table's files. With `{date}`, a row joins the table of its own day, "
+        "or else the newest before it. That day is its file's in a dated run, and otherwise that "
+        "of `data.time`. All the days' tables must fit in memory together."
     )
     key: JoinKey = Field(description="The column, or columns, that it shares with the logs.")
     take: Columns = Field(min_length=1, description="The side table's columns to add.")

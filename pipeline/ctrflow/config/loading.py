@@ -33,7 +33,9 @@ def load_config(source: ConfigSource, overrides: Overrides = ()) -> Config:
     """Load a YAML file, a recipe or a dict, with overrides as `KEY=VALUE` strings or a mapping.
 
     Paths in a file are relative to it, and all others to the working folder. In a dict or an
-    override, a data frame may stand for the files of a split or a join.
+    override, paths may be `Path`s, numbers NumPy's, and lists tuples, arrays or a pandas index. A
+    pandas or Polars frame, an Arrow table or a list of them may stand for the files of a split or a
+    join. It is read as Parquet is, and a named pandas index counts as a column.
     """
     if isinstance(source, Config):
         return with_overrides(source, overrides)

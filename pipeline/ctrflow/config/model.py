@@ -58,19 +58,36 @@ def _switch_or_path(value: Any) -> Any:
 
 
 class Sharding(Section):
+    """Thresholds compare a table's weights, without optimizer state.
+
+    `tables` comes before `row_slice_above`, and that before `column_slice_above`.
+    """
+
     strategy: Strategy = Field(
-        "memory_balanced", description="How tables and column slices are dealt to the ranks."
+        "memory_balanced",
+        description="How whole tables and column slices are dealt to the ranks. `basic` deals "
+        "them in order. `memory_balanced` deals the largest first, back and forth, and "
+        "`memory_optimized` each to the lightest rank.",
     )
-    replicate_below: Size | None = Field(None, description="Smaller tables are on every rank.")
-    column_slice_above: Size | None = Field(None, description="Larger tables are cut by column.")
-    row_slice_above: Size | None = Field(None, description="Larger tables are cut by row.")
+    replicate_below: Size | None = Field(
+        None, description="Smaller tables are copied to every rank. Horovod refuses this."
+    )
+    column_slice_above: Size | None = Field(
+        None,
+        description="Larger tables are cut into the fewest equal column slices that get under it, "
+        "at most one a rank. In PyTorch, a width that cannot be cut into multiples of 4 stays "
+        "whole.",
+    )
+    row_slice_above: Size | None = Field(
+        None, description="Larger tables have a slice of rows on every rank. Horovod refuses this."
+    )
     tables: dict[Text, Placement] = Field(
         {}, description="The placement of single tables, whatever their size."
     )
     input: Literal["model_parallel", "data_parallel"] = Field(
         "model_parallel",
-        description="Under Horovod: a rank takes its tables' ids from the whole batch, or takes "
-        "its own rows' and exchanges them.",
+        description="Under Horovod, `model_parallel` gives each rank every row, which saves an "
+        "exchange of ids. `data_parallel` gives it its own share, which scales better.",
     )
 
 
@@ -82,14 +99,22 @@ class _FirstKeys(Section):
         f"uses TensorFlow, has `{IMPLIED.name}` by default.",
     )
     options: dict[str, JsonValue] = Field({}, description="The settings of your own class.")
-    backend: Literal["torch", "tensorflow"] = Field("torch", description="What trains it.")
+    backend: Literal["torch", "tensorflow"] = Field(
+        "torch", description="The framework that trains the model."
+    )
 
     embedding_dim: Annotated[int | Literal["auto"], BeforeValidator(_width_or_auto)] = Field(
-        16, description="The tables' width: a number, or by each table's rows."
+        16,
+        description="The tables' width. `auto` gives each table max(16, round(1.6 · rows^0.56)), "
+        "and does not suit an architecture or interaction that needs one width.",
     )
-    max_embedding_dim: Count = Field(512, description="The most that `auto` chooses.")
-    embedding_dims: dict[Text, Count] = Field({}, description="The widths of single tables.")
-    pooling: Pooling = Field("mean", description="Of a multi-valued column's vectors.")
+    max_embedding_dim: Count = Field(512, description="The largest width that `auto` chooses.")
+    embedding_dims: dict[Text, Count] = Field(
+        {}, description="The widths of single tables, such as `{user: 32}`."
+    )
+    pooling: Pooling = Field(
+        "mean", description="How the vectors of a multi-valued column are combined."
+    )
 
 
 def _architectures_keys() -> dict[str, Any]:
@@ -109,105 +134,194 @@ else:
 
 
 class ModelConfig(_ShapeKeys):
-    optimizer: Optimizer = Field("adagrad", description="For the layers, and the tables too.")
-    learning_rate: Positive | None = Field(
-        None, description="By default it follows from the architecture and the optimizer."
+    """[Architectures](architectures.md) lists each one's keys and defaults.
+
+    Setting a training key to its default gives the same model as leaving it out. The keys from
+    `device` on change where and how a model trains, so changing one does not train it again.
+    """
+
+    optimizer: Optimizer = Field(
+        "adagrad",
+        description="The optimizer of the layers, and by default of the tables. With "
+        "`rowwise_adagrad` the layers use Adagrad. For a table row of width w, SGD keeps no "
+        "state, row-wise Adagrad one number, Adagrad w and Adam 2w. Adam moves only a batch's "
+        "rows, as `SparseAdam` does.",
     )
-    table_optimizer: Optimizer | None = Field(None, description="By default, `optimizer`.")
+    learning_rate: Positive | None = Field(
+        None,
+        description="The layers' rate. In an architecture without a rate for its tables, setting "
+        "it also turns off the default decay, as the published recipes need.",
+    )
+    table_optimizer: Optimizer | None = Field(
+        None,
+        description="The tables' optimizer. By default it is `optimizer`. Several PyTorch workers "
+        "refuse `adam`, and `rowwise_adagrad` on a width that is no multiple of 4.",
+    )
     table_learning_rate: Positive | None = Field(
         None,
-        description="The default model has a rate of its own. Elsewhere it is `learning_rate`, or "
-        "another optimizer's default.",
+        description="The tables' rate. By default it is the architecture's own if it has one, "
+        "else `learning_rate`, or the default of `table_optimizer` if that differs.",
     )
     warmup_steps: Steps | None = Field(
         None,
-        description="Over these, the rates rise from zero. By default, most models have none.",
+        description="The rates rise linearly from zero over these steps. The default model takes "
+        "one for every four pairs of columns, up to 100, and the others none.",
     )
-    decay_start: Steps | None = Field(None, description="The last step at the full rates.")
+    decay_start: Steps | None = Field(
+        None,
+        description="The last step at the full rates. By default the decay ends with training.",
+    )
     decay_steps: Steps | None = Field(
-        None, description="Over these, the rates fall to zero. With 0 they stay constant."
+        None,
+        description="The rates fall quadratically to zero over these steps, which gives better "
+        "calibrated scores. With 0 they stay constant.",
     )
     batch_size: Count | None = Field(
-        None, description="Over all workers. By default it follows from the rows, up to 4,096."
+        None,
+        description="The rows of a step, over all workers. By default it is a power of two that "
+        "follows from the rows, up to 4,096.",
     )
     epochs: Count | None = Field(
-        None, description="Without `steps`, by default it follows from the rows, from 1 to 12."
+        None,
+        description="The passes over the rows, each in its own order. Training ends at `epochs` "
+        "or `steps`, whichever comes first.",
     )
     steps: Count | None = Field(None, description="The most steps. The data repeats as needed.")
     drop_last: bool = Field(False, description="Leave out each epoch's short last batch.")
     eval_every_steps: Count | None = Field(
-        None, description="Steps between validations. By default up to four an epoch."
+        None,
+        description="The steps between validations, by default up to four an epoch. With fewer "
+        "than 150 held-out clicks, the default model validates only at its end.",
     )
     eval_batches: Count | None = Field(
-        None, description="The batches that a validation scores. By default, all."
+        None, description="Validate on this many evenly spaced batches, and not on all rows."
     )
     patience: Count | None = Field(
-        None, description="Stop after this many validations without a better result."
+        None, description="Stop early, after this many validations without a better result."
     )
-    precision: Precision = Field("fp32", description="Of the layers, in training steps.")
+    precision: Precision = Field(
+        "fp32",
+        description="The layers' precision in training steps. Tables, losses, optimizers, "
+        "validation and the export stay in float32. In TensorFlow, `bf16` applies to matrix "
+        "products alone, and `tf32` to validation too.",
+    )
     id_dropout: bool | None = added_field(
         None,
-        description="Hide ids in training, until as many are unknown as in the validation rows. "
-        "The default model does, unless it has counters.",
+        description="Hide ids in training, if validation has far more unknown ids than training. "
+        "The default model does, unless it has counters. A warm start continues as its parent "
+        "did.",
     )
     target_statistics: bool | None = added_field(
         None,
-        description="Blend in an MLP over the labels' statistics by ids and their combinations, if "
-        "that helps. The default model does, except for a label that has counters.",
+        description="Blend in an MLP over label counts by ids and their combinations, if that "
+        "helps. It needs PyTorch. The default model does, unless the label has counters.",
     )
     search: SearchConfig | None = added_field(
-        None, description="[Tune the model](search.md) whenever it trains from scratch."
+        None, description="[Tune the model](../how-to/search.md) whenever it trains from scratch."
     )
 
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` prefers a GPU.")
-    cuda_graphs: bool = added_field(
-        False, description="Replay each step as [one CUDA graph](training.md#on-a-gpu)."
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto",
+        description="`auto` takes a GPU if there is one, and `cuda` refuses to run without one.",
     )
-    workers: Count = Field(1, description="Training processes on this machine.")
+    cuda_graphs: bool = added_field(
+        False,
+        description="Replay each step as one CUDA graph, captured at the fourth step. A batch of "
+        "another shape takes an ordinary step. It refuses multi-valued columns, sequences, "
+        "histories, `offload`, several workers, TensorFlow and `device: cpu`. The graph holds a "
+        "copy of a step's working memory, which the memory plan does not count.",
+    )
+    workers: Count = Field(
+        1,
+        description="The number of training processes on this machine, over which the tables are "
+        "sharded.",
+    )
     sharding: Sharding = Field(Sharding(), description="Where tables live, with several workers.")
     offload: Literal["none", "host", "disk"] = Field(
-        "none", description="Keep the tables in host memory, or in a memory-mapped file."
+        "none",
+        description="Keep the tables in host memory, or in a memory-mapped file that may exceed "
+        "it. Each step copies its distinct rows to the device and back. It needs PyTorch and one "
+        "worker.",
     )
     offload_folder: Url | None = Field(
-        None, description="For that file. By default the run folder, if that is local."
+        None,
+        description="The folder of that file. By default it is the run folder, if that is local.",
     )
     memory_limit: Size | None = Field(
-        None, description="What the plan may give each worker on its device. By default, all."
+        None,
+        description="What the memory plan may give each worker on its device. By default it is "
+        "all. In TensorFlow the plan knows a GPU's or a TPU core's memory only from this key.",
     )
-    worker_timeout_seconds: Positive = Field(1800, description="The longest wait for a worker.")
+    worker_timeout_seconds: Positive = Field(
+        1800,
+        description="The job ends if a worker hangs for this long. If one dies, it ends at once.",
+    )
     pool: Name | None = Field(
-        None, description="In Airflow: `cpu`, `gpu`, `tpu` or one of `pools`."
+        None,
+        description="The Airflow pool: `cpu`, `gpu`, `tpu` or one of `pools`. Training takes a "
+        "slot for each worker, and evaluation one, for TensorFlow in `default`.",
     )
 
     distribution: Distribution | None = Field(
-        None, description="TensorFlow's way to run. By default it follows from `tpu`, `servers` "
-        "and `workers`."
-    )  # fmt: skip
-    servers: Count | None = Field(None, description="TensorFlow's local parameter servers.")
+        None,
+        description="TensorFlow's way to run. By default it follows from `tpu`, `servers` "
+        "and `workers`.",
+    )
+    servers: Count | None = Field(
+        None, description="The number of local parameter servers, in TensorFlow."
+    )
     tpu: Url | None = Field(
         None,
-        description="`local`, a name, `grpc://HOST:PORT` or `simulated`. By default, `TPU_NAME`.",
+        description="`local` on a TPU VM, a Cloud TPU's name or `grpc://HOST:PORT`, by default "
+        "from `TPU_NAME`. A name needs google-api-python-client and oauth2client. `simulated` "
+        "runs the same replica code on two logical CPU devices.",
     )
     xla: bool = Field(
-        False, description="Compile TensorFlow's steps with XLA, as a TPU always does."
+        False,
+        description="Compile TensorFlow's steps with XLA, as a TPU always does. Shapes are then "
+        "static, so a short batch is padded, and each doubling of the room for ids compiles "
+        "again.",
     )
     python: Url | None = Field(
-        None, description="TensorFlow's interpreter. By default this one, or `make horovod`'s."
+        None,
+        description="TensorFlow's interpreter. By default it is this one, or one that `make` has "
+        "built. It needs Python 3.11 or later with TensorFlow, pyarrow, pydantic, PyYAML, rich, "
+        "safetensors and universal-pathlib, but neither ctrflow nor torch.",
     )
     saved_model: Annotated[bool | str, BeforeValidator(_switch_or_path)] = Field(
-        False, description="Also write a TensorFlow SavedModel: `true`, or a folder to copy it to."
+        False,
+        description="Also write a `dlrm` as a [SavedModel](formats.md#savedmodel), from either "
+        "backend. One process then holds all the tables. A path in place of `true` gets a copy, "
+        "and must be empty or hold an earlier copy.",
     )
-    tables_npz: bool = Field(False, description="Also write the tables as one `.npz` file.")
+    tables_npz: bool = Field(
+        False,
+        description="Also write `tables.npz`, with `arr_0`, `arr_1` and so on in the order of the "
+        "plan.",
+    )
 
-    checkpoint_every_steps: Count | None = Field(None, description="Steps between checkpoints.")
+    checkpoint_every_steps: Count | None = Field(None, description="The steps between checkpoints.")
     checkpoint_every_seconds: Positive | None = Field(
-        600, description="Time between checkpoints; `null` for no limit."
+        600, description="The time between checkpoints, or `null` for no limit."
     )
-    checkpoint_count: Count | None = Field(None, description="This many, evenly spaced.")
-    checkpoint_at_start: bool = Field(False, description="One before the first step.")
-    keep_checkpoints: int = Field(2, ge=2, description="The newest ones that stay.")
-    report_every_seconds: Positive = Field(10, description="Time between step-rate reports.")
-    report_every_steps: Count | None = Field(None, description="Steps between lines with the loss.")
+    checkpoint_count: Count | None = Field(
+        None, description="Write this many evenly spaced checkpoints."
+    )
+    checkpoint_at_start: bool = Field(
+        False, description="Write a checkpoint before the first step."
+    )
+    keep_checkpoints: int = Field(
+        2,
+        ge=2,
+        description="How many of the newest checkpoints stay, also after training. Plan disk "
+        "space for one more, and for the best weights that each names.",
+    )
+    report_every_seconds: Positive = Field(
+        10, description="The time between reports of the step rate. A stall shows as 0 steps."
+    )
+    report_every_steps: Count | None = Field(
+        None, description="The steps between lines with the training loss."
+    )
 
     @field_validator("architecture")
     @classmethod

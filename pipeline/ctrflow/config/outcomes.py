@@ -16,10 +16,14 @@ MOST_TASKS = 64
 
 
 class Label(Section):
+    """A plain column holds 0 and 1, -1 and 1, true and false, t and f, or yes and no."""
+
     column: Column
     above: float | None = Field(None, description="A number above this is a click.")
     positive: Texts = Field([], description="The values that are clicks.")
-    negative: Texts = Field([], description="The other values, if there is more than one.")
+    negative: Texts = Field(
+        [], description="The values that are not clicks. List them if there is more than one."
+    )
     task: TaskName = Field("binary", description="`regression` predicts the number itself.")
 
     @model_validator(mode="after")
@@ -42,9 +46,21 @@ class Label(Section):
 
 
 class TaskConfig(Label):
-    weight: float = Field(1.0, gt=0, description="Of its loss, against the label's 1.")
+    """A task's column cannot also be a feature.
+
+    A regression target without negative values whose skewness is 1.5 or more trains with a log link
+    and the Tweedie loss of power 1.5. Any other trains standardised, with squared error. Either way
+    the score is the expected value in the column's own unit.
+    """
+
+    weight: float = Field(
+        1.0, gt=0, description="The factor on this task's loss, where the label's is 1."
+    )
     given: Text | None = Field(
-        None, description="`label`, or a binary task, without which this outcome cannot happen."
+        None,
+        description="`label` or a binary task that must happen first. Where it did not, an empty "
+        "cell counts as 0, and any other value than 0 is a bad row. If some clicks' outcomes are "
+        "unknown, the metrics weight the unclicked rows down in proportion.",
     )
 
 

@@ -40,21 +40,50 @@ Counters = Annotated[
 
 
 class HistoryConfig(Section):
-    of: Column = Field(description="The categorical column to list. The list shares its table.")
-    by: Key = Field(description="Whose list it is: a column, or several.")
-    where: Column | None = Field(None, description="Only rows in which this is a click, or true.")
-    length: int = Field(50, ge=1, le=1000, description="The newest entries that it keeps.")
+    of: Column = Field(
+        description="The categorical column whose values are listed, oldest first. The list "
+        "shares its table."
+    )
+    by: Key = Field(description="The column or columns whose history it is, such as the user.")
+    where: Column | None = Field(
+        None,
+        description="Keep only rows in which this column is true or above 0, or for the label a "
+        "click.",
+    )
+    length: int = Field(50, ge=1, le=1000, description="How many of the newest entries are kept.")
 
 
 class PastConfig(Section):
-    every: Duration = Field("1d", description="The period of the snapshots, such as `1h`.")
-    delay: Duration = Field("0s", description="How long rows and their labels take to arrive.")
-    counters: Counters = Field(
-        [], description="Keys, each a column or a list of columns. Without histories: `auto`."
+    """A key is one column or several. It may be joined or crossed, and need not be a feature.
+
+    It is known by a 64-bit hash of its raw values, and a key with a missing value has no past. Rows
+    are counted before `data.downsample` drops any, and `data.weight` plays no part. A non-click
+    that was sampled upstream counts for those that were dropped.
+    """
+
+    every: Duration = Field(
+        "1d",
+        description="The period of the snapshots, such as `1h`, counted from 1970. Whole days "
+        "follow `data.time.zone`, and shorter periods UTC.",
     )
-    histories: dict[Column, HistoryConfig] = Field({}, description="Lists of a key's last items.")
+    delay: Duration = Field(
+        "0s",
+        description="How long rows and their labels take to arrive. Snapshots leave out rows that "
+        "recent.",
+    )
+    counters: Counters = Field(
+        [],
+        description="The keys to count, each a column or a list of columns. `auto`, the default "
+        "without histories, picks up to eight columns and pairs on 200,000 training rows. On much "
+        "larger logs it can miss keys that recur only a few times.",
+    )
+    histories: dict[Column, HistoryConfig] = Field(
+        {}, description="Lists of each key's last items, by name."
+    )
     forget_after: Duration | None = Field(
-        None, description="A key that is idle for longer starts anew. By default, 90 days."
+        None,
+        description="A key that is idle for longer starts from zero, and older history entries "
+        "are dropped. By default it is 90 days, or 90 periods if that is longer.",
     )
 
     @model_validator(mode="before")

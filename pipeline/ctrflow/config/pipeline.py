@@ -23,21 +23,36 @@ from ctrflow.settings import Name, Section, repeated
 
 
 class Config(Section):
-    name: Name = Field(description="Names the DAG, the experiment, the model and the ensemble.")
-    seed: int = Field(0, ge=0, lt=1 << 63, description="For splits, shuffles and initial weights.")
+    name: Name = Field(
+        description="The name of the DAG, the MLflow experiment, the registered model and the "
+        "ensemble."
+    )
+    seed: int = Field(
+        0,
+        ge=0,
+        lt=1 << 63,
+        description="The seed of splits, shuffles, initial weights and searches.",
+    )
     data: DataConfig
     etl: EtlConfig = EtlConfig()
     models: dict[Name, ModelConfig] = Field(
-        {"default": ModelConfig()}, min_length=1, description="Candidates; the best is exported."
+        {"default": ModelConfig()},
+        min_length=1,
+        description="The candidates, by name. All train on one ETL's output, and the best is "
+        "exported.",
     )
     evaluation: EvaluationConfig = EvaluationConfig()
     export: ExportConfig = ExportConfig()
     promotion: PromotionConfig = PromotionConfig()
     tracking: TrackingConfig = TrackingConfig()
     daily: DailyConfig = DailyConfig()
-    checks: ChecksConfig = Field(ChecksConfig(), description="Limits of the data check.")
-    schedule: Schedule | None = Field(None, description="A cron line, or `{asset: NAME}`.")
-    pools: dict[Name, Pool] = Field({}, description="How each pool's tasks run.")
+    checks: ChecksConfig = Field(ChecksConfig(), description="The limits of the daily data check.")
+    schedule: Schedule | None = Field(
+        None,
+        description="When Airflow runs the DAG: a cron line in `data.time.zone`, or `{asset: "
+        "NAME}`.",
+    )
+    pools: dict[Name, Pool] = Field({}, description="How the tasks of each Airflow pool run.")
     airflow: AirflowConfig = AirflowConfig()
 
     @model_validator(mode="before")

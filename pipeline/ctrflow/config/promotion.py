@@ -12,36 +12,62 @@ class PromotionConfig(Section):
     to: Literal["champion", "challenger", "none"] = Field(
         "champion", description="The alias that a model gets if it passes the gate."
     )
-    min_auc: float = Field(0.55, ge=0, le=1, description="On the validation rows.")
+    min_auc: float = Field(
+        0.55,
+        ge=0,
+        le=1,
+        description="The lowest validation AUC that passes. From 0.5 up, an AUC within three "
+        "standard errors of 0.5 fails too.",
+    )
     max_normalized_entropy: float | None = Field(
-        0.99, gt=0, description="At 1, a model is no better than the click rate alone."
+        0.99,
+        gt=0,
+        description="The highest normalised entropy that passes. At 1, a model is no better than "
+        "the click rate alone.",
     )
-    max_rmse: float | None = Field(None, gt=0, description="For regression.")
+    max_rmse: float | None = Field(
+        None, gt=0, description="The highest validation RMSE that passes, for a regression."
+    )
     calibration: Annotated[list[float], Field(min_length=2, max_length=2)] = Field(
-        [0.8, 1.25], description="The range of predicted over observed clicks."
+        [0.8, 1.25], description="The range in which predicted over observed clicks must lie."
     )
-    slices: Columns = Field([], description="Columns whose slices must each be in that range too.")
+    slices: Columns = Field(
+        [],
+        description="Columns whose slices must each be in that range too. `significance` is "
+        "divided by the column's number of slices.",
+    )
     accepted_features: Columns = added_field(
-        [], description="Features that look like label leaks, but are known when a request comes."
+        [],
+        description="Features that look like label leaks, but are known when a request comes. "
+        "This covers their bins, crosses and time features.",
     )
     tasks: Texts | None = added_field(
-        None, description="The tasks that the gate guards beside the label. By default, all."
+        None,
+        description="The tasks that the gate guards beside the label, by default all. `min_auc`, "
+        "`max_normalized_entropy` and `max_rmse` apply to the label alone.",
     )
     against_champion: bool = Field(
         True, description="Whether to compare with the champion, and check the lineage."
     )
     auc_tolerance: float = Field(
-        0.002, ge=0, description="The AUC, or grouped AUC, that a model may lose."
+        0.002,
+        ge=0,
+        description="The AUC, or grouped AUC, that a model may lose against the champion.",
     )
     loss_tolerance: float = Field(
         0.005, ge=0, description="The share by which normalised entropy, or RMSE, may rise."
     )
     significance: float = Field(
-        0.05, gt=0, le=1, description="A loss or a miss counts if its p-value is below this."
+        0.05,
+        gt=0,
+        le=1,
+        description="A loss or a miss counts only if its p-value is below this. With 1, all count.",
     )
     repository: Url | None = Field(None, description="A live Triton repository to publish into.")
     triton: Url | None = Field(
-        None, description="The HTTP address of a server on it, which loads and checks each version."
+        None,
+        description="The HTTP address of a server on that repository, which loads and checks each "
+        "version.",
     )
     load_timeout_seconds: float = Field(300, gt=0, description="The longest wait for that server.")
 

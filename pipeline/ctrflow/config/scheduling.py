@@ -29,9 +29,14 @@ def _as_cron(line: Any) -> Any:
 
 
 class OnAsset(Section):
-    asset: Url = Field(description="The name or URI of the Airflow asset that starts a run.")
+    asset: Url = Field(
+        description="The Airflow asset that starts a run: its URI if the text has `://`, and else "
+        "its name."
+    )
     external: bool = added_field(
-        False, description="No DAG defines the asset: its events come through Airflow's API."
+        False,
+        description="Set this if no DAG defines the asset, because its events come through "
+        "Airflow's API.",
     )
 
 
@@ -42,27 +47,56 @@ Schedule = Annotated[
 
 
 class Pod(Section):
-    image: Text = Field(min_length=1, description="One that has the `ctrflow` command.")
-    namespace: Text | None = Field(None, description="By default, the connection's.")
-    connection: Text = Field("kubernetes_default", description="Airflow's, to the cluster.")
-    cpu: Text | None = Field(None, description="A Kubernetes quantity.")
-    memory: Text | None = Field(None, description="The same, such as `64Gi`.")
-    gpus_per_worker: int = Field(0, ge=0, description="Of `nvidia.com/gpu`.")
-    tpus: int = Field(0, ge=0, description="Of `google.com/tpu`, for the pod.")
+    """Of Airflow's environment, a pod gets only the two MLflow URIs, if they hold no credentials.
+
+    On a read-only file system, point `NUMBA_CACHE_DIR` at a folder that it can write, or each
+    process compiles its kernels again.
+    """
+
+    image: Text = Field(min_length=1, description="An image that has the `ctrflow` command.")
+    namespace: Text | None = Field(
+        None, description="The pod's namespace, by default the connection's."
+    )
+    connection: Text = Field(
+        "kubernetes_default", description="Airflow's connection to the cluster."
+    )
+    cpu: Text | None = Field(None, description="The pod's CPUs, as a Kubernetes quantity.")
+    memory: Text | None = Field(None, description="The pod's memory, such as `64Gi`.")
+    gpus_per_worker: int = Field(
+        0, ge=0, description="How many `nvidia.com/gpu` each worker requests."
+    )
+    tpus: int = Field(0, ge=0, description="How many `google.com/tpu` the pod requests.")
     node_selector: dict[Text, Text] = Field({}, description="Labels that the node must have.")
-    service_account: Text | None = Field(None, description="The pod's.")
+    service_account: Text | None = Field(None, description="The pod's service account.")
     secrets: Texts = Field([], description="Secrets whose keys become environment variables.")
-    template: Url | None = Field(None, description="A pod's YAML file, for all other settings.")
+    template: Url | None = Field(
+        None,
+        description="A pod's YAML file for all other settings, such as tolerations and volumes. "
+        "Its container is called `base`. Several workers need a large `/dev/shm`.",
+    )
     start_timeout_seconds: Count = Field(1800, description="The longest wait for a node.")
 
 
 class Pool(Section):
-    slots: Count | None = Field(None, description="What `ctrflow up` creates the pool with.")
-    python: Url | None = Field(None, description="An interpreter with ctrflow, if not Airflow's.")
+    """A pool without `python`, `queue` or `kubernetes` takes those of the pool `default`.
+
+    Tasks that name no pool run as `default` says, in Airflow's `default_pool`.
+    """
+
+    slots: Count | None = Field(
+        None,
+        description="The slots that `ctrflow up` gives the pool. By default `cpu` has one for "
+        "each core, `gpu` one for each GPU, and any other one.",
+    )
+    python: Url | None = Field(
+        None, description="An interpreter that has ctrflow, if Airflow's does not."
+    )
     queue: Text | None = Field(None, description="The executor's queue for the tasks.")
     gpus: Annotated[list[Text], BeforeValidator(as_list)] | None = Field(
         None,
-        description="The GPUs that tasks may take. By default all, and none in `cpu` and `tpu`.",
+        description="The GPUs that tasks may take: by default all, and none in `cpu` and `tpu`. A "
+        "task locks one for each worker through files in the temporary folder, sees only those, "
+        "and waits if too few are free.",
     )
     kubernetes: Pod | None = Field(None, description="Run each task as a pod.")
 
@@ -79,9 +113,13 @@ class Pool(Section):
 
 class AirflowConfig(Section):
     runs: Url | None = Field(
-        None, description="The folder for run folders. By default, `runs` in `CTRFLOW_HOME`."
+        None, description="The folder for run folders, by default `runs` in `CTRFLOW_HOME`."
     )
-    shared_disk: bool = Field(False, description="Remote pools mount the same local paths.")
-    retries: int = Field(2, ge=0, description="Of each task.")
-    retry_delay_seconds: float = Field(60, ge=0, description="Before each retry.")
-    timeout_hours: float | None = Field(None, gt=0, description="For one try of a task.")
+    shared_disk: bool = Field(
+        False, description="Set this if the machines of remote pools mount the same local paths."
+    )
+    retries: int = Field(2, ge=0, description="How often a failed task is retried.")
+    retry_delay_seconds: float = Field(60, ge=0, description="The wait before each retry.")
+    timeout_hours: float | None = Field(
+        None, gt=0, description="The longest time for one try of a task."
+    )

@@ -12,12 +12,19 @@ OPTIONS = "options."  # before a key of the user's own class
 
 
 class SearchConfig(Section):
+    """Any other key is a setting of the model, with a list of choices or `{low: A, high: B}`.
+
+    A range is on a log scale if `high` is at least ten times a positive `low`, unless its `log`
+    says otherwise. The settings of your own class go under `options`. The architecture, the
+    backend, `eval_batches` and resource settings cannot be tuned. `batch_size` and `epochs` stay
+    fixed if `steps` or the decay is set.
+    """
+
     model_config = ConfigDict(extra="allow")
 
     trials: Count = Field(
         20,
-        description="The first is the model as configured. Any other key here is a setting of the "
-        "model, with [its choices or its range](search.md#ranges).",
+        description="The number of trials, of which the first is the model as configured.",
     )
 
     @property

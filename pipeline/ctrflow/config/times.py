@@ -16,14 +16,17 @@ class TimeConfig(Section):
     column: Column
     format: str = Field(
         "iso",
-        description="`iso` for [the usual spellings](input.md#times), `unix` (seconds), "
-        "`unix_ms`, `unix_us`, `unix_ns`, or a pattern such as `%y%m%d%H`.",
+        description="`iso` for [the usual spellings](input.md#times); `unix`, `unix_ms`, "
+        "`unix_us` or `unix_ns` for a number since 1970 or since the logs began; or a `strptime` "
+        "pattern such as `%y%m%d%H`.",
     )
     features: list[Literal["hour", "weekday"]] = Field(
-        ["hour", "weekday"], description="Each becomes the categorical column `COLUMN_FEATURE`."
+        ["hour", "weekday"],
+        description="Each becomes the categorical column `COLUMN_FEATURE`, and Monday is 0. With "
+        "`[]`, requests do not bring the time.",
     )
     zone: str = added_field(
-        "UTC", description="[The time zone](input.md#time-zone) of hours and days, by IANA name."
+        "UTC", description="The IANA name of [the time zone](input.md#time-zone) of hours and days."
     )
 
     @field_validator("format")

@@ -59,9 +59,11 @@ class Items:
         return segments.total(values, self.owners, self.ends - self.lengths)
 
     def mean(self, values: torch.Tensor) -> torch.Tensor:
+        """From [entries, n] to each row's mean, [rows, n]."""
         return self.total(values) / self.lengths.unsqueeze(1)
 
     def newest(self, values: torch.Tensor) -> torch.Tensor:
+        """From [entries, n] to those of each row's newest entry, [rows, n]."""
         return values.index_select(0, self.ends - 1)
 
     def spread(self, values: torch.Tensor) -> torch.Tensor:

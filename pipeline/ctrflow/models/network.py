@@ -33,7 +33,7 @@ else:
 
 @dataclass(frozen=True)
 class Signature:
-    """What a network takes and predicts."""
+    """What a network takes and predicts. `dense` has the names of the dense features."""
 
     dense: list[str]
     looked_up: dict[str, int]  # the width of each such feature's vector
@@ -141,7 +141,10 @@ class FusedObjective(Protocol):
 
 
 class Network(Module):
-    """An architecture's settings, defaults, maths and hooks. See docs/extending.md."""
+    """The base of an architecture: a torch module that maps `Features` to each task's output.
+
+    `__init__` takes the settings and the `Signature`. Only it and `forward` are required.
+    """
 
     name: ClassVar[str]  # of a built-in one
     settings_class: ClassVar[type[Settings]] = Settings
@@ -162,7 +165,11 @@ class Network(Module):
         self.settings, self.signature = settings, signature
 
     def forward(self, features: Features) -> Outputs:
-        """One output a row, before the link: the main task's, or each task's by its name."""
+        """One output a row, before the link: a tensor for the main task, or a dict by task.
+
+        It must pass `torch.onnx.export`. Under `cuda_graphs` it must neither read a tensor's values
+        nor copy one from the CPU, and no Python of the class runs in a replayed step.
+        """
         raise NotImplementedError
 
     def outputs(self, features: Features) -> dict[str, torch.Tensor]:
@@ -178,7 +185,11 @@ class Network(Module):
         return self
 
     def initialise(self, start: Start) -> None:
-        """Hook: set the first weights. No gradient is recorded."""
+        """Hook: set the first weights. No gradient is recorded.
+
+        This one draws each `nn.Linear` by `init`, with biases of deviation 1/√outputs, and starts
+        `output.bias` at the mean label.
+        """
         init: Init = self.settings.init if isinstance(self.settings, TopMlp) else "glorot_normal"
         for name, layer in self.named_modules():
             if isinstance(layer, nn.Linear):
@@ -194,7 +205,10 @@ class Network(Module):
         return []
 
     def choose(self, validation_loss: Callable[[], float]) -> None:
-        """Hook: before each validation, set buffers by the loss that they give."""
+        """Hook: before each validation, set buffers such as a blend's by the loss that they give.
+
+        Each call of `validation_loss` scores up to 32,768 validation rows.
+        """
 
     def penalty(self, features: Features, stats: TrainingStats) -> torch.Tensor:
         """Hook: what training adds to each row's loss."""
@@ -219,7 +233,10 @@ class Network(Module):
         return None
 
     def fused_objective(self, rows: int, threads: int) -> FusedObjective | None:
-        """Hook: likewise, for a network with a penalty. The kernel may read its buffers."""
+        """Hook: likewise, for a network with a penalty. The kernel may read its buffers.
+
+        ctrflow first checks its gradients against autograd's, which it does not for `fused_step`.
+        """
         return None
 
 

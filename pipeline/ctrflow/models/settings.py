@@ -49,14 +49,27 @@ class Settings(Section):
 
 
 class TopMlp(Settings):
+    """A base for the settings of an architecture that ends in an MLP."""
+
     top_mlp: list[Count] = Field(
         [256, 128],
-        description="Hidden widths; the output is implied. In `mmoe` and `ple` they are each "
-        "expert's, and by default `[128, 64]`.",
+        description="The widths of the hidden layers, each with a ReLU. In `mmoe` and `ple` they "
+        "are each expert's, and by default `[128, 64]`.",
     )
-    batch_norm: bool = Field(False, description="After each hidden layer above the bottom MLP.")
-    dropout: float = Field(0.0, ge=0, lt=1, description="Where `batch_norm` would be.")
-    init: Init = Field("glorot_normal", description="The layers' first weights.")
+    batch_norm: bool = Field(
+        False, description="Normalise after each hidden layer above the bottom MLP."
+    )
+    dropout: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="The dropout rate after those layers, and after any batch norm.",
+    )
+    init: Init = Field(
+        "glorot_normal",
+        description="How the layers' weights start: normal with deviation √(2/(inputs + "
+        "outputs)), which `truncated_normal` cuts at two deviations.",
+    )
 
     @property
     def hidden_units(self) -> int:
@@ -67,9 +80,11 @@ class BottomMlp(TopMlp):
     """Also an MLP from the dense features to one vector."""
 
     bottom_mlp: list[Count] | None = Field(
-        None, description="Widths over the dense columns. By default 64, then the tables' width."
+        None,
+        description="The widths of the MLP over the dense columns: by default 64, then the "
+        "tables' width. `[]` passes them on as they are.",
     )
-    batch_norm_inputs: bool = Field(False, description="Of the dense columns.")
+    batch_norm_inputs: bool = Field(False, description="Apply batch norm to the dense columns.")
 
     def resolved(self, counts: InputCounts) -> Self:
         usual = [64, 16 if counts.embedding_dim == "auto" else counts.embedding_dim]
@@ -87,7 +102,7 @@ class BottomMlp(TopMlp):
 class Towers(BottomMlp):
     """Also an MLP for each task, above those that they share."""
 
-    tower_mlp: list[Count] = Field([32], description="Each task's own hidden widths.")
+    tower_mlp: list[Count] = Field([32], description="The widths of each task's own hidden layers.")
 
     @property
     def hidden_units(self) -> int:
@@ -96,7 +111,9 @@ class Towers(BottomMlp):
 
 class Experts(Towers):
     top_mlp: list[Count] = [128, 64]  # noqa: RUF012 (pydantic copies it)
-    experts: Count = Field(4, description="The MLPs that all tasks share, each a `top_mlp`.")
+    experts: Count = Field(
+        4, description="The number of MLPs that all tasks share, each a `top_mlp`."
+    )
 
     def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
         if not self.top_mlp:
@@ -108,8 +125,8 @@ class Experts(Towers):
 
 
 class Attention(TopMlp):
-    attention_heads: Count = Field(2, description="In each attention layer.")
-    attention_dim: Count = Field(32, description="That layer's width, over all heads.")
+    attention_heads: Count = Field(2, description="The heads of each attention layer.")
+    attention_dim: Count = Field(32, description="An attention layer's width, over all heads.")
 
     def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
         if self.attention_dim % self.attention_heads:

@@ -17,6 +17,7 @@ class PublicSet:
     downloads: tuple[Download, ...] = ()
     folder: str = ""  # where its files go; a MovieLens archive brings its own
     page: str = ""  # where to get a set that has no downloads
+    preparation: str = ""  # if its recipe does not read the published files as they are
 
 
 def _movielens(archive: str, ratings: str, recipe: str, sha256: str) -> PublicSet:
@@ -98,6 +99,14 @@ PUBLIC_SETS = {
         "expedia",
         folder="expedia",
         page="https://www.kaggle.com/c/expedia-personalized-sort/data",
+    ),
+    "kuairand": PublicSet(
+        "KuaiRand-Pure, impressions of short videos (Gao and others, 2022)",
+        "CC BY-SA 4.0",
+        "kuairand",
+        folder="kuairand",
+        page="https://kuairand.com",
+        preparation="cut it into days as docs/getting-started/tutorial.md shows",
     ),
     "microlens": PublicSet(
         "MicroLens 1M (Ni and others, 2023), as MicroLens_1M_x1 of the MM-CTR challenge",

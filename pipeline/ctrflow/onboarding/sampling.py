@@ -69,7 +69,7 @@ def take_sample(paths: list[str], prefix: str = "column") -> FileSample:
     """Blocks from all over the files, which are often sorted. `prefix` is for made-up names."""
     data = paths[0]
     if is_split_binary(data):
-        raise UserError(f"{data} is split-binary data. See docs/nvidia.md for its config.")
+        raise UserError(f"{data} is split-binary data. See docs/how-to/nvidia.md for its config.")
     sources = find_sources(paths, "DATA")
     places = np.linspace(0, len(sources) - 1, min(len(sources), _BLOCKS))
     sources = [sources[round(at)] for at in places]

@@ -42,9 +42,23 @@ class AutoFmSettings(TopMlp):
 
 
 class AutoFM(Network):
-    """Each vector's last column is its wide weight, so one lookup serves all three parts.
+    """The logit is the sum of the three parts, and one lookup serves them all.
 
-    Each further task has one more column after that one, and a head of its own.
+    Each vector's last number is its wide weight, followed by one for each further task. The other
+    numbers go into the dot products of all pairs, and with the dense values into `top_mlp`.
+
+    - A dense column's vector is piecewise linear over 16 quantiles, and up to 256 finer bins add to
+      its wide part. So it needs no `etl.dense.bins`.
+    - Every weight has an L2 penalty that is paid once an epoch, and so fades as the rows grow. The
+      penalty on each column's wide weights is learnt, so a column of noise shrinks.
+    - Tasks share the factors and the hidden layers. Each has its own wide weights, output layer and
+      target statistics.
+    - A sequence gives two fields: its newest entry, and the mean of all plus attention by each
+      entry's age and likeness to the row's item. The model also sees whether that item is among
+      them.
+    - A vector is projected to a field. Two of equal length also add their dot product.
+    - With counters, each key gives a field, and a second MLP that sees no rare id is blended in, at
+      the share that validates best.
     """
 
     name, settings_class = "autofm", AutoFmSettings

@@ -12,7 +12,7 @@ from ctrflow.settings import Count
 
 
 class AutoIntSettings(Attention):
-    attention_layers: Count = Field(3, description="AutoInt's interacting layers.")
+    attention_layers: Count = Field(3, description="The number of AutoInt's attention layers.")
 
     def activations(self, dense: int, widths: list[int]) -> int:
         fields = dense + len(widths)
@@ -21,7 +21,10 @@ class AutoIntSettings(Attention):
 
 
 class AutoInt(Network):
-    """With its MLP this is the paper's AutoInt+, and with `top_mlp: []` the plain one."""
+    """With its MLP this is the paper's AutoInt+, and with `top_mlp: []` the plain one.
+
+    It has no bottom MLP: each dense column scales a vector of its own.
+    """
 
     name, settings_class, tables = "autoint", AutoIntSettings, Tables(one_width=True)
     search_space = USUAL_SPACE | {"attention_layers": Range(1, 4), "attention_heads": [1, 2, 4]}

@@ -13,6 +13,8 @@ class BstSettings(Attention, Towers):
 
 
 class BST(DIN):
+    """Entries get embeddings of their ages. It needs a sequence or a history."""
+
     name, settings_class = "bst", BstSettings
 
     def reader(self, shape: SequenceShape) -> layers.SequenceReader:

@@ -12,8 +12,10 @@ from ctrflow.settings import Count
 
 
 class DcnV2Settings(BottomMlp):
-    cross_layers: Count = Field(3, description="DCNv2's.")
-    cross_rank: Count | None = Field(None, description="By default, full matrices.")
+    cross_layers: Count = Field(3, description="The number of DCNv2's cross layers.")
+    cross_rank: Count | None = Field(
+        None, description="The rank of their matrices, which by default are full."
+    )
 
     def activations(self, dense: int, widths: list[int]) -> int:
         return super().activations(dense, widths) + 4 * self.cross_layers * sum(widths)

@@ -10,6 +10,8 @@ from ctrflow.models.settings import Towers
 
 
 class DIN(TowerNetwork):
+    """It also takes the newest entry, and needs a sequence or a history."""
+
     name, settings_class = "din", Towers
     reads_items = needs_sequences = True
 

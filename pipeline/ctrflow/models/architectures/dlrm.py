@@ -25,7 +25,8 @@ else:
 class DlrmSettings(BottomMlp):
     interaction: Literal["dot", "concat", "sum"] | None = Field(
         None,
-        description="By default `dot` if dense columns meet tables of one width, else `concat`.",
+        description="How DLRM combines the vectors. By default it is `dot` if there are dense "
+        "columns and the tables have one width, and else `concat`.",
     )
 
     def resolved(self, counts: InputCounts) -> Self:
@@ -66,6 +67,12 @@ class DlrmSettings(BottomMlp):
 
 
 class DLRM(Network):
+    """The vectors' interaction and the bottom MLP's vector go into the top MLP.
+
+    `dot` gives the lower triangle of the pairs' products by rows, with the bottom vector as number
+    0. Bottom (1, 2) with (3, 4) and (5, 6) gives 11, 17, 39, 1, 2.
+    """
+
     name, settings_class, is_in_tensorflow = "dlrm", DlrmSettings, True
 
     def __init__(self, settings: DlrmSettings, signature: Signature) -> None:

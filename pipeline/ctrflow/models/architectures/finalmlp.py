@@ -14,8 +14,10 @@ from ctrflow.settings import Count
 
 
 class FinalMlpSettings(BottomMlp):
-    second_mlp: list[Count] = Field([128], min_length=1, description="FinalMLP's other stream.")
-    heads: Count = Field(4, description="Of FinalMLP's fusion.")
+    second_mlp: list[Count] = Field(
+        [128], min_length=1, description="The widths of FinalMLP's second stream."
+    )
+    heads: Count = Field(4, description="The heads of FinalMLP's bilinear fusion.")
 
     def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
         for name, widths in {"top_mlp": self.top_mlp, "second_mlp": self.second_mlp}.items():

@@ -8,6 +8,8 @@ from ctrflow.models.settings import HIGH_RATES, Settings, Tables, TrainingDefaul
 
 
 class Logistic(Network):
+    """It has no penalty, so with many columns and few clicks it needs a lower `learning_rate`."""
+
     name, output_bias = "logistic", "bias"
     tables = Tables(width=1, largest_first_weight=0.0)
     defaults = TrainingDefaults(HIGH_RATES)
