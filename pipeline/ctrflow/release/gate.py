@@ -49,7 +49,7 @@ class GateResult:
 
     @property
     def grounds(self) -> str:
-        """What follows a verdict: the checks that failed, and the rest of the label's comparison."""
+        """What follows a verdict: the failed checks, and the rest of the label's comparison."""
         shown = [check.detail for check in self.checks if not check.passed]
         shown += (c.detail for c in self.checks if c.passed and c.compares_the_label)
         return " ".join(filter(None, [*shown, self.note, self.remedy]))
