@@ -23,12 +23,17 @@ models:
 
 Each categorical column looks up a vector, and in most architectures a bottom MLP turns the dense
 columns into one more. [A key](config.md#modelsname) that the architecture does not use is refused.
-One that reads sequences gets their entries in order, and any other their mean or sum. All but
-`autofm` get the components of `data.vectors` as dense features.
+An architecture that reads sequences gets their entries in order, and any other their mean or sum.
+All but `autofm` get the components of `data.vectors` as dense features.
 
-A batch is a power of two near the share of the rows that is given below. On more than 100,000 rows,
-`autofm` lowers its tables' rate with the square root of the rows, down to a quarter, and its batch
-is the larger of 1,024 and 1/2,000 of the rows. [A search](../how-to/search.md) tries these ranges:
+Tables start uniform in ±1/√rows, those of `autofm` and `deepfm` within ±0.02, and those of
+`logistic` at zero. An architecture that learns several tasks has an L2 penalty on its tables, and
+gives each further task a wide weight in every table row, so that a rare task learns the ids early.
+
+The rates, batch sizes and epochs below are defaults. A batch is a power of two near the given share
+of the rows, up to 4,096. On more than 100,000 rows, `autofm` lowers its tables' rate with the
+square root of the rows, down to a quarter, and its batch is the larger of 1,024 and 1/2,000 of the
+rows. [A search](../how-to/search.md) tries these ranges:
 """
 
 

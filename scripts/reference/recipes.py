@@ -19,6 +19,7 @@ ctrflow recipes criteo-dcnv2 > mine.yaml            # a copy to edit
 A recipe is a config that ships with ctrflow. It reads `data/` in the working folder, where `fetch`
 puts the files. Under `make up`, a folder `configs/data` comes first. A copy's paths are relative to
 the copy. Most recipes have [not run on the full data](tested.md#data-and-recipes).
+The recipes of published models carry the published settings, and mark those that ctrflow chose.
 """
 
 

@@ -17,6 +17,7 @@ from ctrflow.cli.details import DETAILS
 Handler = Callable[[Namespace], None]
 
 _MODEL = "a run folder, a model repository or models:/NAME@champion"
+_ONLY_MODEL = "only this model; repeat for more"
 _STAGES = {
     "plan": "check the config against its files, and pin both",
     "etl": "fit the transform, encode the rows and check them",
@@ -64,9 +65,9 @@ def build_parser() -> ArgumentParser:
     for name, purpose in {"run": "run every stage that is not current", **_STAGES}.items():
         stage = on_run(name, purpose, stage_commands.stage)
         if name in ("run", "plan", "train", "evaluate"):
-            stage.add_argument("--model", action="append", metavar="NAME", help="only this model")
+            stage.add_argument("--model", action="append", metavar="NAME", help=_ONLY_MODEL)
     search = on_run("search", "tune the models, and print the winners", stage_commands.search)
-    search.add_argument("--model", action="append", metavar="NAME", help="only this model")
+    search.add_argument("--model", action="append", metavar="NAME", help=_ONLY_MODEL)
     search.add_argument(
         "--trials", metavar="N", type=_at_least(1), help="how many (default: the model's, or 20)"
     )
@@ -80,7 +81,7 @@ def build_parser() -> ArgumentParser:
         metavar="CONFIGS",
         nargs="?",
         default=".",
-        help="a YAML file, or a folder of them",
+        help="a YAML file, or a folder of them (default: the working folder)",
     )
     for flag, port in {"--airflow-port": 8080, "--mlflow-port": 5000}.items():
         up.add_argument(flag, metavar="N", type=_at_least(1), default=port, help=f"default: {port}")
@@ -161,7 +162,7 @@ def build_parser() -> ArgumentParser:
 
     fetch = command("fetch", "download a public data set, or list them", commands.fetch)
     fetch.add_argument("name", metavar="NAME", nargs="?", help="the data set")
-    fetch.add_argument("--out", metavar="DIR", default="data", help="where to (default: data)")
+    fetch.add_argument("--out", metavar="DIR", default="data", help="the folder (default: data)")
     fetch.add_argument("--mirror", metavar="URL", help="a folder on the web with the same files")
 
     recipes = command("recipes", "list the recipes, or print one", commands.recipes)
@@ -169,7 +170,11 @@ def build_parser() -> ArgumentParser:
 
     synth = command("synth", "write Criteo-shaped logs with a planted signal", commands.synth)
     synth.add_argument(
-        "-o", "--output", metavar="FILE", default="synthetic.tsv", help="plain text or .gz"
+        "-o",
+        "--output",
+        metavar="FILE",
+        default="synthetic.tsv",
+        help="plain text or .gz (default: synthetic.tsv)",
     )
     synth.add_argument("--rows", type=_at_least(1), default=1_000_000, help="default: 1000000")
     synth.add_argument("--seed", type=_at_least(0), default=0, help="another seed draws other rows")

@@ -60,8 +60,8 @@ class DailyConfig(Section):
     delay_days: int = Field(
         1,
         ge=0,
-        description="The days from the newest day to the run's date. Raise it if clicks arrive "
-        "late.",
+        description="How many days before the run's date the newest day of data lies. Raise it if "
+        "clicks arrive late.",
     )
     exclude: Annotated[list[Day], BeforeValidator(as_list)] = Field(
         [],
@@ -69,15 +69,17 @@ class DailyConfig(Section):
         "place.",
     )
     marker: Url | None = Field(
-        None, description="A file that says that its `{date}` is complete. Each day then needs one."
+        None,
+        description="The path, with `{date}`, of a file that marks a day as complete. Each day "
+        "then needs one.",
     )
     wait_hours: float = Field(6, gt=0, description="How long Airflow waits for the newest day.")
     incremental: bool = Field(
         False,
         description="Warm-start from the champion, and train on the new days. The rates, batch "
-        "size, dropout and task weights may change, and a task may be added. Such a run takes "
-        "`epochs`, by default one, and keeps its last weights. `steps`, `patience`, `drop_last` "
-        "and `warmup_steps` apply only from scratch.",
+        "size, dropout and task weights may change without a rebuild, and a task may be added. "
+        "Such a run trains for `epochs`, by default one, and keeps its last weights. `steps`, "
+        "`patience`, `drop_last` and `warmup_steps` apply only from scratch.",
     )
     rebuild: bool = Field(
         False, description="Train from scratch in this run, and start the counters from zero."
@@ -86,9 +88,9 @@ class DailyConfig(Section):
     max_growth: float = Field(
         2,
         gt=1,
-        description="Rebuild once the tables have this many times their rows at the last rebuild, "
-        "or once a table has newly reached `etl.max_size`. If that rebuild loses, warm starts add "
-        "no more ids.",
+        description="Rebuild once the tables have grown by this factor since the last rebuild, or "
+        "once a table has newly reached `etl.max_size`. If that rebuild is rejected, warm starts "
+        "add no more ids, so the tables stay bounded.",
     )
     max_carried: int = Field(
         1_000_000,
@@ -97,13 +99,17 @@ class DailyConfig(Section):
         "their counts over to the next day.",
     )
     max_champion_age_days: float | None = Field(
-        None, gt=0, description="Raise an alert if the last promotion was longer ago."
+        None,
+        gt=0,
+        description="Warn, and in Airflow raise an alert, if the champion was promoted more days "
+        "ago than this.",
     )
     keep_runs: Count | None = Field(
         None,
-        description="How many of the newest run folders stay. So do those of a version with an "
-        "alias, the previous champion, a rolled-back version during the hold, and any that is in "
-        "use or that a run may warm-start from. Your own files always stay.",
+        description="How many of the newest run folders are kept. Never removed are your own "
+        "files, and the folders of a version with an alias, of the previous champion, of a "
+        "rolled-back version while promotion is on hold, and any that is in use or that a run may "
+        "warm-start from.",
     )
 
     def newest_day(self) -> str:
@@ -136,9 +142,11 @@ class Limits(Section):
 class ChecksConfig(Section):
     """Set a limit as in `shift: {stop: 1}`, and turn one off with `null`.
 
-    The default stops apply only with `{date}` or a `schedule`. A rate within four standard errors
-    of the champion's counts as unchanged. A measure is left out if the config has changed its
-    meaning since the champion.
+    Each day is compared with the champion's profile of that day, or else of its newest day. Without
+    `{date}`, `data.train` and `data.valid` are compared with the champion's. A stop exits 2. The
+    default stops apply only with `{date}` or a `schedule`. A rate within four standard errors of
+    the champion's counts as unchanged. A measure is left out if the config has changed its meaning
+    since the champion.
     """
 
     rows: Limits = Field(

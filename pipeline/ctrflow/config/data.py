@@ -91,8 +91,8 @@ class Downsample(Section):
     )
     already_done: list[Literal["train", "valid", "test"]] = Field(
         [],
-        description="The inputs that were sampled upstream. ctrflow then drops no rows, and "
-        "weights their held-out non-clicks up.",
+        description="The inputs that were sampled upstream. ctrflow then drops no rows, and gives "
+        "their held-out non-clicks the weight 1/`keep_negatives`.",
     )
 
 
@@ -133,14 +133,15 @@ class DataConfig(FileOptions):
         [],
         description="Columns that hold lists of floats, each of [one "
         "length](input.md#lists-and-vectors). They are centred and divided by one deviation for "
-        "all components, and a missing one is the training mean. They cannot be slices, nor go "
-        "through NVTabular.",
+        "all components, and a missing one is the training mean. They cannot be evaluation "
+        "slices.",
     )
     position: Column | None = added_field(
         None,
         description="The column with the slot in which the item was shown, as a whole number from "
-        "0. The first 32 slots and a missing one each have an effect, and later ones share four "
-        "for each doubling. It needs PyTorch, and turns off the default's target statistics.",
+        "0. The first 32 slots and a missing one each get a learnt effect. Later slots share "
+        "effects, in four groups for each doubling. It needs PyTorch, and turns off the default "
+        "model's target statistics, which would bring the bias back.",
     )
     integer: Columns = Field(
         [], description="Categorical columns in which `0260` and `+260` mean `260`."
@@ -148,14 +149,14 @@ class DataConfig(FileOptions):
     time: TimeConfig | None = Field(None, description="The column with each row's time.")
     crosses: dict[Column, Annotated[Columns, Field(min_length=2)]] = Field(
         {},
-        description="New categorical columns, each from the columns that it combines. Those are "
-        "read as text and need not be features. A cross is missing if any part is.",
+        description="New categorical columns, each from the columns that it combines. Its parts "
+        "are read as text and need not be features. A cross is missing if any part is.",
     )
     joins: list[JoinConfig] = Field([], description="Side tables, left-joined to the logs.")
     past: PastConfig | None = added_field(
         None,
         description="[Counters and histories](../how-to/past.md). They need `time` in every row, "
-        "imply a split by time, and exclude `model_size` and NVTabular's engine.",
+        "imply a split by time, and cannot be combined with `model_size` or NVTabular's engine.",
     )
     model_size: Url | None = Field(
         None,
@@ -165,8 +166,8 @@ class DataConfig(FileOptions):
     downsample: Downsample | None = Field(None, description="Train on a share of the non-clicks.")
     bad_rows: Literal["stop", "skip"] = Field(
         "stop",
-        description="With `skip`, bad rows go to `etl/bad_rows.csv` and the run continues. Side "
-        "tables must have none.",
+        description="With `skip`, bad rows go to `etl/bad_rows.csv` and the run continues. A bad "
+        "row in a side table always stops it.",
     )
     max_bad_share: float = Field(
         0.01, ge=0, le=1, description="The largest share of all rows that `skip` may set aside."

@@ -12,11 +12,13 @@ PADDING_AND_MISSING_IDS = 2
 class CategoricalOptions(Section):
     min_count: Count = Field(
         2,
-        description="A value that training has seen less often gets the unknown id, and so trains "
-        "it.",
+        description="A value that occurs less often than this in the training rows gets the "
+        "unknown id. Such rows are what trains that id.",
     )
     max_size: Count | None = Field(
-        None, description="The most rows of a table, including the reserved ids."
+        None,
+        description="The largest number of rows in an embedding table, including the reserved "
+        "ids. The most frequent values are kept.",
     )
     buckets: Count = Field(1, description="How many ids the unknown values are hashed over.")
     hash_only: bool = Field(False, description="Keep no vocabulary: hash every value to a bucket.")
@@ -37,8 +39,8 @@ class DenseOptions(Section):
     )
     min: float | None = Field(
         None,
-        description="Raw values below this are raised to it. `0` gives NVTabular's chain for "
-        "Criteo.",
+        description="Raw values below this are raised to it. `0` reproduces NVTabular's usual "
+        "preprocessing of Criteo.",
     )
     max: float | None = Field(None, description="Raw values above this are lowered to it.")
     log: bool = Field(True, description="Take log(1 + |x|), and keep the sign.")
@@ -59,7 +61,7 @@ class ColumnOptions(CategoricalOptions, DenseOptions):
 class EtlConfig(CategoricalOptions):
     """Id 0 is padding, 1 is missing, and the next `buckets` ids are for unknown values.
 
-    The vocabulary follows by falling count, with ties in the order of their UTF-8 bytes.
+    The known values follow, most frequent first, with ties in the order of their UTF-8 bytes.
     """
 
     dense: DenseOptions = Field(DenseOptions(), description="How dense columns are scaled.")
@@ -75,16 +77,17 @@ class EtlConfig(CategoricalOptions):
         Field(
             [],
             description="[Copies of the encoded data](formats.md#nvidias-formats) for NVIDIA's "
-            "trainers. They hold no multi-valued columns, weights, shared tables or sampling "
-            "correction.",
+            "trainers. It refuses multi-valued columns, sequences, histories, vectors, weights, "
+            "tasks and position. The copies do not record shared tables or a sampling correction.",
         )
     )
     engine: Literal["ctrflow", "nvtabular"] = Field(
         "ctrflow",
         description="The library that fits and encodes. `nvtabular` needs a local `--out`, and is "
-        "not bound by `memory_limit`. It refuses `buckets`, `hash_only`, `bins`, "
-        "`vocabulary_from`, `scheduler`, `max_size` with a `min_count` above 1, and the log of "
-        "negative values. Where `max_size` cuts among equal counts, it may keep other values.",
+        "not bound by `memory_limit`. It refuses counters, histories, sequences, vectors, warm "
+        "starts, `buckets`, `hash_only`, `bins`, `vocabulary_from`, `scheduler`, `max_size` with "
+        "a `min_count` above 1, and the log of negative values. Where `max_size` cuts among equal "
+        "counts, it may keep other values.",
     )
     nvtabular_python: Url | None = Field(
         None,
@@ -99,9 +102,11 @@ class EtlConfig(CategoricalOptions):
     )
     memory_limit: Size = Field(
         2 << 30,
-        description="What the whole process aims to stay under, or on a cluster each thread. It "
-        "sets the number of threads and the sizes of blocks, and is not enforced. Beyond 128 MB, "
-        "vocabularies, side tables and the pages of Parquet input come on top.",
+        description="The memory that the whole process aims to stay under, or on a cluster each "
+        "thread. It sets the number of threads and the sizes of blocks, and is not enforced. It "
+        "leaves 128 MB for vocabularies, side tables and the pages of Parquet input, and any more "
+        "comes on top. A vocabulary takes 16 to 24 bytes plus the text for each value, and is "
+        "memory-mapped.",
     )
     partition_size: Size | None = Field(
         None,
@@ -113,7 +118,8 @@ class EtlConfig(CategoricalOptions):
         description="Keep parsed files for the next day's run, or for the next attempt after a "
         "kill. The latter needs a local `--out` or dated input. A file is parsed again if its "
         "content, `data`, `etl.shared`, the block size or ctrflow's code changes, or if its entry "
-        "is damaged. Joins, and rows that are downsampled or held out, are always counted anew.",
+        "is damaged. Joins, and rows that are downsampled or held out, are always counted anew. "
+        "Turning it off frees that disk space before the shuffle.",
     )
 
     @model_validator(mode="after")

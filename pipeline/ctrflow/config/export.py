@@ -38,26 +38,27 @@ class ExportConfig(Section):
     cores: Count | None = added_field(
         None,
         description="The cores of the machine that runs Triton, by default those of the one that "
-        "exports. Each step gets an instance for every two cores, up to eight, and beyond that "
-        "the model gets more threads. Each instance of the model copies tables of up to 256 MB, "
-        "and each of the transform takes up to 32 MB.",
+        "exports. The transform and the model each get one instance for every two cores, up to "
+        "eight. Past 16 cores, the model gets more threads. Each instance of the model has its "
+        "own copy of the tables if they take up to 256 MB, and each instance of the transform "
+        "needs up to 32 MB.",
     )
     tables: TableType = added_field(
         "fp32",
         description="How the embedding tables are stored. `int8` has one float32 scale for each "
-        "row. Both narrow types also shrink target statistics from 24 to 9 bytes an entry: counts "
-        "are then exact up to 2,048, and one in 250 million lookups of an absent key finds "
-        "another's.",
+        "row. `fp16` and `int8` also shrink target statistics from 24 to 9 bytes an entry. Counts "
+        "are then exact up to 2,048, and about one in 250 million lookups of an absent key finds "
+        "another key's counts.",
     )
     max_auc_drop: float = added_field(
         0.001,
         ge=0,
-        description="The export fails if narrow tables cost any task more AUC, or this share of "
-        "its RMSE.",
+        description="The export fails if `fp16` or `int8` tables lower any task's AUC by more "
+        "than this, or raise its RMSE by more than this share.",
     )
     max_calibration_shift: float = added_field(
         0.01,
         ge=0,
-        description="The export fails if narrow tables move any task's mean score by more than "
-        "this share.",
+        description="The export fails if `fp16` or `int8` tables move any task's mean score by "
+        "more than this share.",
     )

@@ -20,8 +20,8 @@ class FileOptions(Section):
     )
     encoding: str | None = Field(
         None,
-        description="A Python codec name, such as `shift_jis`. With `utf-8`, other bytes make a "
-        "bad row.",
+        description="A Python codec name, such as `shift_jis`. By default it is detected. With "
+        "`utf-8`, a value that is not UTF-8 makes a bad row.",
     )
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark. Once set, the other mark may group thousands."

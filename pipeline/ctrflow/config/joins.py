@@ -29,8 +29,8 @@ class JoinConfig(FileOptions):
 
     path: Urls = Field(
         description="The side table's files. With `{date}`, a row joins the table of its own day, "
-        "or else the newest before it. That day is its file's in a dated run, and otherwise that "
-        "of `data.time`. All the days' tables must fit in memory together."
+        "or else the newest before it. A row's day comes from its file's path in a dated run, and "
+        "otherwise from `data.time`. All the days' tables must fit in memory together."
     )
     key: JoinKey = Field(description="The column, or columns, that it shares with the logs.")
     take: Columns = Field(min_length=1, description="The side table's columns to add.")

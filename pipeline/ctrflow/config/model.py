@@ -60,7 +60,7 @@ def _switch_or_path(value: Any) -> Any:
 class Sharding(Section):
     """Thresholds compare a table's weights, without optimizer state.
 
-    `tables` comes before `row_slice_above`, and that before `column_slice_above`.
+    `tables` takes precedence over `row_slice_above`, and that over `column_slice_above`.
     """
 
     strategy: Strategy = Field(
@@ -74,9 +74,9 @@ class Sharding(Section):
     )
     column_slice_above: Size | None = Field(
         None,
-        description="Larger tables are cut into the fewest equal column slices that get under it, "
-        "at most one a rank. In PyTorch, a width that cannot be cut into multiples of 4 stays "
-        "whole.",
+        description="Larger tables are cut into the fewest equal column slices that are below "
+        "this size, at most one for each rank. In PyTorch, a width that cannot be cut into "
+        "multiples of 4 stays whole.",
     )
     row_slice_above: Size | None = Field(
         None, description="Larger tables have a slice of rows on every rank. Horovod refuses this."
@@ -106,7 +106,7 @@ class _FirstKeys(Section):
     embedding_dim: Annotated[int | Literal["auto"], BeforeValidator(_width_or_auto)] = Field(
         16,
         description="The tables' width. `auto` gives each table max(16, round(1.6 · rows^0.56)), "
-        "and does not suit an architecture or interaction that needs one width.",
+        "but `autofm`, `deepfm`, `autoint` and the interactions `dot` and `sum` need one width.",
     )
     max_embedding_dim: Count = Field(512, description="The largest width that `auto` chooses.")
     embedding_dims: dict[Text, Count] = Field(
@@ -134,7 +134,7 @@ else:
 
 
 class ModelConfig(_ShapeKeys):
-    """[Architectures](architectures.md) lists each one's keys and defaults.
+    """[Architectures](architectures.md) lists the keys and defaults of each architecture.
 
     Setting a training key to its default gives the same model as leaving it out. The keys from
     `device` on change where and how a model trains, so changing one does not train it again.
@@ -149,8 +149,10 @@ class ModelConfig(_ShapeKeys):
     )
     learning_rate: Positive | None = Field(
         None,
-        description="The layers' rate. In an architecture without a rate for its tables, setting "
-        "it also turns off the default decay, as the published recipes need.",
+        description="The layers' learning rate, whose default depends on [the "
+        "architecture](architectures.md). Where that lists no rate for the tables, this one "
+        "serves them too, and any value but the default turns off the default decay, as the "
+        "published recipes need.",
     )
     table_optimizer: Optimizer | None = Field(
         None,
@@ -159,22 +161,26 @@ class ModelConfig(_ShapeKeys):
     )
     table_learning_rate: Positive | None = Field(
         None,
-        description="The tables' rate. By default it is the architecture's own if it has one, "
-        "else `learning_rate`, or the default of `table_optimizer` if that differs.",
+        description="The tables' learning rate. By default it is the architecture's rate for "
+        "tables, if it lists one. Otherwise it is `learning_rate`, unless `table_optimizer` has "
+        "another default rate than `optimizer`, which then applies.",
     )
     warmup_steps: Steps | None = Field(
         None,
         description="The rates rise linearly from zero over these steps. The default model takes "
-        "one for every four pairs of columns, up to 100, and the others none.",
+        "one step for every four pairs of columns, up to 100 or half of training. The others have "
+        "no warm-up.",
     )
     decay_start: Steps | None = Field(
         None,
-        description="The last step at the full rates. By default the decay ends with training.",
+        description="The last step at the full rates. Without `decay_steps`, the decay lasts from "
+        "here to the end of training.",
     )
     decay_steps: Steps | None = Field(
         None,
         description="The rates fall quadratically to zero over these steps, which gives better "
-        "calibrated scores. With 0 they stay constant.",
+        "calibrated scores. With 0 they stay constant. Without `decay_start`, they are the last "
+        "steps of training.",
     )
     batch_size: Count | None = Field(
         None,
@@ -186,12 +192,15 @@ class ModelConfig(_ShapeKeys):
         description="The passes over the rows, each in its own order. Training ends at `epochs` "
         "or `steps`, whichever comes first.",
     )
-    steps: Count | None = Field(None, description="The most steps. The data repeats as needed.")
+    steps: Count | None = Field(
+        None, description="The largest number of training steps. The data repeats as needed."
+    )
     drop_last: bool = Field(False, description="Leave out each epoch's short last batch.")
     eval_every_steps: Count | None = Field(
         None,
-        description="The steps between validations, by default up to four an epoch. With fewer "
-        "than 150 held-out clicks, the default model validates only at its end.",
+        description="The steps between validations. By default there are up to four an epoch, and "
+        "at most 6 in the default model's default number of epochs. With fewer than 150 held-out "
+        "clicks, the default model validates only at its end, unless this or `patience` is set.",
     )
     eval_batches: Count | None = Field(
         None, description="Validate on this many evenly spaced batches, and not on all rows."
@@ -207,14 +216,18 @@ class ModelConfig(_ShapeKeys):
     )
     id_dropout: bool | None = added_field(
         None,
-        description="Hide ids in training, if validation has far more unknown ids than training. "
-        "The default model does, unless it has counters. A warm start continues as its parent "
-        "did.",
+        description="Replace ids with the unknown id at random in training, if validation has far "
+        "more unknown ids than training. It is on for the default model, unless that has "
+        "counters, and `true` adds it to any other. Without the key, a warm start does as the "
+        "model that it continues.",
     )
     target_statistics: bool | None = added_field(
         None,
-        description="Blend in an MLP over label counts by ids and their combinations, if that "
-        "helps. It needs PyTorch. The default model does, unless the label has counters.",
+        description="Blend in an MLP over [label counts by ids and their "
+        "combinations](../how-to/models.md#target-statistics), if that helps. It is on for the "
+        "default model, unless the label has counters or there are fewer than 150 held-out "
+        "clicks, and `true` adds it to any other PyTorch model. A warm start keeps the keys and "
+        "adds the new days to the counts. One without statistics gets them at its next rebuild.",
     )
     search: SearchConfig | None = added_field(
         None, description="[Tune the model](../how-to/search.md) whenever it trains from scratch."
@@ -228,8 +241,9 @@ class ModelConfig(_ShapeKeys):
         False,
         description="Replay each step as one CUDA graph, captured at the fourth step. A batch of "
         "another shape takes an ordinary step. It refuses multi-valued columns, sequences, "
-        "histories, `offload`, several workers, TensorFlow and `device: cpu`. The graph holds a "
-        "copy of a step's working memory, which the memory plan does not count.",
+        "histories, `offload`, several workers, TensorFlow and `device: cpu`. With `device: auto` "
+        "and no GPU, it is ignored with a warning. The graph holds a copy of a step's working "
+        "memory, which the memory plan does not count.",
     )
     workers: Count = Field(
         1,
@@ -245,12 +259,13 @@ class ModelConfig(_ShapeKeys):
     )
     offload_folder: Url | None = Field(
         None,
-        description="The folder of that file. By default it is the run folder, if that is local.",
+        description="The folder of the file for `offload: disk`. By default it is the run folder, "
+        "if that is local.",
     )
     memory_limit: Size | None = Field(
         None,
-        description="What the memory plan may give each worker on its device. By default it is "
-        "all. In TensorFlow the plan knows a GPU's or a TPU core's memory only from this key.",
+        description="The memory that the plan may give each worker on its device, by default all "
+        "of it. In TensorFlow the plan knows a GPU's or a TPU core's memory only from this key.",
     )
     worker_timeout_seconds: Positive = Field(
         1800,
@@ -259,13 +274,14 @@ class ModelConfig(_ShapeKeys):
     pool: Name | None = Field(
         None,
         description="The Airflow pool: `cpu`, `gpu`, `tpu` or one of `pools`. Training takes a "
-        "slot for each worker, and evaluation one, for TensorFlow in `default`.",
+        "slot for each worker, and evaluation one. A TensorFlow model is evaluated in `default`, "
+        "since that needs torch.",
     )
 
     distribution: Distribution | None = Field(
         None,
-        description="TensorFlow's way to run. By default it follows from `tpu`, `servers` "
-        "and `workers`.",
+        description="How TensorFlow distributes training. By default it follows from `tpu`, "
+        "`servers` and `workers`.",
     )
     servers: Count | None = Field(
         None, description="The number of local parameter servers, in TensorFlow."
@@ -273,14 +289,15 @@ class ModelConfig(_ShapeKeys):
     tpu: Url | None = Field(
         None,
         description="`local` on a TPU VM, a Cloud TPU's name or `grpc://HOST:PORT`, by default "
-        "from `TPU_NAME`. A name needs google-api-python-client and oauth2client. `simulated` "
-        "runs the same replica code on two logical CPU devices.",
+        "from `TPU_NAME`. For a name, TensorFlow asks the VM's metadata server and the TPU API, "
+        "which needs google-api-python-client and oauth2client. `simulated` runs the same replica "
+        "code on two logical CPU devices.",
     )
     xla: bool = Field(
         False,
         description="Compile TensorFlow's steps with XLA, as a TPU always does. Shapes are then "
-        "static, so a short batch is padded, and each doubling of the room for ids compiles "
-        "again.",
+        "static, so a short batch is padded, and the step compiles again each time that the "
+        "buffer for a batch's ids doubles.",
     )
     python: Url | None = Field(
         None,
@@ -291,13 +308,14 @@ class ModelConfig(_ShapeKeys):
     saved_model: Annotated[bool | str, BeforeValidator(_switch_or_path)] = Field(
         False,
         description="Also write a `dlrm` as a [SavedModel](formats.md#savedmodel), from either "
-        "backend. One process then holds all the tables. A path in place of `true` gets a copy, "
-        "and must be empty or hold an earlier copy.",
+        "backend. One process then holds all the tables, and `data.position` is refused. A path "
+        "or URL in place of `true` also copies it to that folder, which must be empty or hold an "
+        "earlier copy.",
     )
     tables_npz: bool = Field(
         False,
-        description="Also write `tables.npz`, with `arr_0`, `arr_1` and so on in the order of the "
-        "plan.",
+        description="Also write the tables to `convert/MODEL/tables.npz`, as `arr_0`, `arr_1` and "
+        "so on in the order of the memory plan.",
     )
 
     checkpoint_every_steps: Count | None = Field(None, description="The steps between checkpoints.")
@@ -313,8 +331,9 @@ class ModelConfig(_ShapeKeys):
     keep_checkpoints: int = Field(
         2,
         ge=2,
-        description="How many of the newest checkpoints stay, also after training. Plan disk "
-        "space for one more, and for the best weights that each names.",
+        description="How many of the newest checkpoints stay in `train/MODEL/checkpoints`. You "
+        "may delete them after training. Allow disk space for one more, and for the best weights "
+        "at the time of each.",
     )
     report_every_seconds: Positive = Field(
         10, description="The time between reports of the step rate. A stall shows as 0 steps."

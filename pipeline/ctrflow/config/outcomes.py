@@ -16,9 +16,13 @@ MOST_TASKS = 64
 
 
 class Label(Section):
-    """A plain column holds 0 and 1, -1 and 1, true and false, t and f, or yes and no."""
+    """A plain column holds 0 and 1, -1 and 1, true and false, t and f, or yes and no.
 
-    column: Column
+    In an architecture that learns several tasks, a skewed regression label gets the same loss as
+    [a skewed task](#datatasksname).
+    """
+
+    column: Column = Field(description="The column that holds the outcome.")
     above: float | None = Field(None, description="A number above this is a click.")
     positive: Texts = Field([], description="The values that are clicks.")
     negative: Texts = Field(
@@ -58,9 +62,10 @@ class TaskConfig(Label):
     )
     given: Text | None = Field(
         None,
-        description="`label` or a binary task that must happen first. Where it did not, an empty "
-        "cell counts as 0, and any other value than 0 is a bad row. If some clicks' outcomes are "
-        "unknown, the metrics weight the unclicked rows down in proportion.",
+        description="`label` or a binary task that must happen first. Where it did not happen, an "
+        "empty cell counts as 0, and any value but 0 is a bad row. If some clicks' outcomes are "
+        "unknown, the metrics weight the unclicked rows down in proportion, so that calibration "
+        "stays fair.",
     )
 
 

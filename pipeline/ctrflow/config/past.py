@@ -47,35 +47,36 @@ class HistoryConfig(Section):
     by: Key = Field(description="The column or columns whose history it is, such as the user.")
     where: Column | None = Field(
         None,
-        description="Keep only rows in which this column is true or above 0, or for the label a "
-        "click.",
+        description="Keep only rows in which this column is true or above 0. Naming the label's "
+        "column keeps the clicks.",
     )
     length: int = Field(50, ge=1, le=1000, description="How many of the newest entries are kept.")
 
 
 class PastConfig(Section):
-    """A key is one column or several. It may be joined or crossed, and need not be a feature.
+    """A key, such as the user, is what rows are counted by: one column or several.
 
-    It is known by a 64-bit hash of its raw values, and a key with a missing value has no past. Rows
-    are counted before `data.downsample` drops any, and `data.weight` plays no part. A non-click
-    that was sampled upstream counts for those that were dropped.
+    It may be joined or crossed, and need not be a feature. It is known by a 64-bit hash of its raw
+    values, and a key with a missing value has no past. Rows are counted before `data.downsample`
+    drops any, and `data.weight` plays no part. A non-click that was sampled upstream counts for
+    those that were dropped.
     """
 
     every: Duration = Field(
         "1d",
-        description="The period of the snapshots, such as `1h`, counted from 1970. Whole days "
-        "follow `data.time.zone`, and shorter periods UTC.",
+        description="The period of the snapshots, such as `1h`, counted from 1970. Periods of "
+        "whole days follow `data.time.zone`, and all others UTC.",
     )
     delay: Duration = Field(
         "0s",
-        description="How long rows and their labels take to arrive. Snapshots leave out rows that "
-        "recent.",
+        description="How long rows and their labels take to arrive. A snapshot leaves out the "
+        "rows of this much time before its period.",
     )
     counters: Counters = Field(
         [],
         description="The keys to count, each a column or a list of columns. `auto`, the default "
         "without histories, picks up to eight columns and pairs on 200,000 training rows. On much "
-        "larger logs it can miss keys that recur only a few times.",
+        "larger logs it can miss keys that recur only a few times, so name those yourself.",
     )
     histories: dict[Column, HistoryConfig] = Field(
         {}, description="Lists of each key's last items, by name."

@@ -16,8 +16,8 @@ class PromotionConfig(Section):
         0.55,
         ge=0,
         le=1,
-        description="The lowest validation AUC that passes. From 0.5 up, an AUC within three "
-        "standard errors of 0.5 fails too.",
+        description="The lowest validation AUC that passes. If this is 0.5 or more, an AUC within "
+        "three standard errors of 0.5 fails too.",
     )
     max_normalized_entropy: float | None = Field(
         0.99,
@@ -33,8 +33,8 @@ class PromotionConfig(Section):
     )
     slices: Columns = Field(
         [],
-        description="Columns whose slices must each be in that range too. `significance` is "
-        "divided by the column's number of slices.",
+        description="Columns for each of whose values the calibration must be in that range too. "
+        "`significance` is divided by the column's number of slices.",
     )
     accepted_features: Columns = added_field(
         [],
@@ -61,7 +61,8 @@ class PromotionConfig(Section):
         0.05,
         gt=0,
         le=1,
-        description="A loss or a miss counts only if its p-value is below this. With 1, all count.",
+        description="A loss against the champion, or a calibration outside its range, fails the "
+        "gate only if its p-value is below this. With 1, each one fails it.",
     )
     repository: Url | None = Field(None, description="A live Triton repository to publish into.")
     triton: Url | None = Field(

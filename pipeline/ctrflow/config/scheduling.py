@@ -49,8 +49,9 @@ Schedule = Annotated[
 class Pod(Section):
     """Of Airflow's environment, a pod gets only the two MLflow URIs, if they hold no credentials.
 
-    On a read-only file system, point `NUMBA_CACHE_DIR` at a folder that it can write, or each
-    process compiles its kernels again.
+    Credentials come from `secrets` or the service account. A task's links appear when its pod ends.
+    On a read-only file system, point `NUMBA_CACHE_DIR` at a writable folder, or each process
+    compiles its kernels again.
     """
 
     image: Text = Field(min_length=1, description="An image that has the `ctrflow` command.")
@@ -94,9 +95,9 @@ class Pool(Section):
     queue: Text | None = Field(None, description="The executor's queue for the tasks.")
     gpus: Annotated[list[Text], BeforeValidator(as_list)] | None = Field(
         None,
-        description="The GPUs that tasks may take: by default all, and none in `cpu` and `tpu`. A "
-        "task locks one for each worker through files in the temporary folder, sees only those, "
-        "and waits if too few are free.",
+        description="The GPUs that tasks may take: by default all, and none in the pools `cpu` "
+        "and `tpu`. A task locks one for each worker through files in the temporary folder, sees "
+        "only those, and waits if too few are free.",
     )
     kubernetes: Pod | None = Field(None, description="Run each task as a pod.")
 

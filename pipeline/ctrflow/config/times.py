@@ -13,7 +13,7 @@ _NAMED_FORMATS = ("iso", "unix", "unix_ms", "unix_us", "unix_ns")
 
 
 class TimeConfig(Section):
-    column: Column
+    column: Column = Field(description="The column that holds the time.")
     format: str = Field(
         "iso",
         description="`iso` for [the usual spellings](input.md#times); `unix`, `unix_ms`, "

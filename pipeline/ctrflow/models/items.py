@@ -24,7 +24,10 @@ class SequenceShape:
 
 @dataclass(frozen=True)
 class Items:
-    """Each row has at least one entry, oldest first. An empty sequence has the missing id's."""
+    """A sequence's entries for a whole batch, end to end and without padding.
+
+    Each row has at least one entry, oldest first. An empty sequence has one, for the missing id.
+    """
 
     vectors: torch.Tensor  # [entries, width]
     owners: torch.Tensor  # [entries]: the row of each

@@ -61,7 +61,12 @@ class Signature:
 
 @dataclass(frozen=True)
 class Features:
-    """A batch as a network gets it: packed, or by name as `features["user"]`."""
+    """A batch as a network gets it: packed, or by name as `features["user"]`.
+
+    In an export with `export.rank`, `contexts.features` names the features that all rows of a
+    request share. `contexts.once(tensor)` keeps one row a request, and `contexts.spread(tensor)`
+    repeats results to all its rows. A network may ignore this.
+    """
 
     signature: Signature
     dense: torch.Tensor  # [rows, dense features]
@@ -187,8 +192,8 @@ class Network(Module):
     def initialise(self, start: Start) -> None:
         """Hook: set the first weights. No gradient is recorded.
 
-        This one draws each `nn.Linear` by `init`, with biases of deviation 1/√outputs, and starts
-        `output.bias` at the mean label.
+        The base class draws each `nn.Linear`'s weights as the key `init` says, with biases of
+        deviation 1/√outputs, and starts `output.bias` at the mean label.
         """
         init: Init = self.settings.init if isinstance(self.settings, TopMlp) else "glorot_normal"
         for name, layer in self.named_modules():
@@ -201,17 +206,17 @@ class Network(Module):
             bias.fill_(start.biases[self.signature.tasks[0].name])
 
     def members(self, features: Features) -> Sequence[Outputs]:
-        """Hook: outputs that each learn by themselves, and that `forward` blends."""
+        """Hook: the outputs of an ensemble's members. Each learns alone; `forward` blends them."""
         return []
 
     def choose(self, validation_loss: Callable[[], float]) -> None:
-        """Hook: before each validation, set buffers such as a blend's by the loss that they give.
+        """Hook: before each validation, set buffers such as a blend's weights to lower the loss.
 
         Each call of `validation_loss` scores up to 32,768 validation rows.
         """
 
     def penalty(self, features: Features, stats: TrainingStats) -> torch.Tensor:
-        """Hook: what training adds to each row's loss."""
+        """Hook: a tensor of one number a row, which training adds to that row's loss."""
         raise NotImplementedError
 
     @property
@@ -219,7 +224,7 @@ class Network(Module):
         return type(self).penalty is not Network.penalty
 
     def rate_factors(self) -> dict[nn.Parameter, float]:
-        """Hook: the parameters that learn at a multiple of the layers' rate."""
+        """Hook: multiples of the layers' rate by parameter, such as `{self.output.weight: 0.1}`."""
         return {}
 
     def after_step(self) -> None:
@@ -229,11 +234,11 @@ class Network(Module):
     def fused_step(
         cls, settings: Any, signature: Signature, rows: int, threads: int
     ) -> FusedStep | None:
-        """Hook: a kernel for steps of so many rows in float32, if one is quicker than autograd."""
+        """Hook: a CPU kernel that replaces autograd for float32 steps of `rows` rows, or `None`."""
         return None
 
     def fused_objective(self, rows: int, threads: int) -> FusedObjective | None:
-        """Hook: likewise, for a network with a penalty. The kernel may read its buffers.
+        """Hook: as `fused_step`, for a network with a penalty. The kernel may read its buffers.
 
         ctrflow first checks its gradients against autograd's, which it does not for `fused_step`.
         """

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Range:
-    """Of whole numbers, if both ends are `int`s."""
+    """The values that a search may try. They are whole numbers if both ends are `int`s."""
 
     low: float
     high: float
@@ -19,7 +19,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Around:
-    """Within a factor of the automatic value, which follows from the optimizer and the rows."""
+    """A search range: within `factor` of the setting's automatic value, in either direction."""
 
     factor: int
 

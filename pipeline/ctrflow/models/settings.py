@@ -32,11 +32,11 @@ class Settings(Section):
     """An architecture's own keys. For a built-in one, each becomes a key of a `models` entry."""
 
     def resolved(self, counts: InputCounts) -> Self:
-        """With the automatic values worked out, as the network gets them and a model keeps them."""
+        """Hook: a copy with the automatic values worked out. The network gets that copy."""
         return self
 
     def problems(self, key: str, counts: InputCounts) -> Iterator[str]:
-        """Messages, in which `key` is the settings' place in the config."""
+        """Hook: yield a message for each mistake. `key` is the entry's place in the config."""
         yield from ()
 
     def activations(self, dense: int, widths: list[int]) -> int:
@@ -63,7 +63,8 @@ class TopMlp(Settings):
         0.0,
         ge=0,
         lt=1,
-        description="The dropout rate after those layers, and after any batch norm.",
+        description="The dropout rate after each hidden layer above the bottom MLP, following any "
+        "batch norm.",
     )
     init: Init = Field(
         "glorot_normal",
@@ -77,7 +78,7 @@ class TopMlp(Settings):
 
 
 class BottomMlp(TopMlp):
-    """Also an MLP from the dense features to one vector."""
+    """As `TopMlp`, and with an MLP that turns the dense features into one vector."""
 
     bottom_mlp: list[Count] | None = Field(
         None,
@@ -154,7 +155,7 @@ class Tables:
 
 @dataclass(frozen=True)
 class TrainingDefaults:
-    """What `training.hyperparameters` works the unset training keys out from."""
+    """An architecture's defaults for the training keys that a config leaves unset."""
 
     layer_rates: Rates = field(default_factory=dict)  # an optimizer that is left out has `RATES`'
     # Without these, the layers' rate serves the tables too, as in the published models. Another

@@ -1,4 +1,9 @@
-"""Which rows of which files went where, so that a model is never evaluated on its training rows."""
+"""Which rows of which files went where, so that a model is never evaluated on its training rows.
+
+A text file is known by its first 16 KB of rows and a sketch of those from 128 to 256 KB, and a
+Parquet file by its footer and the bytes at both ends. So moving, compressing or appending to a file
+does not hide it.
+"""
 
 import hashlib
 import heapq

@@ -14,7 +14,7 @@ from ctrflow.settings import Count
 class DcnV2Settings(BottomMlp):
     cross_layers: Count = Field(3, description="The number of DCNv2's cross layers.")
     cross_rank: Count | None = Field(
-        None, description="The rank of their matrices, which by default are full."
+        None, description="The rank of the cross layers' matrices. By default they have full rank."
     )
 
     def activations(self, dense: int, widths: list[int]) -> int:

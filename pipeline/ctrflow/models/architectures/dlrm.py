@@ -25,8 +25,9 @@ else:
 class DlrmSettings(BottomMlp):
     interaction: Literal["dot", "concat", "sum"] | None = Field(
         None,
-        description="How DLRM combines the vectors. By default it is `dot` if there are dense "
-        "columns and the tables have one width, and else `concat`.",
+        description="How DLRM combines the vectors: by each pair's dot product, side by side, or "
+        "by their sum. By default it is `dot` if there are dense columns and the tables have one "
+        "width, and else `concat`.",
     )
 
     def resolved(self, counts: InputCounts) -> Self:
