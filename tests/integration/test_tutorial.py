@@ -26,7 +26,7 @@ def follow(name, last_of_setup):
     script = "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n" + "".join(blocks)
     command = [*ISOLATED, "bash", "-ec", script]
     output = subprocess.check_output(command, env=os.environ | own, text=True)
-    return output, float(re.search(r"AUC (?:is|of) about ([\d.]+\d)", page)[1])
+    return output, float(re.search(r"AUC\s(?:is|of)\sabout\s([\d.]+\d)", page)[1])
 
 
 def test_the_first_model(real_data):
