@@ -53,9 +53,10 @@ def test_the_tutorial(real_data, side_environment):
     metrics = read(f"{first}/evaluate/default/metrics.json")["test"]
     assert abs(metrics["auc"] - promised) < 0.01
     assert metrics["tasks"]["like"]["auc"] > 0.75
-    for run in (first, second):  # watch time, whose log link is the first to diverge
+    for run in (first, second):  # watch time and the rare tasks are the first to diverge
         tasks = read(f"{run}/evaluate/default/metrics.json")["valid"]["tasks"]
         assert 0.85 < tasks["play_time_ms"]["calibration"] < 1.15
+        assert all(1 / 3 < own["calibration"] < 3 for own in tasks.values())
     importance = read(f"{second}/evaluate/default/importance.json")
     assert "past.user_id" in list(importance)[:3]
 

@@ -28,6 +28,8 @@ _VANISHING = 1e-12
 _LEAST_FUSED_ROWS = 256  # to score; fewer are not worth setting the kernel up
 _TASK_SCALE = 5.0  # on a further task's wide weights, which lack the factors' help to get far
 _QUICK_RATE_FACTOR, _PROJECTIONS_RATE_FACTOR = 8, 3
+# A head's hundreds of weights step together, which at the full rate throws a rare task far off.
+_HEADS_RATE_FACTOR = 0.1
 
 
 class AutoFmSettings(TopMlp):
@@ -322,11 +324,12 @@ class AutoFM(Network):
         self.output.weight.copy_(functional.hardshrink(self.output.weight, _VANISHING))
 
     def rate_factors(self) -> dict[nn.Parameter, float]:
-        """These have as far to go as a table's rows."""
+        """The quick ones have as far to go as a table's rows."""
         bins = [self.dense_fields.bins] if self.dense_fields else []
         heads = [own for head in self._heads.values() for own in (head.strictness, head.bias)]
         projections = [own for part in self._projections for own in part.parameters()]
         factors: dict[nn.Parameter, float] = dict.fromkeys(projections, _PROJECTIONS_RATE_FACTOR)
+        factors |= {own: _HEADS_RATE_FACTOR for h in self._heads.values() for own in h.weights}
         return factors | dict.fromkeys([self.strictness, *bins, *heads], _QUICK_RATE_FACTOR)
 
     @property

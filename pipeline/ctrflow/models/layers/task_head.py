@@ -31,8 +31,12 @@ class TaskHead(nn.Module):
         self.strictness = nn.Parameter(torch.zeros(features))
         self.of_tower = nn.Parameter(torch.zeros(tower_inputs, 1)) if tower_inputs else None
 
+    @property
+    def weights(self) -> list[nn.Parameter]:
+        return [own for own in (self.weight, self.of_tower) if own is not None]
+
     def penalty(self) -> Tensor:
-        squares = (own.square().sum() for own in (self.weight, self.of_tower) if own is not None)
+        squares = (own.square().sum() for own in self.weights)
         return _PRECISION * sum(squares) + self.strictness.square().sum()
 
     def on_tower(self, inputs: Tensor) -> Tensor:
