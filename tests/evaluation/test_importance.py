@@ -219,8 +219,9 @@ def test_too_few_rows_a_copy_or_a_column_that_stands_still_is_no_reason_to_drop(
 
     copies = [f"copy{at}" for at in range(8)]
     values = normal(10_000, ["a", "b", "noise"]).assign(sale=0, constant=0)
+    values["new"] = np.arange(len(values)) % 3
     values = values.assign(**dict.fromkeys(copies, values.pop("b")))
-    train = values.assign(sale=np.arange(len(values)) % 2)
+    train = values.assign(sale=np.arange(len(values)) % 2, new=0)
     droppable = set(importance_of(logits_of, values, train)[1]["droppable"])
     assert {"noise", "constant"} <= droppable < {"noise", "constant", *copies}
     assert importance_of(logits_of, values[:100], train)[1]["droppable"] == []

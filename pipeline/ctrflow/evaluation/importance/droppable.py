@@ -36,11 +36,14 @@ def droppable(
         return all(rise.high <= factor * limit for rise, limit in zip(own, limits, strict=True))
 
     def was_tried(name: str) -> bool:
-        """Shuffling tells nothing about a feature that varies in training, and hardly here."""
+        """Shuffling tells nothing about a feature that hardly varies here, or in training.
+
+        The latter may be a new column, or a counter on the first day, which the next model needs.
+        """
         counts = [
             (_unusual_rows(valid, own), _unusual_rows(train, own)) for own in columns.features[name]
         ]
-        return all(here >= _LEAST_UNUSUAL_ROWS or here == there == 0 for here, there in counts)
+        return all(min(own) >= _LEAST_UNUSUAL_ROWS or not any(own) for own in counts)
 
     names = [name for name, own in rises.items() if name not in kept and is_small(own)]
     names = sorted(filter(was_tried, names), key=lambda name: rises[name][0].high)
