@@ -101,6 +101,14 @@ def test_failed_trials_do_not_end_it_and_the_architecture_stays(capsys):
     assert yaml.safe_load(printed.out)["models"]["m"].items() >= fixed.items()
 
 
+def test_a_pasted_winner_is_told_how_to_be_tuned_again(cli):
+    config = write_config(name="pasted", data=DATA, models={"m": QUICK})
+    assert "give it a range" not in cli("search", config, "--out", "out", "--trials", 2)
+    fixed = QUICK | trials()[1]["settings"]
+    config = write_config(name="pasted", data=DATA, models={"m": fixed})
+    assert "give it a range under models.m.search" in cli("search", config, "--out", "out")
+
+
 def test_a_warm_start_keeps_the_tuned_shape(cli):
     write_days(range(1, 5), rows=800)
     search = {"trials": 2, "embedding_dim": [4]}

@@ -32,6 +32,11 @@ def search(run: Run, name: str, trials: int | None = None) -> Search:
 
     def make(work: UPath) -> StepResult:
         progress.say(f"search {name}: {count} trials over {listed(tuner.space, 20) or 'nothing'}")
+        if not tuner.space:
+            progress.warn(
+                f"models.{name} fixes each setting that has a default range. To tune one, remove "
+                f"it there, or give it a range under models.{name}.search."
+            )
         found = tuner.search(count)
         found.write(work)
         entry = entry_with(model, found.settings)
