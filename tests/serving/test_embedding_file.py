@@ -1,5 +1,7 @@
 """`ctrflow embeddings` gives each value the row that training stored for its id."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
@@ -41,3 +43,9 @@ def test_an_export_of_release_1(release_1, cli):
     assert {"a", "b", "c", "é"} <= set(pd.read_parquet("tags.parquet")["value"])
     message = cli("embeddings", release_1 / "out", "device", "-o", "a.parquet", status=2)
     assert "all are hashed or rare" in message
+    Path("folder.parquet").mkdir()
+    for path, why in {
+        "folder.parquet": "is a folder",
+        "tags.parquet/a.parquet": "is a file",
+    }.items():
+        assert why in cli("embeddings", release_1 / "out", "tags", "-o", path, status=2)

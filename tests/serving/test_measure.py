@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import log_loss, mean_squared_error, ndcg_score, roc_auc_score
 
 import ctrflow
+from ctrflow.evaluation.own_past import caveat
 from past_support import DAY, HOUR, NEWS, START, news_logs, write_news_days
 from support import day, read, shop_logs, stage, write_config
 
@@ -32,7 +33,7 @@ def test_two_releases_are_compared_on_the_same_weighted_rows(today, release_1, c
     scores = [ctrflow.load_model(own).predict(rows) for own in (odd, today / "out")]
     for found, own in zip((first, second), scores, strict=True):
         assert found["rows"] == len(rows)
-        assert "warnings" not in found
+        assert ["side table lacks the item" in own for own in found["warnings"]] == [True]
         assert found["auc"] == pytest.approx(roc_auc_score(labels, own, sample_weight=weights))
         assert found["log_loss"] == pytest.approx(log_loss(labels, own, sample_weight=weights))
     assert same == second
@@ -146,6 +147,45 @@ def test_bad_rows_and_training_files_are_named(rated):
         measure(rated / "weak", on="copy.csv")
 
 
+def test_all_files_are_measured_and_unknown_values_are_reported(rated, cli, capsys):
+    rows = pd.read_csv(rated / "new.csv").assign(item="unheard of", w=2)
+    rows[:500].to_csv("a.csv", index=False)
+    rows[500:].to_csv("b.csv", index=False)
+    start = ["measure", rated / "weak", rated / "strong", "-o", "measured", "--on", "a.csv"]
+    assert "weighted by w" in cli(*start, "--on", "b.csv", "--set", "data.weight=w")
+    weak, strong = read("measured/metrics.json").values()
+    assert weak["rows"] == len(rows)
+    assert "warnings" not in weak
+    assert "100% of column item is unknown" in strong["warnings"][0]
+    assert "100% of column item is unknown" in Path("measured/report.html").read_text()
+    with pytest.raises(SystemExit):
+        cli(*start, "b.csv")
+    assert "put a glob in quotes" in capsys.readouterr().err
+
+
+def test_rows_that_tell_nothing_are_named(rated, cli):
+    rows, models = pd.read_csv(rated / "new.csv"), (rated / "weak", rated / "strong")
+    rows.assign(w=0, stars=1).to_csv("rows.csv", index=False)
+    with pytest.raises(ctrflow.UserError, match="weight w is 0 in every row"):
+        measure(*models, on="rows.csv", weight="w")
+    assert "all rows have the same label" in measure(*models, on="rows.csv")[0]["warnings"][0]
+    message = cli("measure", *models, "--on", "{date}.csv", "-o", "measured", status=2)
+    assert "Write the day there" in message
+
+
+def test_a_regression_is_measured_beside_a_binary_model_but_not_compared(rated):
+    data = {"train": str(rated / "train.csv"), "categorical": ["item"]}
+    data |= {"label": {"column": "stars", "task": "regression"}}
+    ctrflow.run({"name": "measured_stars", "data": data, "models": LOGISTIC}, "stars")
+    models, rows = (rated / "weak", "stars"), rated / "new.csv"
+    _, stars = measure(*models, on=rows, evaluation=["group_by=user"])
+    assert "difference" not in stars
+    assert "no effect on a regression" in stars["warnings"][0]
+    assert "predicts a regression outcome, and the first model a binary" in stars["warnings"][1]
+    with pytest.raises(ctrflow.UserError, match="measure it apart"):
+        measure(*models, on=rows, label="{column: stars, above: 3}")
+
+
 @pytest.mark.parametrize("name", ["metrics.json", "report.html"])
 def test_a_file_of_the_user_is_never_replaced(rated, name):
     measure(rated / "weak", on=rated / "new.csv")
@@ -189,6 +229,11 @@ def test_counters_are_those_of_the_rows_own_time():
     total = due["log_loss"] * due["rows"] + later["log_loss"] * later["rows"]
     assert both["log_loss"] == pytest.approx(total / both["rows"], 1e-5)
 
+    # A user's own clicks move that user's later scores, which the grouped metrics punish.
+    for rows, column, notes in (("later", "user", 1), ("later", "y", 0), ("40", "user", 0)):
+        (found,) = measure("bare", on=f"{rows}.csv", evaluation=[f"group_by={column}"])
+        assert str(found.get("warnings")).count("Group by a request") == notes
+
     # Without the logs, no score of one period may depend on that period's labels.
     rows = logs[hours == 43]
     rows.assign(y=1 - rows["y"]).to_csv("flipped.csv", index=False)
@@ -230,7 +275,7 @@ def test_a_daily_model_gets_its_stored_state_and_each_days_side_table():
         for key in ("rows", "log_loss"):
             ours, theirs = ([own[key] for own in of["slices"]["shelf"]] for of in (found, due))
             assert ours == pytest.approx(theirs, 1e-5)
-        assert "warnings" not in found
+        assert found["warnings"] == [caveat("user")]
 
     # The earlier model's export has the side table of day 3, and the rows get that of day 4.
     (found,) = measure("run3", on="copy.csv")

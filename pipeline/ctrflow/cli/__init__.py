@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from ctrflow.cli.arguments import build_parser
+from ctrflow.cli.arguments import parse_arguments
 from ctrflow.errors import DataStopError, StageError, UserError
 from ctrflow.full_disk import naming_full_disk
 from ctrflow.notes import add_notes
@@ -27,7 +27,7 @@ def run() -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding == "ascii":
         sys.stdout.reconfigure(encoding="utf-8")  # or a name with an accent would fail
-    arguments = build_parser().parse_args(argv)
+    arguments = parse_arguments(argv)
     earlier_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         with naming_full_disk(_written_folder(arguments)):

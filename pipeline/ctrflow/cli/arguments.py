@@ -1,5 +1,6 @@
 """The command line's grammar."""
 
+import os
 from argparse import (
     SUPPRESS,
     ArgumentParser,
@@ -7,12 +8,13 @@ from argparse import (
     Namespace,
     RawDescriptionHelpFormatter,
 )
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import cleandoc
 
 import ctrflow
 from ctrflow.cli import commands, stage_commands
 from ctrflow.cli.details import DETAILS
+from ctrflow.errors import listed
 
 Handler = Callable[[Namespace], None]
 
@@ -27,6 +29,17 @@ _STAGES = {
     "export": "write and check the Triton ensemble",
     "promote": "register the export, and make it the champion if it passes the gate",
 }
+
+
+def parse_arguments(argv: Sequence[str] | None) -> Namespace:
+    parser = build_parser()
+    arguments, extra = parser.parse_known_args(argv)
+    if extra:
+        shown = " ".join(extra)
+        if vars(arguments).keys() & {"data", "on", "logs"} and all(map(os.path.exists, extra)):
+            shown = f'{listed(extra, 3)}. For several files, put a glob in quotes: "logs/*.csv".'
+        parser.error(f"unrecognized arguments: {shown}")
+    return arguments
 
 
 def build_parser() -> ArgumentParser:
@@ -136,7 +149,13 @@ def build_parser() -> ArgumentParser:
 
     measure = command("measure", "compare models on labelled rows", commands.measure)
     measure.add_argument("models", metavar="MODEL", nargs="+", help=_MODEL)
-    measure.add_argument("--on", metavar="DATA", required=True, help="a file, folder, glob or URL")
+    measure.add_argument(
+        "--on",
+        action="append",
+        metavar="DATA",
+        required=True,
+        help="a file, folder, glob or URL; repeat for more",
+    )
     measure.add_argument(
         "-o",
         "--out",

@@ -7,6 +7,8 @@ from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
+from upath import UPath
+
 from ctrflow import api, storage
 from ctrflow.config import recipes as builtin
 from ctrflow.config.files import FileOptions
@@ -19,6 +21,7 @@ def predict(arguments: Namespace) -> None:
     from ctrflow.serving.effects import Explainer
     from ctrflow.serving.file_scoring import score_files
 
+    _refuse_dates("DATA", [arguments.data])
     predictor = api.open_predictor(arguments.model, threads=1)  # each core takes a block
     settings = {"data": predictor.info.file_options.model_dump()}
     apply_overrides(settings, arguments.set)
@@ -26,7 +29,7 @@ def predict(arguments: Namespace) -> None:
         keys = listed(f"data.{key}" for key in FileOptions.model_fields)
         raise UserError(f"--set for predict takes only {keys}.")
     options = validate(FileOptions, settings["data"], "--set data")
-    output, keep = storage.locate(arguments.output), list(dict.fromkeys(arguments.keep))
+    output, keep = _output_file(arguments), list(dict.fromkeys(arguments.keep))
     explainer = Explainer(predictor) if arguments.explain else None
     rows = score_files(predictor, arguments.data, output, options, keep, explainer)
     print(f"Wrote {rows:,} scores to {arguments.output}")
@@ -36,6 +39,7 @@ def measure(arguments: Namespace) -> None:
     from ctrflow.measure.comparing import measure_models
     from ctrflow.measure.model import Model
 
+    _refuse_dates("--on", arguments.on)
     models = [Model.of(name, api.open_predictor(name)) for name in dict.fromkeys(arguments.models)]
     print(measure_models(models, arguments.on, storage.locate(arguments.out), arguments.set))
 
@@ -43,7 +47,7 @@ def measure(arguments: Namespace) -> None:
 def embeddings(arguments: Namespace) -> None:
     from ctrflow.serving.embedding_file import write_embeddings
 
-    predictor, output = api.open_predictor(arguments.model), storage.locate(arguments.output)
+    predictor, output = api.open_predictor(arguments.model), _output_file(arguments)
     count = write_embeddings(predictor, arguments.column, output)
     print(f"Wrote {count:,} vectors to {arguments.output}")
 
@@ -112,7 +116,7 @@ def synth(arguments: Namespace) -> None:
 
     from ctrflow.onboarding import synthesize
 
-    output = storage.locate(arguments.output)
+    output = _output_file(arguments)
     if output.suffix.lower() in (".parquet", ".csv", ".jsonl", ".zip", ".zst"):
         raise UserError(f"-o {output}: synth writes tab-separated text. End it in .tsv or .tsv.gz.")
     with storage.replacing(output) as file:
@@ -131,3 +135,20 @@ def up(arguments: Namespace) -> None:
     ports = [str(arguments.airflow_port), str(arguments.mlflow_port)]
     command = [sys.executable, "-P", "-m", "ctrflow_airflow.up"]
     os.execv(sys.executable, [*command, configs, *ports])  # this package never imports Airflow
+
+
+def _refuse_dates(argument: str, paths: list[str]) -> None:
+    for path in (own for own in paths if "{date" in own and not os.path.exists(own)):
+        raise UserError(
+            f"{argument} {path}: only a config fills in a date. Write the day there, or a glob."
+        )
+
+
+def _output_file(arguments: Namespace) -> UPath:
+    output, given = storage.locate(arguments.output), f"-o {arguments.output}"
+    if storage.is_local(output):
+        if output.is_dir():
+            raise UserError(f"{given} is a folder. Give the name of a file.")
+        for blocker in (path for path in output.parents if path.is_file()):
+            raise UserError(f"{given}: {blocker} is a file, and not a folder. Choose another path.")
+    return output

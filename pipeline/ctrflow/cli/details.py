@@ -148,7 +148,9 @@ DETAILS = {
         """,
     "embeddings": """
         It writes `value` and `vector` for each value that has an id of its own. Columns that share
-        a table give the same file.
+        a table give the same file. A vector is its table's whole row, so it includes any
+        first-order weights, such as the one that `autofm` adds for each further task. A cross's
+        value is its parts, joined by the character U+001F.
         """,
     "init": """
         It samples up to 16 MB from across each table, or from the start of a compressed file. In a

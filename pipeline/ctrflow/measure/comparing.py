@@ -18,6 +18,7 @@ from ctrflow.config.outcomes import MAIN
 from ctrflow.errors import UserError
 from ctrflow.evaluation.breakdown import break_down, group_hashes
 from ctrflow.evaluation.comparison import Comparison
+from ctrflow.evaluation.own_past import caveat, follows_groups
 from ctrflow.evaluation.ranking import Scored
 from ctrflow.evaluation.report.measured import Entry, Table, as_text, render_measured
 from ctrflow.evaluation.sums import errors
@@ -33,14 +34,14 @@ from ctrflow.transform.texts import Array
 _Groups = Iterator[tuple[Array, Array] | None]  # of each block
 
 
-def measure_models(models: list[Model], data: str, out: UPath, overrides: list[str]) -> str:
+def measure_models(models: list[Model], data: list[str], out: UPath, overrides: list[str]) -> str:
     """Writes both files, and returns the summary."""
     output, settings, files = Output(out), [], []
     output.refuse_foreign()
     for model in models:
         with _naming(model):
             settings.append(model.settings(models, overrides))
-    found = find_sources([storage.absolute(data)], "--on", settings[0].as_data().zone)
+    found = find_sources(list(map(storage.absolute, data)), "--on", settings[0].as_data().zone)
     sources = [source for source in found if not output.has(source.path)]
     is_weight_given = any(own.startswith("data.weight=") for own in overrides)
     for model, own in zip(models, settings, strict=True):  # all are checked before any is scored
@@ -53,6 +54,7 @@ def measure_models(models: list[Model], data: str, out: UPath, overrides: list[s
             with _naming(model):
                 folder = Path(tempfile.mkdtemp(dir=scratch))
                 results.append(measure_model(model, rows, folder, kept))
+            _note_grouping(model, results[-1][MAIN], breakdown)
         _break_down([tasks[MAIN] for tasks in results], kept, breakdown)
         for model, tasks in zip(models[1:], results[1:], strict=True):
             for name in (name for name in tasks if name in results[0]):
@@ -64,10 +66,12 @@ def measure_models(models: list[Model], data: str, out: UPath, overrides: list[s
     notes = {model.name: model.notes for model in models if model.notes}
     metrics = {name: _as_json(tasks, notes.get(name)) for name, tasks in by_model.items()}
     tables = _tables(by_model, breakdown.group_by)
-    page = render_measured(data, files[0].settings.weight, tables, notes)
+    weight = files[0].settings.weight
+    page = render_measured(", ".join(data), weight, tables, notes)
     output.write({METRICS: storage.json_text(metrics), REPORT: page})
     written = " and ".join(storage.shown(out / name) for name in (METRICS, REPORT))
-    return f"{as_text(tables)}\n\nWrote {written}"
+    weighted = f"Rows are weighted by {weight}. To count all alike, add --set data.weight=null.\n"
+    return f"{as_text(tables)}\n\n{weighted if weight else ''}Wrote {written}"
 
 
 @contextmanager
@@ -106,6 +110,14 @@ def _breakdown(first: Model, files: LabelledFiles, overrides: list[str]) -> Brea
     return breakdown
 
 
+def _note_grouping(model: Model, own: Measured, by: Breakdown) -> None:
+    if not own.task.is_binary:
+        if by.group_by in by.named:
+            model.note("evaluation.group_by has no effect on a regression label.")
+    elif model.spans_periods and follows_groups(model.predictor.transform.spec.past, by.group_by):
+        model.note(caveat(by.group_by))
+
+
 def _break_down(measured: list[Measured], kept: KeptColumns, by: Breakdown) -> None:
     """A model that skips other rows than the first does not line up with the kept columns."""
     for own in (own for own in measured if own.skipped_digest == measured[0].skipped_digest):
@@ -134,7 +146,14 @@ def _add_difference(
         return
     pairs = zip(own.blocks(), first.blocks(), strict=True)
     has_same_labels = all(np.array_equal(a.labels, b.labels, equal_nan=True) for a, b in pairs)
-    if not has_same_labels or type(own.task) is not type(first.task):
+    if own.label.task != first.label.task:
+        if name == MAIN:
+            model.note(
+                f"It predicts a {own.label.task} outcome, and the first model a {first.label.task} "
+                "one, so the two are not compared. Put first the model to compare it with."
+            )
+        return
+    if not has_same_labels:
         key = "data.label" if name == MAIN else f"data.tasks.{name}"
         model.note(
             f"Its {key} gives other labels than the first model's, so the two are not compared. "

@@ -28,6 +28,7 @@ class Model:
     labelling: Json  # empty if neither the export nor its run tells
     evaluation: EvaluationConfig | None  # of its run, if that is known
     notes: list[str] = field(default_factory=list)
+    spans_periods: bool = False  # the measured rows, of its past
 
     @classmethod
     def of(cls, name: str, predictor: Predictor) -> "Model":
@@ -72,7 +73,10 @@ class Model:
         for name, own in {"label": settings.label, **tasks}.items():
             key = f"data.tasks.{name}" if name in tasks else "data.label"
             if own.task != (kind := kinds.get(name, features.task)):
-                raise UserError(f"It predicts a {kind} outcome. Add --set {key}.task={kind}.")
+                raise UserError(
+                    f"It predicts a {kind} outcome, and {key} is {own.task}. Add --set "
+                    f"{key}.task={kind}, or measure it apart from models of another kind."
+                )
             if own.column in (*self.predictor.info.inputs, *self.predictor.transform.spec.joined):
                 raise UserError(
                     f"It takes {own.column} as an input, so it would see the labels that it is "

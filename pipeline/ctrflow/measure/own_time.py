@@ -66,6 +66,7 @@ def with_own_time(
     times = (to_numpy(rows[SECONDS]) for rows in files.blocks())
     spans = np.array([(own.min(), own.max()) for own in times])
     first, last, executor = float(spans.min()), float(spans.max()), Executor(EtlConfig())
+    model.spans_periods = len(np.unique(past.period_of(np.array([first, last])))) > 1
     with ExitStack() as stack:
         scratch = UPath(stack.enter_context(tempfile.TemporaryDirectory(prefix="ctrflow-")))
         earlier, counted = _earlier(model, past, files, first, stack), _as_counted(model, files)

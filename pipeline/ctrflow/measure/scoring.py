@@ -10,7 +10,7 @@ import numpy as np
 from ctrflow import progress, storage
 from ctrflow.arrays import to_numpy
 from ctrflow.config.outcomes import MAIN, Label
-from ctrflow.errors import listed
+from ctrflow.errors import UserError, listed
 from ctrflow.etl.profile import ColumnStats
 from ctrflow.evaluation.metrics import Measurement
 from ctrflow.evaluation.outcomes import scored_by_task
@@ -57,6 +57,7 @@ def measure_model(
     columns = {task.name: TARGET if task is main else task_column(task.name) for task in tasks}
     measurements = {task.name: Measurement(task) for task in tasks}
     paths = {task.name: scratch / str(at) for at, task in enumerate(tasks)}
+    weighed: set[str] = set()  # the tasks of which a row counts
     with ExitStack() as stack:
         streams = {name: stack.enter_context(path.open("wb")) for name, path in paths.items()}
         stack.callback(kept.close)
@@ -71,17 +72,28 @@ def measure_model(
             matrix = np.stack([scores[task.name] for task in tasks], axis=1)
             for name, own in scored_by_task(tasks, batch, matrix).items():
                 measurements[name].add(own)
+                if own.weights[main.known(own.labels)].any():
+                    weighed.add(name)
                 np.rec.fromarrays([own.labels, own.scores, own.weights], _ROW).tofile(streams[name])
-    predictor.warn_of_surprises(seen)
+    if main.name not in weighed:
+        raise UserError(
+            f"The weight {settings.weight} is 0 in every row. Fix that column, or add --set "
+            "data.weight=null to count all rows alike."
+        )
+    for text in predictor.surprises(seen):
+        model.note(text[0].upper() + text[1:])
     _note_doubts(model, files)
     measured = {}
     for task in tasks:
         metrics, curves = measurements[task.name].finish()
         name = MAIN if task is main else task.name
         label = settings.label if task is main else settings.tasks[name]
-        if not metrics["rows"]:
-            model.note(f"No row has a value in {label.column}, so task {name} is not measured.")
+        if task.name not in weighed:
+            value = "a weight and a value" if metrics["rows"] else "a value"
+            model.note(f"No row has {value} in {label.column}, so task {name} is not measured.")
             continue
+        if task is main and "note" in metrics:
+            model.note(f"{metrics['note']} Measure on more rows, or check data.label.")
         measured[name] = Measured(
             task, label, metrics, curves, paths[task.name], files.skipped_digest
         )

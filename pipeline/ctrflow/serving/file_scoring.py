@@ -41,10 +41,6 @@ def score_files(
     """Write each row's scores, in input order, and return the count. On an error, write nothing."""
     if output.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"-o {output}: end the name with .csv or .parquet.")
-    if storage.is_local(output) and (
-        blocker := next((p for p in output.parents if p.is_file()), None)
-    ):
-        raise UserError(f"-o {output}: {blocker} is a file, and not a folder. Choose another path.")
     files, spec = _inspect(predictor, storage.absolute(data), options)
     check_absent(files, spec, is_training=False)
     if any(_same_file(file.source.path, output) for file in files):

@@ -1,5 +1,6 @@
 """Scoring raw rows with an export, without Triton and without torch."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -115,11 +116,14 @@ class Predictor:
         return dict(zip(self.outputs, scores, strict=True))
 
     def warn_of_surprises(self, seen: ColumnStats) -> None:
-        for text in seen.surprises(self.info.missing_rates, self.info.unknown_rates, "validation"):
+        for text in self.surprises(seen):
             warn(text)
+
+    def surprises(self, seen: ColumnStats) -> Iterator[str]:
+        yield from seen.surprises(self.info.missing_rates, self.info.unknown_rates, "validation")
         for at, count in (+seen.unmatched).items():
             join = self.transform.spec.joins[at]
-            warn(
+            yield (
                 f"the model's side table lacks the {listed(join.keys)} of {count:,} row(s), so "
                 f"{listed(join.columns)} count as missing there. `ctrflow refresh` renews it."
             )
