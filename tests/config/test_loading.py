@@ -24,6 +24,19 @@ def test_paths_follow_the_file_and_overrides_the_working_folder(tmp_path):
     assert config.etl.min_count == 5
 
 
+def test_a_time_format_needs_no_quotes_in_an_override():
+    overrides = ["data.time.column=at", "data.time.format=%d/%m/%Y %H:%M"]
+    config = ctrflow.load_config(write_config(data=SHOP), overrides)
+    assert config.data.time.format == "%d/%m/%Y %H:%M"
+
+
+def test_a_run_folder_in_place_of_a_config_points_to_its_own():
+    Path("run").mkdir()
+    write_config("run/config.yaml", data=SHOP)
+    with pytest.raises(ctrflow.UserError, match=r"Give its config: run/config\.yaml"):
+        ctrflow.load_config("run/")
+
+
 def test_yaml_scalars_mean_what_they_look_like():
     Path("c.yaml").write_text(
         "name: a\ndata: {train: x, label: no, categorical: [on, 007, 2024]}\n"

@@ -54,6 +54,8 @@ def load_config(source: ConfigSource, overrides: Overrides = ()) -> Config:
         text, base = path.read_bytes(), Path(path.path).parent if storage.is_local(path) else None
     elif name in recipes():
         text, base = recipes()[name].read_bytes(), None
+    elif (path / "config.yaml").is_file():
+        raise UserError(f"{name} is a folder. Give its config: {name.rstrip('/')}/config.yaml")
     else:
         hint = nearest(name, recipes()) or f" The recipes are {listed(recipes())}."
         raise UserError(f"{name} is neither a config file nor a recipe.{hint}")
@@ -198,7 +200,8 @@ def _split(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not key or not equals:
         raise UserError(f"--set {override}: write KEY=VALUE, such as etl.min_count=5.")
-    if re.fullmatch(r"[\t ,;|:?#-]+|\*.*", text):  # separators and globs, which YAML would mangle
+    # Separators, globs and time formats, which YAML would mangle.
+    if re.fullmatch(r"[\t ,;|:?#-]+|[*%].*", text):
         return key, text
     return key, _parse(text, f"--set {key}")
 
