@@ -85,7 +85,8 @@ def of_tasks(config: Config) -> dict[str, str]:
     pages = {
         "wait": _page(
             f"Waits up to {daily.wait_hours:g} hours for {awaited} of the newest day, without "
-            "holding a worker.",
+            "holding a worker. By default the DAG has one active run, so a triggered run stays "
+            "queued meanwhile. To let it start, mark the waiting run as failed.",
             reading,
         ),
         "plan": _page(

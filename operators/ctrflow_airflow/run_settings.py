@@ -26,11 +26,12 @@ def form(config: Config) -> dict[str, Param]:
 
         The page's field for numbers changes what is typed: 1e-5 to 15, and -1 or .5 to nothing.
         """
+        number = "a whole number" if kind == "integer" else "a number"
         return Param(
             None,
             type=["null", "string", kind],
             title=title,
-            description=f"{about} Give a number above 0, like {examples[-1]}, or leave it empty "
+            description=f"{about} Give {number} above 0, like {examples[-1]}, or leave it empty "
             "for the config's.",
             examples=examples,
             pattern=f"^ *{pattern} *$",
