@@ -21,6 +21,8 @@ def test_a_model_that_gives_up_a_task_is_rejected_unless_the_task_is_not_guarded
     assert result.outcome == "rejected"
     assert all(reason.startswith("Task like:") for reason in result.reasons)
     assert ctrflow.run(config, "second", {"promotion.tasks": ["buy"]}).outcome == "promoted"
+    for out, is_weak in (("first", False), ("second", True)):
+        assert ("he task like" in Path(out, "evaluate/m/report.html").read_text()) == is_weak
 
 
 def test_a_task_whose_logging_breaks_is_rejected_and_a_dropped_one_is_named(cli):

@@ -66,11 +66,13 @@ def closing(run: Run, promotion: Manifest, *, show_reuse: bool) -> str:
 
 
 def _table(sections: dict[str, Collection[tuple[str, str]]]) -> str:
-    width = max(len(label) for rows in sections.values() for label, _ in rows)
-    return "".join(
-        f"\n{title}\n" + "".join(f"  {label:{width}}  {text}\n" for label, text in rows)
-        for title, rows in sections.items()
-    ).rstrip("\n")
+    lines = []
+    for title, rows in sections.items():
+        width = max(len(label) for label, _ in rows)
+        lines += ["", title]
+        for label, text in rows:
+            lines.append(f"  {label:{width}}  " + text.replace("\n", "\n" + " " * (width + 4)))
+    return "\n".join(lines)
 
 
 def _in_short(run: Run) -> dict[str, str]:

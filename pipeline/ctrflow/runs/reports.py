@@ -106,6 +106,6 @@ def _live(run: Run) -> Live:
 def _sources(run: Run) -> dict[str, list[str]]:
     return {
         origin: sorted({file.day or file.source.path.rpartition("/")[2] for file in files})
-        for origin in ("train", "valid")
+        for origin in ("train", "valid", "test")
         if (files := run.plan.inputs.get(origin))
     }

@@ -1,14 +1,17 @@
 """What users ask after a run, answered in sentences. The report and the console share them."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from ctrflow.errors import listed
+from ctrflow.evaluation.outcomes import deciding
 from ctrflow.evaluation.report.contents import Answer, Contents
 from ctrflow.evaluation.report.rivals import against_baseline, against_champion, joined
 from ctrflow.evaluation.weak_spots import weak_spots
+from ctrflow.transform.kinds.counter import PREFIX
 from ctrflow.transform.times import USUAL_SECONDS
 
-_TOP_COLUMNS, _WEAK_SPOTS = 3, 2
+_TOP_COLUMNS, _WEAK_SPOTS, _WEAK_TASKS = 3, 2, 5
 
 
 def answers(contents: Contents) -> dict[str, Answer]:
@@ -35,11 +38,41 @@ def _columns(contents: Contents) -> Answer:
         return Answer("wait", "None stands out", detail)
     figures = joined([f"{rises[name]:,.4f}" for name in top])
     without = "it" if len(top) == 1 else "each in turn"
-    detail = f"Without {without}, {about['loss']} rises by {figures}.\n{dropping}"
-    return Answer("plain", joined(top), detail.rstrip())
+    texts = [f"Without {without}, {about['loss']} rises by {figures}."]
+    if counters := [name for name in top if name in contents.spec.features.counters]:
+        key = joined(counters[0].removeprefix(PREFIX).split("+"))
+        texts.append(f"{counters[0]} stands for the counters by {key}.")
+    return Answer("plain", joined(top), "\n".join([*texts, dropping]).rstrip())
 
 
 def _weakness(contents: Contents) -> Answer:
+    of_rows = _weak_rows(contents)
+    if not (names := _unlearnt_tasks(contents)):
+        return of_rows
+    shown = joined(names) if len(names) <= _WEAK_TASKS else listed(names, _WEAK_TASKS)
+    tasks = f"task {shown}" if len(names) == 1 else f"tasks {shown}"
+    verdict = "does no better than predicting the mean."
+    if of_rows.tone == "wait":
+        return replace(of_rows, detail=f"{of_rows.detail}\nOn the {tasks}, it {verdict}")
+    return Answer(
+        "wait",
+        f"The {tasks}",
+        f"There it {verdict}\nFor the label: {of_rows.lead.lower()}.\n{of_rows.detail}",
+    )
+
+
+def _unlearnt_tasks(contents: Contents) -> list[str]:
+    """Without those that the validation rows cannot judge, for having one label or none."""
+    return [
+        task.name
+        for task in contents.spec.tasks[1:]
+        if (own := contents.valid["tasks"][task.name])["rows"]
+        and (own["auc"] is not None if task.is_binary else own["label_deviation"])
+        and not task.beats_the_mean(deciding(own))
+    ]
+
+
+def _weak_rows(contents: Contents) -> Answer:
     valid, slices = contents.valid, contents.slices
     if contents.task.is_binary and valid["auc"] is None:
         return Answer("plain", "Not known", "All validation rows have the same label.")
@@ -71,8 +104,9 @@ def _live(contents: Contents) -> Answer:
     def named(number: int) -> str:
         return f"Version {number}, {which}," if number == own else f"Version {number}"
 
-    texts = [f"Its data ends on {live.champion_day}."] if live.champion_day else []
-    texts += [f"It is a refresh of version {live.refresh_of}."] if live.refresh_of else []
+    texts = [f"It is a refresh of version {live.refresh_of}."] if live.refresh_of else []
+    whose = "That version's" if live.refresh_of else "Its"
+    texts += [f"{whose} data ends on {live.champion_day}."] if live.champion_day else []
     texts += [f"{named(live.challenger)} is the challenger."] if live.challenger else []
     texts += ["Promotion is on hold since a rollback."] if live.is_on_hold else []
     lead = f"{named(live.champion)} is the champion" if live.champion else "There is no champion"
@@ -98,6 +132,8 @@ def _data(contents: Contents) -> Answer:
         f"Those are {contents.valid['rows']:,} rows.",
         f"It trained on {trained:,} rows{origin}.",
     ]
+    if "test" in sources:
+        texts.append(f"It was tested on {_span(sources['test'])}.")
     if series := contents.spec.lineage.parent and contents.spec.lineage.series:
         texts.append(f"It started warm, from weights that have seen data since {series.days[0]}.")
     if contents.findings:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ctrflow.models.spec import ModelSpec
 from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
+from ctrflow.transform.kinds.counter import PREFIX
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class Contents:
         return found
 
     @property
+    def counts_by_group(self) -> bool:
+        """Whether a group's own labels move the counters that its later rows are scored with."""
+        keys = (name.removeprefix(PREFIX).split("+") for name in self.spec.features.counters)
+        return self.task.is_binary and any(self.group_by in key for key in keys)
+
+    @property
     def decision(self) -> Json | None:
         """The gate's, if it judged this model."""
         return self.promotion if self.model == self.selected else None
@@ -71,4 +78,4 @@ class Answer:
     is_comparison: bool = False  # the lead then completes "It is"
 
     def __str__(self) -> str:
-        return f"{self.lead}. {self.detail}".replace("\n", " ").rstrip()
+        return f"{self.lead}.\n{self.detail}".rstrip()

@@ -46,7 +46,7 @@ def against_champion(contents: Contents) -> Answer:
         return _without_comparison(decision)
     gaps = champion_gaps(contents.task, contents.group_by, decision)
     has_position = bool(contents.spec.features.position)
-    return _standing(gaps, f"version {decision['champion']}", has_position=has_position)
+    return _standing(contents, gaps, f"version {decision['champion']}", has_position=has_position)
 
 
 def against_baseline(contents: Contents) -> Answer:
@@ -66,14 +66,14 @@ def against_baseline(contents: Contents) -> Answer:
     }
     compared = errors | {"candidate": ours, "champion": theirs}
     gaps = _gaps(task, contents.group_by, compared, set())
-    return _standing(gaps, about["name"], has_position=has_position)
+    return _standing(contents, gaps, about["name"], has_position=has_position)
 
 
 def joined(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
-def _standing(gaps: list[Gap], rival: str, *, has_position: bool) -> Answer:
+def _standing(contents: Contents, gaps: list[Gap], rival: str, *, has_position: bool) -> Answer:
     better, worse, unclear = ([gap.title for gap in gaps if gap.sign == s] for s in (1, -1, 0))
     if better and worse:
         tone = "wait"
@@ -91,6 +91,9 @@ def _standing(gaps: list[Gap], rival: str, *, has_position: bool) -> Answer:
         *map(str, gaps),
         chance if better or worse else "That could be chance.",
     ]
+    grouped = _grouped_title(contents.group_by)
+    if contents.counts_by_group and [grouped] in (better, worse):
+        lines.append(f"{grouped} favours models that use the {contents.group_by} counters less.")
     return Answer(tone, lead, "\n".join(lines), is_comparison=True)
 
 
