@@ -128,6 +128,7 @@ def _compare(
 ) -> GateResult:
     from ctrflow.release.champion_past import known_of, with_own_time
     from ctrflow.release.champion_rows import rows_for
+    from ctrflow.release.within_periods import WithinPeriods
 
     number = version.number
     spec, group_by = champion.info.model, run.config.evaluation.group_by
@@ -142,6 +143,7 @@ def _compare(
     shared = set(dataset.features.shared_outcomes(spec.features)) & set(run.config.guarded_tasks)
     theirs = {tasks[0].name: spec.features.label} | {n: n for n in shared if measured[n]["rows"]}
     comparisons = {task: Comparison(task) for task in tasks if task.name in theirs}
+    periods = WithinPeriods.of(run, list(comparisons))
     raw = with_own_time(run, champion, version, partial(rows_for, champion, run, held_out))
     with progress.track(f"promote: version {number}", dataset.splits["valid"].rows) as advance:
         for scored, rows in held_out.tasks_beside(tasks, raw):
@@ -151,14 +153,19 @@ def _compare(
                 scored = placed(tasks, scored, effects, slots := to_numpy(rows[POSITION]))
                 if spec.features.position == dataset.features.position:
                     scores = at_positions(spec.tasks, scores, champion.info.position_effects, slots)
+            pairs = {task: (scored[task.name], scores[theirs[task.name]]) for task in comparisons}
             for task, comparison in comparisons.items():
-                comparison.add(scored[task.name], scores[theirs[task.name]], groups)
+                comparison.add(*pairs[task], groups)
+            if periods and groups:
+                periods.add(rows, groups, pairs)
             advance(len(rows))
     compared = {task: comparison.finish() for task, comparison in comparisons.items()}
     for task, own in compared.items():
-        for check in gate_rules.against_champion(
-            task, own, number, run.config.promotion, has_position=bool(effects)
+        rules = run.config.promotion
+        for first in gate_rules.against_champion(
+            task, own, number, rules, has_position=bool(effects)
         ):
+            check = periods.review(task, first, number, rules) if periods else first
             checks.append(check if task is tasks[0] else of_task(task.name, check))
     return GateResult(checks, compared[tasks[0]])
 
