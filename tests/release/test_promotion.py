@@ -91,6 +91,10 @@ def test_status_and_mlflow_tell_the_versions_apart(shop, cli, mlflow_client):
     assert "The champion is version 1. But live holds no version" in shown
     assert "Promotion is on hold" in shown
     assert re.search("^2 +rolled back", shown, re.MULTILINE)
+    assert "Version 2 was rolled back to version 1." in shown
+    for number, event in ((1, "Restored as version 1 on"), (2, "Rolled back to version 1 on")):
+        run = mlflow_client.get_run(mlflow_client.get_model_version(shop.name, number).run_id)
+        assert event in run.data.tags["mlflow.note.content"]
 
 
 def test_a_worse_model_is_a_recorded_rejection_and_the_champion_stays(shop, cli, mlflow_client):

@@ -1,15 +1,22 @@
 """then = live, in serving: a model that is refreshed on time gives evaluation's scores."""
 
+import re
 import shutil
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
+from upath import UPath
 
 import ctrflow
+from ctrflow.config import load_config
+from ctrflow.evaluation.report import render
+from ctrflow.runs import reports
+from ctrflow.stages.plan import reopen
 from past_support import HOUR, NEWS, START, news_logs
 from support import SHOP, SMALL, read, run_etl, shop_logs, write_config
 
@@ -76,6 +83,16 @@ def test_the_past_ranks_items_that_training_never_saw(trained):
     assert "New values" in (trained[0] / "all/evaluate/m/report.html").read_text()
 
 
+def test_the_report_explains_counters_and_what_they_do_to_grouped_auc(trained):
+    out = UPath(trained[0] / "all")
+    contents = reports.of_selected(reopen(load_config(out / "config.yaml"), out))
+    page = render(contents)
+    assert "past.item stands for the counters by item." in page
+    assert "It was tested on test.csv." in page
+    for column, is_counted in (("user", True), ("session", False), (None, False)):
+        assert ("A click raises" in render(replace(contents, group_by=column))) == is_counted
+
+
 def test_each_hours_refresh_gives_evaluations_scores(trained, refresh):
     assert_scores(model := trained[0] / "served", 40, trained[1])
     for hour in (41, 42, 43):
@@ -115,7 +132,9 @@ def test_rows_within_the_delay_are_counted_later_with_their_final_labels(tmp_pat
     assert_scores("b", 43, evaluated)
 
 
-def test_a_refresh_is_published_rolled_back_and_gated_against_fairly(trained, cli, mlflow_client):
+def test_a_refresh_is_published_rolled_back_and_gated_against_fairly(
+    trained, cli, mlflow_client, monkeypatch
+):
     import mlflow
 
     (folder, evaluated), config = trained, trained[0] / "config.yaml"
@@ -146,6 +165,17 @@ def test_a_refresh_is_published_rolled_back_and_gated_against_fairly(trained, cl
     assert "was rolled back" in cli("refresh", config, "--logs", write(40, 42))
     cli("refresh", config, "--logs", write(40, 41))
     assert_scores(folder / "live", 41, evaluated)
+
+    # Refreshes do not crowd out the trained versions, and the champion's own is always shown.
+    monkeypatch.setattr("ctrflow.release.status._NEWEST", 2)
+    cli("refresh", config, "--logs", write(41, 43))
+    shown = cli("status", config)
+    rows = re.findall(r"^\d+ +(?:champion +)?(\w+)", shown, re.MULTILINE)
+    assert len(rows) == 4
+    assert rows[0] == rows[-1] == "promoted"
+    assert set(rows[1:3]) <= {"passed", "rejected"}
+    assert re.search(r"^Version \d+ is version \d+, refreshed", shown, re.MULTILINE)
+    assert "Version 1: promoted on" in shown
 
 
 def test_a_row_from_the_far_future_does_not_date_the_snapshot(trained, refresh, capsys):

@@ -104,8 +104,9 @@ DETAILS = {
         It then deletes the alias. The version stays in the registry.
         """,
     "status": """
-        It shows the versions that have an alias and the ten newest, with their outcomes, data
-        dates, validation metrics and ages. It changes nothing.
+        It shows the versions that have an alias and the ten newest that were trained, with their
+        outcomes, data dates, validation metrics and ages. It leaves out older refreshes, and
+        changes nothing.
         """,
     "predict": """
         It writes each row's `score`, and each task's, in input order. It needs no label column, and

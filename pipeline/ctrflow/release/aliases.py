@@ -97,6 +97,7 @@ class Releases:
             self.registry.tag(target.number, outcome="promoted")
             self._note(target.number, f"Restored in place of version {left}")
             self.registry.set_hold(hold | {"done": True})
+        version_notes.describe_rollback_in_runs(self.registry, left, target, now()[:10])
         version_notes.update_older(self.registry, max(left, target.number))
         text = f"Version {target.number} is the champion of {self._name} again, instead of {left}."
         trained = self.registry.find(int(champion.tags.get("refresh_of", 0)) or None)

@@ -1,7 +1,9 @@
 """`ctrflow status`: what is live, and how the newest versions fared. It changes nothing."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from ctrflow import storage
 from ctrflow.artifacts.model_files import StoredModel
@@ -16,7 +18,7 @@ from ctrflow.serving.triton_server import TritonServer
 from ctrflow.tracking.registry import CHALLENGER, CHAMPION, AliasState, Registry, Version
 from ctrflow.tracking.runs import TrackedRun
 
-_NEWEST = 10
+_NEWEST, _SEARCHED = 10, 300
 _METRICS = {"valid_auc": "AUC", "valid_log_loss": "Log loss", "valid_rmse": "RMSE"}
 
 
@@ -26,13 +28,17 @@ def status(config: Config) -> str:
     title = f"{registry.name} in {registry.store.public_registry_uri}"
     if not numbers:
         return f"{title} has no version yet. `ctrflow run` makes the first."
-    shown = sorted({*numbers[-_NEWEST:], *state.aliases.values()}, reverse=True)
+    holders = filter(None, map(registry.find, state.aliases.values()))
+    trained = (int(own.tags["refresh_of"]) for own in holders if "refresh_of" in own.tags)
+    explained = {numbers[-1], *state.aliases.values(), *trained}
+    explained |= {state.hold["from"]} if state.hold else set()
+    shown = sorted({*_newest_trained(registry, numbers), *explained}, reverse=True)
     versions = [version for version in map(registry.find, shown) if version]
     older = f", of which {len(versions)} are shown" if len(versions) < len(numbers) else ""
     verdicts = [
-        f"Version {version.number}: {version.tags['verdict']}"
+        _verdict(version)
         for version in versions
-        if version.number in (numbers[-1], *state.aliases.values()) and "verdict" in version.tags
+        if version.number in explained and "verdict" in version.tags
     ]
     parts = [
         [f"{title} has {len(numbers):,} version(s){older}."],
@@ -41,6 +47,18 @@ def status(config: Config) -> str:
         verdicts,
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _newest_trained(registry: Registry, numbers: list[int]) -> Iterator[int]:
+    """Hourly refreshes would push yesterday's model out of the table."""
+    versions = filter(None, map(registry.find, reversed(numbers[-_SEARCHED:])))
+    return islice((own.number for own in versions if "refresh_of" not in own.tags), _NEWEST)
+
+
+def _verdict(version: Version) -> str:
+    text, it = version.tags["verdict"], f"version {version.number}"
+    text = text if text.startswith(f"{it} ") else f"{it}: {text}"
+    return f"V{text[1:].removesuffix('.')}."
 
 
 def _live(config: Config, state: AliasState, registry: Registry) -> list[str]:

@@ -37,13 +37,26 @@ def describe_refreshed(registry: Registry, number: int, date: str, changes: str)
     if (version := registry.find(number)) is None:
         return
     trained = version.tags["refresh_of"]
-    until = f" Its training data ends on {day}." if (day := version.tags.get("day")) else ""
+    until = f" The data of their run ends on {day}." if (day := version.tags.get("day")) else ""
     text = (
         f"Refreshed on {date}: {plain(changes)}.\n\nIt has the weights of version {trained}, whose "
         f"description has the gate's comparison.{until}\n\n"
     )
     run = TrackedRun(registry.store, str(version.run_id))
     registry.describe(number, "verdict", text + _report(registry, run))
+
+
+def describe_rollback_in_runs(registry: Registry, left: int, target: Version, date: str) -> None:
+    """A run's name and report keep the gate's verdict. Undoing a refresh leaves that verdict be."""
+    with registry.store.unless_down():
+        if (version := registry.find(left)) is None or version.run_id == target.run_id:
+            return
+        texts = {target.run_id: f"Restored as version {target.number} on {date}."}
+        if left > target.number:
+            texts[version.run_id] = f"Rolled back to version {target.number} on {date}."
+        for run_id, text in texts.items():
+            if run_id and (run := TrackedRun.find(registry.store, run_id)):
+                run.describe("since", text)
 
 
 def update_older(registry: Registry, newest: int) -> None:
