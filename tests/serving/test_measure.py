@@ -88,6 +88,8 @@ def test_differences_have_the_standard_errors_of_a_bootstrap(rated):
         gaps = [metric(truth[at], b[at]) - metric(truth[at], a[at]) for at in draws]
         assert found["difference"][key] == pytest.approx(metric(truth, b) - metric(truth, a), 1e-4)
         assert found["difference"][f"{key}_standard_error"] == pytest.approx(np.std(gaps), 0.2)
+        margin = 1.96 * found["difference"][f"{key}_standard_error"]
+        assert f"± {margin:.4f}" in Path("measured/report.html").read_text()
     assert "difference" not in weak
 
 

@@ -8,8 +8,7 @@ from ctrflow.transform.past import Past
 
 
 def follows_groups(past: Past | None, group_by: str | None) -> bool:
-    keys = [*past.counters, *(own.by for own in past.histories.values())] if past else []
-    return any(group_by in key for key in keys)
+    return past is not None and group_by in past.key_columns
 
 
 def caveat(group_by: str | None) -> str:

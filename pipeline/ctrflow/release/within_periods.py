@@ -1,7 +1,7 @@
 """A second look at a loss in grouped AUC, for a model whose past is keyed by the group.
 
-A click raises the group's counters, and so the scores of its later rows. That lowers the AUC within
-the group although no request is ranked worse. The rows of one period all see the same snapshot.
+The rows of one period all see the same snapshot, so they are free of the bias that
+`evaluation.own_past` describes.
 """
 
 from dataclasses import replace
@@ -15,6 +15,7 @@ from ctrflow.etl.past.replay import log_time
 from ctrflow.evaluation import gate_rules
 from ctrflow.evaluation.comparison import Comparison
 from ctrflow.evaluation.gate_rules import AGAINST, Check
+from ctrflow.evaluation.own_past import follows_groups
 from ctrflow.evaluation.ranking import Scored
 from ctrflow.readers.times import parse_times
 from ctrflow.runs.run import Run
@@ -35,7 +36,7 @@ class WithinPeriods:
     @classmethod
     def of(cls, run: Run, tasks: list[TaskSpec]) -> "WithinPeriods | None":
         spec = TransformSpec.load(run.folder / "etl/transform")
-        if not spec.past or run.config.evaluation.group_by not in spec.past.key_columns:
+        if not spec.past or not follows_groups(spec.past, run.config.evaluation.group_by):
             return None
         logs = [(origin, file) for origin in SPLITS for file in run.plan.inputs.get(origin, [])]
         return cls(spec.past, log_time(run.config.data, spec, logs), tasks)

@@ -6,6 +6,7 @@ from ctrflow.errors import quoted
 from ctrflow.evaluation.report import charts
 from ctrflow.evaluation.report.charts import Chart, Line
 from ctrflow.evaluation.report.page import compared_columns, slice_columns, templates
+from ctrflow.evaluation.report.rivals import Z_95
 from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 
@@ -39,10 +40,7 @@ class Table:
             values = (own.metrics.get(key) for own in self.entries)
             columns[title] = list(map(_number, values))
             if any(key in own for own in differences):
-                columns[f"{title} difference"] = [
-                    f"{own[key]:+.4f} ± {own[f'{key}_standard_error']:.4f}" if key in own else ""
-                    for own in differences
-                ]
+                columns[f"{title} difference"] = [_difference(own, key) for own in differences]
         return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
     def slice_cells(self) -> dict[str, list[list[str]]]:
@@ -92,6 +90,12 @@ def _number(value: float | None) -> str:
     return "n/a" if value is None else f"{value:,.4f}"
 
 
+def _difference(found: Metrics, key: str) -> str:
+    if key not in found:
+        return ""
+    return f"{found[key]:+.4f} ± {Z_95 * found[f'{key}_standard_error']:.4f}"
+
+
 def as_text(tables: list[Table]) -> str:
     parts = []
     titled = [(table.title, table.cells()) for table in tables]
@@ -102,7 +106,7 @@ def as_text(tables: list[Table]) -> str:
         lines = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
         parts.append("\n".join([title, *lines]))
     if any(table.has_differences for table in tables):
-        parts.append("A difference is from the first model, ± its standard error.")
+        parts.append("A difference is from the first model, ± its 95% margin.")
     return "\n\n".join(parts)
 
 

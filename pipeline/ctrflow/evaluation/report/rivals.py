@@ -8,7 +8,7 @@ from ctrflow.evaluation.report.contents import Answer, Contents
 from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 
-_Z_95 = 1.96
+Z_95 = 1.96
 _NO_COMPARISON = ("Age", "Lineage", "Comparison")  # the checks whose failure prevents one
 
 
@@ -60,7 +60,7 @@ def against_baseline(contents: Contents) -> Answer:
     about = contents.curves["baseline"]
     # Without the paired errors, those of the model's own metrics stand in. They are larger.
     errors = about.get("errors") or {
-        "auc_error": (ours["auc_high"] - ours["auc_low"]) / (2 * _Z_95) if task.is_binary else None,
+        "auc_error": (ours["auc_high"] - ours["auc_low"]) / (2 * Z_95) if task.is_binary else None,
         "grouped_auc_error": ours.get("grouped_auc_error"),
         "loss_error": ours.get("loss_error"),
     }
@@ -128,7 +128,7 @@ def _gaps(task: TaskSpec, group_by: str | None, compared: Json, failed: set[str]
         ("log_loss", "loss_error", "Normalised entropy"),
     )
     return [
-        Gap(titles[key], ours[key], theirs[key], _Z_95 * error, key == "log_loss", check in failed)
+        Gap(titles[key], ours[key], theirs[key], Z_95 * error, key == "log_loss", check in failed)
         for key, of_error, check in metrics
         if (error := compared.get(of_error)) is not None and key in ours
     ]
@@ -144,5 +144,5 @@ def _loss_gap(
     """`error` is of the mean loss, and is scaled to the task's first metric."""
     key, title = next(iter(task.metric_titles.items()))
     rise = task.mean_error(ours) - task.mean_error(theirs)
-    margin = _Z_95 * error * abs((ours[key] - theirs[key]) / rise) if rise else 0.0
+    margin = Z_95 * error * abs((ours[key] - theirs[key]) / rise) if rise else 0.0
     return Gap(title, ours[key], theirs[key], margin, True, title in failed)
