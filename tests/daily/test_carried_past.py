@@ -67,8 +67,8 @@ def test_days_in_turn_equal_all_at_once(cli, incremental):
 def test_chosen_keys_stay_until_a_rebuild_is_asked_for(cli):
     write_news_days(news_logs(4 * 24, 25))
     configure("chosen", {"every": "1h"}, incremental=True)
-    assert "counters by item" in cli("run", *on(3))
+    assert "etl: counters by item" in cli("run", *on(3))
     output = cli("run", *on(4))
     assert "warm start from version 1" in output
-    assert "counters by" not in output
+    assert "etl: counters by" not in output
     assert "counters by item" in cli("etl", *on(4, "daily.rebuild=true"), "--out=rebuilt")

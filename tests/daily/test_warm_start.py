@@ -1,6 +1,7 @@
 """Incremental training: a warm start from the champion, or a rebuild."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -155,7 +156,8 @@ def test_it_says_why_it_trains_from_scratch(cli):
 
     def reason(number, *settings):
         shutil.rmtree("trial", ignore_errors=True)
-        start = cli("plan", *on(number, *settings), "--out=trial").rpartition("plan: ")[2]
+        output = cli("plan", *on(number, *settings), "--out=trial")
+        (start,) = re.findall(r"plan: (?:warm start|training from scratch).*", output)
         return start.partition(", since ")[2]
 
     cli("run", *on(2))

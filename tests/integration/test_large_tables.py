@@ -47,6 +47,7 @@ def test_a_table_of_twice_the_memory_cap_trains_resumes_evaluates_and_exports(cl
     capped("evaluate", *longer[1:])
     valid = read("out/evaluate/m/metrics.json")["valid"]
     assert valid["auc"] > 0.7
+    del valid["baseline"]  # which training does not fit
     assert valid == read("out/train/m/summary.json")["valid"]
     chunks = read("out/train/m/model/model.json")["chunks"]
     assert sum(np.diff(c["rows"]).item() for c in chunks if c["table"] == "large") * 512 == 2 * cap

@@ -68,6 +68,7 @@ def test_two_ranks_give_one_ranks_model(cli, placements, model):
     in_training = read("out/train/two/summary.json")["valid"]
     for name in ("one", "two"):
         evaluated = read(f"out/evaluate/{name}/metrics.json")["valid"]
+        del evaluated["baseline"]  # which training does not fit
         assert in_training == pytest.approx(evaluated, abs=TOLERANCE)
 
 

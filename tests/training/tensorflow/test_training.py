@@ -31,6 +31,7 @@ def assert_same_as_torch(cli):
         cli(stage, "config.yaml", "--out", "out")
     assert_same_model("tf", "torch", TOLERANCE)
     evaluated = read("out/evaluate/tf/metrics.json")["valid"]
+    del evaluated["baseline"]  # which training does not fit
     assert read("out/train/tf/summary.json")["valid"] == pytest.approx(evaluated, abs=TOLERANCE)
 
 
