@@ -51,7 +51,7 @@ MODEL = {
 ODD_WIDTHS = {"embedding_dims": {"user": 14, "day": 3}, "pooling": "sum"}
 
 
-def prepare(rows=2000, **models):
+def prepare(rows=2000, seed=0, **models):
     """Writes `config.yaml`, and runs its ETL in `out`. Each model is `MODEL` with changes."""
     logs, random = shop_logs(rows), np.random.default_rng(1)
     logs["last_item"], logs["day"] = random.integers([25, 3], size=(rows, 2)).T
@@ -59,7 +59,8 @@ def prepare(rows=2000, **models):
         logs[name] = ["|".join(map(str, random.integers(20, size=n % 4))) for n in range(rows)]
     logs.assign(w=random.choice([0.5, 1, 2], rows)).to_csv("train.csv", index=False)
     models = {name: MODEL | changes for name, changes in models.items()}
-    stage("etl", write_config(data=TAGGED, etl=TAGGED_ETL, models=models), "--out", "out")
+    config = write_config(seed=seed, data=TAGGED, etl=TAGGED_ETL, models=models)
+    stage("etl", config, "--out", "out")
 
 
 def train(name, *settings):
