@@ -49,7 +49,7 @@ def _gated(contents: Contents, decision: Json, live: Live) -> Answer:
     why = f"It passed all {len(decision['checks'])} checks of the gate."
     why += f" It is {', and '.join(found)}." if found else ""
     if rivals[0].is_comparison and rivals[0].tone in ("bad", "wait"):
-        why += " The gate's settings tolerate that loss to the champion."
+        why += " The gate's checks say why they allow that loss to the champion."
     why = " ".join([why, *decision["reasons"]])
     worse = [standing for standing, tone in found.items() if tone == "bad"]
     if worse and outcome in _DOUBTED:
