@@ -1,5 +1,6 @@
 """Counters by the user lower the AUC by user, and the gate sees through that."""
 
+from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,15 @@ def test_user_counters_pass_the_gate_unless_the_model_ranks_a_periods_rows_worse
     assert ctrflow.run(config, "plain").outcome == "promoted"
     counted = {"data.past": {"every": "1h", "counters": ["user"]}, "promotion.to": "none"}
     assert ctrflow.run(config, "counted", counted).outcome == "passed"
-    page = Path("counted/evaluate/m/report.html").read_text()
-    assert "Counters lower that, and within each period it is" in page
-    assert "AUC by user favours models that use the user counters less." in page
+    page = unescape(Path("counted/evaluate/m/report.html").read_text())
+    assert "A group's own past lowers that, and within each period it is" in page
+    assert "AUC by user favours models that use each group's own past less." in page
+
+    histories = {"clicked": {"of": "item", "by": "user", "length": 4}}
+    ctrflow.run(config, "listed", counted | {"data.past": {"every": "1h", "histories": histories}})
+    for run, warns in (("plain", False), ("counted", True), ("listed", True)):
+        page = Path(f"{run}/evaluate/m/report.html").read_text()
+        assert ("A click raises the counters or enters the histories" in page) == warns
 
     logs.assign(item=np.roll(logs["item"], 1)).to_csv("train.csv", index=False)
     reasons = ctrflow.run(config, "blind", counted).reasons

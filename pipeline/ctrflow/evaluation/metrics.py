@@ -12,7 +12,7 @@ from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 from ctrflow.transform.texts import Array
 
-_Z_95 = NormalDist().inv_cdf(0.975)
+Z_95 = NormalDist().inv_cdf(0.975)
 
 
 class Measurement:
@@ -59,8 +59,8 @@ class Measurement:
         error = math.sqrt(max(variance, 0))
         ranked = {
             "auc": min(area, 1.0),
-            "auc_low": max(area - _Z_95 * error, 0.0),
-            "auc_high": min(area + _Z_95 * error, 1.0),
+            "auc_low": max(area - Z_95 * error, 0.0),
+            "auc_high": min(area + Z_95 * error, 1.0),
             "average_precision": precision,
             "calibration_error": curves.calibration_error(),
         }

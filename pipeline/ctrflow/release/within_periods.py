@@ -62,5 +62,6 @@ class WithinPeriods:
         for own in gate_rules.against_champion(task, compared, version, rules, has_position=False):
             if own.name == _GROUPED:
                 within = own.detail.replace("Grouped AUC", "within each period it", 1)
-                return replace(own, detail=f"{check.detail} Counters lower that, and {within}")
+                detail = f"{check.detail} A group's own past lowers that, and {within}"
+                return replace(own, detail=detail)
         return check

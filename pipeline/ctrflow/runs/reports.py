@@ -14,6 +14,7 @@ from ctrflow.runs.checks import drift_findings, leak_checks
 from ctrflow.runs.run import Run
 from ctrflow.storage import Json
 from ctrflow.tracking.registry import CHALLENGER, CHAMPION, Registry
+from ctrflow.transform.spec import TransformSpec
 
 _SLICES = "slices.json"
 
@@ -63,6 +64,7 @@ def _evaluated(run: Run, name: str, folder: UPath) -> Contents:
         model=name,
         spec=StoredModel(trained / "model").spec,
         group_by=run.config.evaluation.group_by,
+        past=TransformSpec.load(run.folder / "etl/transform").past,
         metrics=storage.read_json(folder / "metrics.json"),
         curves=storage.read_json(folder / "curves.json"),
         importance=optional(IMPORTANCE),

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from ctrflow.evaluation.own_past import follows_groups
 from ctrflow.models.spec import ModelSpec
 from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
-from ctrflow.transform.kinds.counter import PREFIX
+from ctrflow.transform.past import Past
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Contents:
     model: str
     spec: ModelSpec
     group_by: str | None
+    past: Past | None
     metrics: dict[str, Json]  # by split
     curves: dict[str, Json]
     importance: dict[str, float]  # largest first
@@ -57,10 +59,8 @@ class Contents:
         return found
 
     @property
-    def counts_by_group(self) -> bool:
-        """Whether a group's own labels move the counters that its later rows are scored with."""
-        keys = (name.removeprefix(PREFIX).split("+") for name in self.spec.features.counters)
-        return self.task.is_binary and any(self.group_by in key for key in keys)
+    def follows_groups(self) -> bool:
+        return self.task.is_binary and follows_groups(self.past, self.group_by)
 
     @property
     def decision(self) -> Json | None:

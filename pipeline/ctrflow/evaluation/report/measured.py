@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from ctrflow.errors import quoted
+from ctrflow.evaluation.metrics import Z_95
 from ctrflow.evaluation.report import charts
 from ctrflow.evaluation.report.charts import Chart, Line
 from ctrflow.evaluation.report.page import compared_columns, slice_columns, templates
-from ctrflow.evaluation.report.rivals import Z_95
 from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 

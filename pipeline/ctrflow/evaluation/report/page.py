@@ -28,7 +28,7 @@ def render(contents: Contents) -> str:
             valid=valid,
             slices=contents.slices,
             is_binary=task.is_binary,
-            counts_by_group=contents.counts_by_group,
+            follows_groups=contents.follows_groups,
             columns=task.metric_titles,
             compared_columns=compared_columns(task, contents.group_by),
             slice_columns=slice_columns(task, contents.group_by),

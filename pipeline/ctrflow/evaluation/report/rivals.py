@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from ctrflow.evaluation.gate_rules import AGAINST
+from ctrflow.evaluation.metrics import Z_95
 from ctrflow.evaluation.outcomes import WITH_POSITION, deciding
 from ctrflow.evaluation.report.contents import Answer, Contents
 from ctrflow.schema.tasks.spec import Metrics, TaskSpec
 from ctrflow.storage import Json
 
-Z_95 = 1.96
 _NO_COMPARISON = ("Age", "Lineage", "Comparison")  # the checks whose failure prevents one
 
 
@@ -92,8 +92,8 @@ def _standing(contents: Contents, gaps: list[Gap], rival: str, *, has_position: 
         chance if better or worse else "That could be chance.",
     ]
     grouped = _grouped_title(contents.group_by)
-    if contents.counts_by_group and [grouped] in (better, worse):
-        lines.append(f"{grouped} favours models that use the {contents.group_by} counters less.")
+    if contents.follows_groups and [grouped] in (better, worse):
+        lines.append(f"{grouped} favours models that use each group's own past less.")
     return Answer(tone, lead, "\n".join(lines), is_comparison=True)
 
 
