@@ -26,7 +26,8 @@ def test_five_million_distinct_ids_under_512_megabytes():
     numbers = random.permutation(np.r_[np.arange(5_000_000), random.integers(99_000, size=10**6)])
     ids = pc.binary_join_element_wise("id", pa.array(numbers * 7919).cast(pa.string()), "-")
     csv.write_csv(pa.table({"y": numbers % 2, "c": ids}), "train.csv")
-    csv.write_csv(pa.table({"y": numbers % 2, "c": ids})[:1000], "valid.csv")
+    held_out = [*ids[:1000].to_pylist(), "", *(f"id-{n * 7919 + 1}" for n in range(999))]
+    csv.write_csv(pa.table({"y": numbers[:2000] % 2, "c": held_out}), "valid.csv")
     data = {"train": "train.csv", "valid": "valid.csv", "label": "y", "categorical": "c"}
     config = write_config(data=data, etl={"min_count": 1, "memory_limit": "512MB"})
     assert peak_megabytes("etl", config, "--out", "out") < 512
@@ -36,10 +37,11 @@ def test_five_million_distinct_ids_under_512_megabytes():
     encoded = Encoded("out/etl")
     assert encoded.vocabulary("c") == expected["c"].to_pylist()
     assert encoded.counts("c") == expected["count_all"].to_pylist()
-    assert (
-        expected["c"].take(pc.subtract(encoded.table("valid")["c"], 3)).to_pylist()
-        == ids[:1000].to_pylist()
-    )
+    known, others = np.split(encoded.table("valid")["c"].to_numpy(), 2)
+    assert expected["c"].take(known - 3).to_pylist() == held_out[:1000]
+    assert others.tolist() == [1] + [2] * 999  # missing, and unknown
+    occurrences = np.bincount(encoded.table("train")["c"].to_numpy())
+    assert np.array_equal(occurrences[3:], expected["count_all"])
 
 
 def test_a_gigabyte_of_logs_under_512_megabytes(cli):

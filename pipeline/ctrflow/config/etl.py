@@ -106,7 +106,9 @@ class EtlConfig(CategoricalOptions):
         "thread. It sets the number of threads and the sizes of blocks, and is not enforced. It "
         "leaves 128 MB for vocabularies, side tables and the pages of Parquet input, and any more "
         "comes on top. A vocabulary takes 16 to 24 bytes plus the text for each value, and is "
-        "memory-mapped.",
+        "memory-mapped. Under a limit below 2 GB, vocabularies that exceed the 128 MB are read "
+        "16 MB at a time, which is slower. Building a vocabulary still takes 8 to 16 bytes a "
+        "value, and the items of histories are looked up in the whole of it.",
     )
     partition_size: Size | None = Field(
         None,

@@ -26,6 +26,7 @@ from ctrflow.arrays import (
     with_dictionary,
 )
 from ctrflow.errors import UserError, quoted
+from ctrflow.etl import windowed_lookup
 from ctrflow.etl.column_steps import column_steps
 from ctrflow.readers.cells import SECONDS
 from ctrflow.transform.bags import Bags
@@ -92,9 +93,15 @@ def _filled(brought: pa.Array | None, found: pa.Array, vectors: Array | None) ->
 
 
 class BulkTransform(SavedTransform):
-    def __init__(self, folder: Path, *, uses_kernels: bool = False) -> None:
+    def __init__(
+        self, folder: Path, *, uses_kernels: bool = False, vocabulary_room: int | None = None
+    ) -> None:
+        """Vocabularies of more than `vocabulary_room` bytes in all are read a window at a time."""
         super().__init__(folder)
         self.steps = column_steps(uses_kernels=uses_kernels)
+        mapped = sum(map(windowed_lookup.mapped_bytes, self.vocabularies.values()))
+        fits = vocabulary_room is None or mapped <= vocabulary_room
+        self._find = self.steps.find if fits else windowed_lookup.find
 
     def derive(
         self,
@@ -159,7 +166,7 @@ class BulkTransform(SavedTransform):
 
     def ids(self, table: Table, texts: Texts) -> Array:
         hashes = self.steps.hashes(texts)
-        found = self.steps.find(self.vocabularies[table.name], texts, hashes)
+        found = self._find(self.vocabularies[table.name], texts, hashes)
         return ids_of(texts.lengths == 0, hashes, found, table.buckets)
 
 

@@ -80,6 +80,11 @@ class Executor:
             self._client.cancel(futures)
 
 
+def vocabulary_room(config: EtlConfig) -> int | None:
+    """What a tight limit allows the pages of vocabularies. A roomy one lets them all stay."""
+    return _VOCABULARY_BYTES if config.memory_limit < _ROOMY_BYTES else None
+
+
 def _partition_size(usable: int, threads: int) -> int:
     def fitting(reserved: int) -> int:
         return (usable - _VOCABULARY_BYTES - reserved) // threads // _PEAK_PER_INPUT_BYTE

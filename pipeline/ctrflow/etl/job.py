@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from upath import UPath
@@ -14,6 +14,7 @@ from ctrflow.config import Config
 from ctrflow.etl.bulk import BulkTransform
 from ctrflow.etl.cache import Cache, Key
 from ctrflow.etl.column_steps import ColumnSteps, column_steps
+from ctrflow.etl.executor import vocabulary_room
 from ctrflow.readers.layout import ReadSpec
 from ctrflow.transform.times import Time
 
@@ -79,8 +80,9 @@ class EtlJob:
         return self.scratch / "unfitted"
 
     def load_transform(self, folder: UPath) -> BulkTransform:
+        room = vocabulary_room(self.config.etl)
         with _loading:
-            return _load(str(folder), str(self.scratch), self.uses_kernels)[0]
+            return _load(str(folder), str(self.scratch), self.uses_kernels, room)[0]
 
 
 @dataclass(frozen=True)
@@ -109,14 +111,17 @@ def part_name(index: int) -> str:
 
 
 @lru_cache(maxsize=1)
-def _load(location: str, attempt: str, uses_kernels: bool) -> tuple[BulkTransform, object]:
+def _load(
+    location: str, attempt: str, uses_kernels: bool, room: int | None
+) -> tuple[BulkTransform, object]:
     """Once a process, so that its threads share one download and one memory map."""
     folder = storage.locate(location)
+    load = partial(BulkTransform, uses_kernels=uses_kernels, vocabulary_room=room)
     if storage.is_local(folder):
-        return BulkTransform(Path(folder.path), uses_kernels=uses_kernels), None
+        return load(Path(folder.path)), None
     download = tempfile.TemporaryDirectory(prefix="ctrflow-")
     storage.copy_tree(folder, UPath(download.name))
-    return BulkTransform(Path(download.name), uses_kernels=uses_kernels), download
+    return load(Path(download.name)), download
 
 
 def forget_transform() -> None:

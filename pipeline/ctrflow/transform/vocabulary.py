@@ -41,7 +41,7 @@ class Vocabulary:
     def find(self, texts: Texts, hashes: Array) -> Array:
         """The position of each text, or -1."""
         found = np.full(len(texts), _EMPTY, np.int64)
-        rows, at = np.arange(len(texts)), _first_slots(hashes, len(self.slots))
+        rows, at = np.arange(len(texts)), first_slots(hashes, len(self.slots))
         while len(rows) > FEW_TEXTS:
             candidates = self.slots[at]
             taken = candidates != _EMPTY
@@ -55,7 +55,7 @@ class Vocabulary:
     def find_hashes(self, hashes: Array) -> Array:
         """As `find`, for texts that are known only by their hashes."""
         found = np.full(len(hashes), _EMPTY, np.int64)
-        rows, at = np.arange(len(hashes)), _first_slots(hashes, len(self.slots))
+        rows, at = np.arange(len(hashes)), first_slots(hashes, len(self.slots))
         while len(rows):
             candidates = self.slots[at]
             taken = candidates != _EMPTY
@@ -90,7 +90,7 @@ def place(slots: Array, values: Texts, first_position: int) -> None:
 
 
 def place_hashes(slots: Array, hashes: Array, positions: Array) -> None:
-    at = _first_slots(hashes, len(slots))
+    at = first_slots(hashes, len(slots))
     while len(positions):
         free = slots[at] == _EMPTY
         # The last write wins, so reversed order gives frequent values the nearest slots.
@@ -99,5 +99,5 @@ def place_hashes(slots: Array, hashes: Array, positions: Array) -> None:
         positions, at = positions[unplaced], (at[unplaced] + 1) & (len(slots) - 1)
 
 
-def _first_slots(hashes: Array, size: int) -> Array:
+def first_slots(hashes: Array, size: int) -> Array:
     return (hashes & np.uint64(size - 1)).astype(np.int64)
